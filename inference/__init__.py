@@ -1,0 +1,1 @@
+"""Events and the time in, posteriors out. Nothing here opens a socket."""

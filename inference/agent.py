@@ -1,0 +1,27 @@
+"""All that is kept about one agent. It depends on the agent's own events and the site, and on nothing else."""
+
+from msgspec import Struct, field
+
+from tomd.inference.memory import Memory
+from tomd.inference.trips import Journey
+
+REMEMBERED_IDS = 1_024
+
+
+class Agent(Struct):
+    name: str
+    seq: int = 0
+    t: float = -1.0  # of the newest accepted event
+    interval: float = 0.0  # between the two newest
+    heard: float = 0.0  # when the newest arrived
+    ids: dict[str, None] = field(default_factory=dict)  # of the latest events, oldest first
+    journey: Journey = field(default_factory=Journey)
+    memory: Memory = field(default_factory=Memory)
+
+    def count(self, t: float, event_id: str | None, now: float) -> None:
+        self.interval = t - self.t if self.seq else 0.0
+        self.seq, self.t, self.heard = self.seq + 1, t, now
+        if event_id is not None:
+            self.ids[event_id] = None
+            if len(self.ids) > REMEMBERED_IDS:
+                del self.ids[next(iter(self.ids))]

@@ -1,0 +1,146 @@
+"""What an agent's past says about a trip that is just beginning.
+
+Each habit is a count of past goals, weighted by how like this trip those trips were, and shrunk toward a broader
+habit:  P(goal) = (count + k · broader) / (total + k).  The broadest is the crowd's.
+"""
+
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from tomd.inference.arrays import Array
+from tomd.inference.crowd import Crowd, period
+from tomd.inference.matching import Matcher
+from tomd.inference.memory import MICRO, Memory
+from tomd.inference.routes import Routes
+
+HOUR, DAY = 3_600, 86_400
+WALKING_PACE = 1.3  # metres a second
+SAME_ORIGIN = 60.0  # metres
+CHANGE_RATE = 1 / 500  # of a change of routine, for each trip
+
+CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
+HABIT_FEATURES = (
+    *("lifelong", "current", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
+    *("visits", "visits_from_here", "came_from_there", "just_left", "time_since_visit"),
+)
+HABIT_CONTEXT = ("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested")
+CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
+
+
+class Habits(NamedTuple):
+    features: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
+    context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
+    priors: Array  # [2, goal]: the agent's current habit, and the crowd's
+    visits: Array  # [2, goal]: trips with a kept route, from anywhere and from here
+    pace: float
+    routes: Routes
+
+
+def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
+    return np.asarray((counts + k * broader) / (counts.sum(-1, keepdims=True) + k))
+
+
+def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) -> Habits:
+    """The habits that bear on a trip from `xy` at time `t`."""
+    site, trips, width = matcher.site, memory.trips, matcher.unlisted + 1
+    goals = memory.columns(matcher)
+    starts = site.projection.to_metres(trips["start"] / MICRO)
+    # A trip is taken to come from the place where the one before it ended.
+    sources = np.concatenate([[matcher.unlisted], goals])[:-1]
+    off_place, origin = matcher.nearest_places(xy)
+
+    def count(weights: Array | None = None, of: Array = goals) -> Array:
+        return np.bincount(of, weights, width)
+
+    everyone = shrink(crowd.by_period.sum(0), _indifferent(width), 20)
+    crowd_from_here = shrink(crowd.by_origin[origin], everyone, 10)
+    crowd_at_this_hour = shrink(crowd.by_period[period(t, site.zone)], everyone, 10)
+
+    current = _since_last_change(goals, everyone)
+    here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
+    hour, day = _clock_likeness(trips["began"], t, site.zone)
+    like_this = here * hour * day
+    lifelong = shrink(count(), everyone, 5)
+    habit = shrink(count(current), (lifelong + everyone) / 2, 5)
+    from_here = shrink(count(here), habit)
+    at_this_hour = shrink(count(current * hour), habit)
+    both = from_here * at_this_hour / habit
+    shares = [
+        *(everyone, crowd_from_here, crowd_at_this_hour, lifelong, habit),
+        shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
+        *(from_here, at_this_hour, shrink(count(like_this), both / both.sum(), 1)),
+        shrink(count(current * hour * day), at_this_hour),
+    ]
+    last_visit = np.zeros(width)
+    last_visit[goals] = trips["ended"]
+    features = [
+        *np.log(shares),
+        *np.log1p([count(current), count(here), count(current * (goals == origin), sources)]),
+        count(None, sources[-1:]),
+        np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
+    ]
+    rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
+    totals = [len(goals), current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    routed = trips["points"] > 0
+    paces = trips["pace"][-20:]
+    return Habits(
+        np.array(features),
+        np.log1p([crowd.by_period.sum(), off_place / 20, *totals]),
+        np.array([habit, everyone]),
+        np.array([count(current * routed), count(here * routed)]),
+        float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
+        Routes(site.projection.to_metres(memory.routes), trips["points"], goals, sources, current, here),
+    )
+
+
+def _indifferent(width: int) -> Array:
+    """Before any trip is known, one in ten is thought to lead somewhere unlisted."""
+    return np.append(np.full(width - 1, 0.9 / (width - 1)), 0.1)
+
+
+@lru_cache(maxsize=4096)
+def _utc_offset(day: int, zone: ZoneInfo) -> float:
+    return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
+
+
+def _clock_likeness(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
+    """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
+    days, day_of = np.unique(np.append(times, t) // DAY, return_inverse=True)
+    offsets = np.array([_utc_offset(day, zone) for day in days.tolist()])
+    local = np.append(times, t) + offsets[day_of]
+    hours = np.abs((local[:-1] - local[-1] + DAY / 2) % DAY - DAY / 2) / HOUR
+    weekend = (local // DAY + 3) % 7 >= 5  # 1970 began on a Thursday
+    return np.exp(-0.5 * np.square(hours / 1.25)), np.where(weekend[:-1] == weekend[-1], 1, 0.25)
+
+
+def _since_last_change(goals: Array, broader: Array) -> Array:
+    """For each past trip, the probability that the agent's routine has not changed since.
+
+    A change splits the trips into two runs, each with its own Dirichlet-multinomial likelihood. Once a split is
+    certain, the search goes on in the later run.
+    """
+    weights, first = np.zeros(len(goals)), 0
+    prior = 8 * (broader + 1 / len(broader)) / 2
+    while first < len(goals):
+        run = goals[first:]
+        order = np.argsort(run.astype(np.uint16), kind="stable")
+        counts = np.bincount(run)
+        earlier = np.empty(len(run))
+        earlier[order] = np.arange(len(run)) - (counts.cumsum() - counts)[run[order]]
+        seen = np.log(np.arange(len(run)) + prior.sum())
+        before = np.log(earlier + prior[run]) - seen
+        after = np.log(counts[run] - 1 - earlier + prior[run]) - seen[::-1]
+        splits = before.cumsum() - before + after[::-1].cumsum()[::-1]
+        splits[1:] += np.log(CHANGE_RATE)
+        chances = np.exp(splits - splits.max())
+        weights[first:] = chances.cumsum() / chances.sum()
+        certain = int(np.searchsorted(weights[first:], 0.01))
+        if certain < 10:
+            break
+        weights[first : first + certain] = 0
+        first += certain
+    return np.maximum(weights, 0.01)

@@ -1,0 +1,191 @@
+"""What goes over MQTT: events in, posteriors out, and their topics."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+import msgpack
+import msgspec
+from msgspec import Meta, Struct
+
+EVENTS = "tomd/events"
+GOALS = "tomd/goals"
+STATUS = "tomd/status"
+
+MAX_MESSAGE_BYTES = 8 * 2**20
+MAX_BATCH = 50_000
+MAX_NAME = 200
+
+Format = Literal["json", "msgpack"]
+Status = Literal["tracking", "arrived", "lost"]
+Reason = Literal["malformed", "limit", "future", "retained", "off_map", "coarse", "late", "duplicate", "unsupported"]
+Name = Annotated[str, Meta(max_length=MAX_NAME)] | int
+
+
+class Event(Struct, omit_defaults=True, gc=False):
+    """One sighting of an agent. Once decoded, `t` is a number and every name is text."""
+
+    agent: Name | None = None
+    t: float | str | None = None
+    id: Name | None = None
+    node: Name | None = None
+    lat: Annotated[float, Meta(ge=-90, le=90)] | None = None
+    lon: Annotated[float, Meta(ge=-180, le=180)] | None = None
+    accuracy: float | None = None
+    trip: Name | None = None
+    end: bool | None = None
+    action: str | None = None
+    utterance: str | None = None
+
+
+class Refusal(Struct, frozen=True):
+    """Why an event was not accepted. `detail` never quotes the event, so it is safe to log."""
+
+    reason: Reason
+    detail: str
+
+
+class Position(Struct, frozen=True, gc=False):
+    lat: float
+    lon: float
+
+
+class Waypoint(Struct, frozen=True, gc=False):
+    """Where the agent is expected at time `t`."""
+
+    t: float
+    lat: float
+    lon: float
+
+
+class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str
+    name: str
+    p: float
+    lat: float | None = None
+    lon: float | None = None
+    eta: float | None = None
+
+
+class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
+    v: int
+    agent: str
+    seq: int
+    t: float
+    expires: float
+    status: Status
+    engine: Literal["hivae", "autotom", "fused"]
+    goals: list[Goal]
+    other: float
+    position: Position | None = None
+    waypoints: list[Waypoint] | None = None
+
+
+ENCODERS: dict[Format, Callable[[Any], bytes]] = {
+    "json": msgspec.json.Encoder().encode,
+    "msgpack": msgspec.msgpack.Encoder().encode,
+}
+
+_json_events = msgspec.json.Decoder(Event | Annotated[list[Event], Meta(max_length=MAX_BATCH)], strict=False)
+# Wildcards cannot be published to, and brokers drop a client whose topic holds a control code or a non-character.
+_unfit_for_topic = re.compile(
+    "[+#\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef"
+    + "".join(chr(plane << 16 | last) for plane in range(17) for last in (0xFFFE, 0xFFFF))
+    + "]"
+)
+AGENT_RULE = f"an agent id has 1 to {MAX_NAME} characters in at most 16 levels, and no +, # or control code"
+
+
+@lru_cache(maxsize=2**17)
+def is_agent_id(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME and name.count("/") < 16 and not _unfit_for_topic.search(name)
+
+
+def decode_posterior(payload: bytes) -> Posterior:
+    decode = msgspec.msgpack.decode if _is_msgpack(payload) else msgspec.json.decode
+    return decode(payload, type=Posterior)
+
+
+def decode_events(topic: str, payload: bytes, zone: tzinfo) -> list[Event | Refusal]:
+    """A message's events in order, each with its agent. A bad one does not spoil its neighbours."""
+    if len(payload) > MAX_MESSAGE_BYTES:
+        return [Refusal("limit", f"a message may hold {MAX_MESSAGE_BYTES} bytes")]
+    try:
+        items = _parse(payload)
+    except RecursionError:
+        return [Refusal("limit", "the message is nested too deeply")]
+    except (ValueError, TypeError, OverflowError):
+        return [Refusal("malformed", "the message is neither JSON nor MessagePack")]
+    agent = topic[len(EVENTS) + 1 :]
+    return [_complete(item, agent, zone) if isinstance(item, Event) else item for item in items]
+
+
+def _is_msgpack(payload: bytes) -> bool:
+    """MessagePack's maps and arrays start with a byte that no JSON text starts with."""
+    return b"\x80" <= payload[:1] <= b"\xdf"
+
+
+def _parse(payload: bytes) -> list[Event | Refusal]:
+    if _is_msgpack(payload):
+        body = msgpack.unpackb(payload, timestamp=1)
+    else:
+        payload = payload.removeprefix(b"\xef\xbb\xbf")
+        try:
+            events = _json_events.decode(payload)
+            return events if isinstance(events, list) else [events]
+        except msgspec.ValidationError:
+            body = _json_items(payload)
+    items = body if isinstance(body, list) else [body]
+    if len(items) > MAX_BATCH:
+        return [Refusal("limit", f"a message may hold {MAX_BATCH} events")]
+    return [_convert(item) for item in items]
+
+
+def _json_items(payload: bytes) -> Any:
+    # With `float`, a number out of range becomes infinite and fails alone, instead of failing the whole array.
+    return msgspec.json.Decoder(float_hook=float).decode(payload)
+
+
+def _convert(item: object) -> Event | Refusal:
+    try:
+        return msgspec.convert(item, Event, strict=False)
+    except msgspec.ValidationError as error:
+        return Refusal("malformed", str(error))
+
+
+def _complete(event: Event, agent: str, zone: tzinfo) -> Event | Refusal:
+    # The topic wins over the field, because the topic is what a broker's access rules guard.
+    event.agent = agent = agent or ("" if event.agent is None else str(event.agent))
+    if not is_agent_id(agent):
+        return Refusal("malformed", f"name the agent in the topic or an `agent` field: {AGENT_RULE}")
+    if (event.lat is None) != (event.lon is None):
+        return Refusal("malformed", "a fix needs both `lat` and `lon`")
+    if event.lat is None and event.node is None and not (event.end or event.action or event.utterance):
+        return Refusal("malformed", "an event needs `lat` and `lon`, `node`, or `end`")
+    if isinstance(event.t, str):
+        try:
+            event.t = unix_time(event.t, zone)
+        except (ValueError, OverflowError):
+            return Refusal("malformed", "`t` is neither Unix seconds nor ISO 8601")
+    if event.t is not None and not event.t >= 0:
+        return Refusal("malformed", "`t` is not a time since 1970")
+    if event.accuracy is not None and not event.accuracy > 0:
+        event.accuracy = None  # trackers send 0 or -1 for "unknown"
+    if event.node is not None:
+        event.node = str(event.node)
+    if event.trip is not None:
+        event.trip = str(event.trip)
+    if event.id is not None:
+        event.id = str(event.id)
+    return event
+
+
+def unix_time(text: str, zone: tzinfo) -> float:
+    """Reads Unix seconds or ISO 8601. A time without an offset is on the clock of `zone`."""
+    try:
+        return float(text)
+    except ValueError:
+        moment = datetime.fromisoformat(text.upper())
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
