@@ -1,0 +1,1 @@
+"""The offline side: maps, simulation, training and evaluation."""

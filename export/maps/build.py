@@ -1,0 +1,88 @@
+"""`tomd map`: from a source to a site, with a report of what was found."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from tomd.export.maps.lists import read_floor_plan, read_places
+from tomd.export.maps.osm import read_osm
+from tomd.export.maps.paths import Paths
+from tomd.export.maps.places import Doors, footprint, in_metres, merge, outline
+from tomd.export.maps.survey import Feature, Survey
+from tomd.inference.errors import TomdError
+from tomd.inference.site import FORMAT, About, Place, Site
+
+MAX_PLACES = 20_000
+MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
+
+
+def read_source(source: str, edges: Path | None = None, origin: tuple[float, float] = (0, 0)) -> Survey:
+    path = Path(source)
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return read_floor_plan(path / "nodes.csv", edges or path / "edges.csv", origin)
+    if suffix in (".csv", ".tsv"):
+        return read_floor_plan(path, edges or path.with_name(f"edges{path.suffix}"), origin)
+    if suffix in (".osm", ".xml", ".pbf"):
+        return read_osm(path)
+    from tomd.export.maps import streets  # OSMnx takes a second to import
+
+    if suffix == ".graphml":
+        return streets.read_graphml(path)
+    # A mistyped path must not be sent to a geocoder.
+    if path.exists() or "/" in source or (suffix[1:].isalnum() and " " not in source):
+        raise TomdError(f"{source} is not a map: give .osm, .osm.pbf, .graphml, a floor plan's CSVs, or a place name")
+    return streets.download(source)
+
+
+def build_site(survey: Survey, name: str, timezone: str, places_csv: Path | None = None) -> tuple[Site, list[str]]:
+    listed = read_places(places_csv, survey) if places_csv else []
+    paths = Paths(survey.paths, {place.node for place in listed or survey.features if place.node})
+    report = [*survey.notes, *paths.notes]
+    features, listed = (
+        [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
+        for group in (survey.features, listed)
+    )
+    if places_csv:
+        if lost := [place.id for place in listed if not _is_near(place, paths)]:
+            raise TomdError(f"{places_csv}: place {lost[0]!r} is far from every path; are lat and lon swapped?")
+        chosen, centres = outline(listed, features), [place.shape for place in listed]
+    else:
+        near = [feature for feature in features if _is_near(feature, paths)]
+        chosen = near if any(feature.node for feature in near) else merge(near)
+        centres = [place.shape.point_on_surface() for place in chosen]
+        report.append(f"{len(features)} named entries, {len(features) - len(near)} far from any path")
+        report.append(f"{len(near) - len(chosen)} entries were merged into the place that they name or lie in")
+    if not chosen:
+        raise TomdError("no places were found; list them in a CSV (id,name,lat,lon) and pass it with --places")
+    if len(chosen) > MAX_PLACES:
+        raise TomdError(f"{len(chosen)} places is past the limit of {MAX_PLACES}; choose some with --places")
+
+    finder = Doors(paths, paths.projection.to_metres(np.reshape(survey.entrances, (-1, 2))[:, ::-1]))
+    doors, methods = zip(*map(finder.of, chosen))
+    layout = paths.lay_out({door for group in doors for door in group})
+    points = {vertex: point for point, vertex in enumerate(layout.vertices)}
+    spots = [np.vstack([footprint(place.shape), paths.xy(group)]) for place, group in zip(chosen, doors)]
+    latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(7).tolist()
+    places = [
+        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}))
+        for place, (lat, lon), group in zip(chosen, latlon, doors)
+    ]
+    site = Site(
+        About(FORMAT, name, timezone, survey.credit, places),
+        np.array([vertex if isinstance(vertex, str) else "" for vertex in layout.vertices]),
+        paths.latlon(layout.vertices).round(7),
+        *layout[1:],
+        paths.projection.to_degrees(np.vstack(spots)).round(7),
+        np.repeat(np.arange(len(spots), dtype=np.int32), [len(group) for group in spots]),
+    )
+    attached = ", ".join(f"{count} by {method}" for method, count in Counter(methods).most_common())
+    graph = f"{site.node_count} nodes, {len(site.edges)} edges, {site.lengths.sum() / 1000:.1f} km of path"
+    return site, [graph, *report, f"{len(places)} places, attached {attached}"]
+
+
+def _is_near(place: Feature, paths: Paths) -> bool:
+    return bool(paths.tree.query(shapely.get_coordinates(place.shape))[0].min() <= MAX_OFF_PATH)

@@ -1,0 +1,64 @@
+"""Reads an OpenStreetMap extract with osmium."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import osmium
+import shapely
+from osmium.osm import Area, Node, OSMObject, TagList, Way
+
+from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
+from tomd.inference.errors import TomdError
+
+_NO_WALKING = {
+    *("abandoned", "bus_guideway", "busway", "construction", "motorway", "motorway_link", "no", "planned"),
+    *("proposed", "raceway", "razed"),
+}
+
+
+def read_osm(path: Path) -> Survey:
+    survey, clipped = Survey(credit=OSM_CREDIT), 0
+    try:
+        for item in _objects(path):
+            if isinstance(item, Way) and _is_walkable(item.tags):
+                clipped += not _add_way(survey, item)
+            elif isinstance(item, Node) and item.location.valid():
+                survey.add_tagged(f"n{item.id}", dict(item.tags), shapely.Point(item.lon, item.lat))
+            elif isinstance(item, Area) and "name" in item.tags and item.num_rings()[0]:
+                shape = shapely.from_wkb(osmium.geom.WKBFactory().create_multipolygon(item))
+                survey.add_tagged(f"{'w' if item.from_way() else 'r'}{item.orig_id()}", dict(item.tags), shape)
+    except (RuntimeError, ValueError) as error:
+        raise TomdError(f"{path} cannot be read as OpenStreetMap data: {error}") from error
+    if clipped:
+        survey.notes.append(f"{clipped} ways run off the extract; the parts inside it were kept")
+    return survey
+
+
+def _objects(path: Path) -> Iterator[OSMObject]:
+    # Overpass may write ways before their nodes and osmium needs them after, so the file is sorted first.
+    with TemporaryDirectory() as folder:
+        ordered, merger = Path(folder, "sorted.osm.pbf"), osmium.MergeInputReader()
+        merger.add_buffer(path.read_bytes(), "pbf" if path.suffix.lower() == ".pbf" else "osm")
+        with osmium.SimpleWriter(ordered) as writer:
+            merger.apply(writer)
+        wanted = osmium.filter.KeyFilter("highway", *FEATURE_KEYS)
+        yield from osmium.FileProcessor(ordered).with_areas().with_filter(wanted)
+
+
+def _is_walkable(tags: TagList) -> bool:
+    """Private paths stay, since on a campus most are, and so do cycleways."""
+    highway = tags.get("highway")
+    if highway is None or highway in _NO_WALKING:
+        return False
+    return highway == "cycleway" or tags.get("foot", tags.get("access")) != "no"
+
+
+def _add_way(survey: Survey, way: Way) -> bool:
+    """Returns whether the extract has all of the way's nodes."""
+    for a, b in pairwise(way.nodes):
+        if a.location.valid() and b.location.valid() and a.ref != b.ref:
+            survey.paths.add_nodes_from((str(node.ref), {"lat": node.lat, "lon": node.lon}) for node in (a, b))
+            survey.paths.add_edge(str(a.ref), str(b.ref))
+    return all(node.location.valid() for node in way.nodes)

@@ -1,0 +1,116 @@
+"""Makes a survey's paths into one connected graph, with a point every few metres."""
+
+import math
+from collections.abc import Hashable, Iterator
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import networkx as nx
+import numpy as np
+from scipy.spatial import cKDTree
+
+from tomd.inference.arrays import Array
+from tomd.inference.errors import TomdError
+from tomd.inference.site import MAX_SPAN, Projection
+
+SPACING = 10.0  # metres between points, at most
+FRAGMENT = 100.0  # metres; an island with less path than this is a mapping leftover
+MAX_GAP = 500.0  # metres; a small island farther off belongs to somewhere else
+
+
+class Layout(NamedTuple):
+    """The arrays of a `Site`, and the vertex that each point was."""
+
+    vertices: list[Hashable]
+    edges: Array
+    lengths: Array
+    edge_of: Array
+    along: Array
+
+
+class Paths:
+    def __init__(self, graph: nx.Graph, wanted: set[str]) -> None:
+        """An island that holds a `wanted` vertex is kept, whatever its size."""
+        if not graph.number_of_edges():
+            raise TomdError("the map has no paths to walk on")
+        self.graph, self.notes = graph, list[str]()
+        self._made_up = count(-1, -1)
+        self.projection = Projection(self.latlon(list(max(nx.connected_components(graph), key=len))))
+        nx.set_node_attributes(graph, dict(zip(graph, self.projection.to_metres(self.latlon(list(graph))))), "xy")
+        for a, b, data in graph.edges(data=True):
+            # A length of zero would read as no edge at all in a sparse matrix.
+            data["metres"] = max(data.get("metres", self._apart(a, b)), 0.01)
+        self._join_islands(wanted)
+        if np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
+            raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
+        self._densify()
+        self.vertices = list(graph)
+        self.tree = cKDTree(self.xy(self.vertices))
+
+    def latlon(self, vertices: list[Hashable]) -> Array:
+        return np.array([(self.graph.nodes[v]["lat"], self.graph.nodes[v]["lon"]) for v in vertices])
+
+    def xy(self, vertices: list[Hashable]) -> Array:
+        return np.array([self.graph.nodes[v]["xy"] for v in vertices])
+
+    def is_junction(self, vertex: Hashable) -> bool:
+        return bool(self.graph.degree[vertex] != 2 or self.graph.nodes[vertex].get("junction"))
+
+    def lay_out(self, doors: set[Hashable]) -> Layout:
+        """Junctions and doors become the nodes, and each run of points between two of them an edge."""
+        nodes = {v: n for n, v in enumerate(v for v in self.graph if v in doors or self.is_junction(v))}
+        vertices, edges, lengths = list(nodes), [], []
+        edge_of, along = list[int](), list[float]()
+        for chain in self._chains(nodes):
+            metres = np.cumsum([self.graph.edges[pair]["metres"] for pair in pairwise(chain)])
+            vertices += chain[1:-1]
+            edge_of += [len(edges)] * (len(chain) - 2)
+            along += metres[:-1].tolist()
+            edges.append((nodes[chain[0]], nodes[chain[-1]]))
+            lengths.append(metres[-1])
+        return Layout(vertices, np.int32(edges), np.array(lengths), np.int32(edge_of), np.float32(along))
+
+    def _chains(self, nodes: dict[Hashable, int]) -> Iterator[list[Hashable]]:
+        walked = set()
+        for node in nodes:
+            for neighbour in self.graph[node]:
+                if (node, neighbour) not in walked:
+                    chain = [node, neighbour]
+                    while chain[-1] not in nodes:
+                        chain.append(next(v for v in self.graph[chain[-1]] if v != chain[-2]))
+                    walked.add((chain[-1], chain[-2]))
+                    yield chain
+
+    def _join_islands(self, wanted: set[str]) -> None:
+        """One link for each island makes every distance finite, and creates no shortcut."""
+        order = {vertex: n for n, vertex in enumerate(self.graph)}
+        parts = [sorted(part, key=order.__getitem__) for part in nx.connected_components(self.graph)]
+        sized = [(sum(metres for *_, metres in self.graph.edges(part, data="metres")), part) for part in parts]
+        (total, mainland), *islands = sorted(sized, key=lambda pair: -pair[0])
+        tree, gaps = cKDTree(self.xy(mainland)), []
+        for metres, island in islands:
+            distances, nearest = tree.query(self.xy(island))
+            closest = distances.argmin()
+            worthwhile = metres > total / 10 or (metres > FRAGMENT and distances[closest] < MAX_GAP)
+            if worthwhile or not wanted.isdisjoint(island):
+                self.graph.add_edge(island[closest], mainland[nearest[closest]], metres=max(distances[closest], 0.01))
+                gaps.append(distances[closest])
+            else:
+                self.graph.remove_nodes_from(island)
+        if gaps:
+            self.notes.append(f"{len(gaps)} islands were joined by a straight link, the longest {max(gaps):.0f} m")
+        if len(islands) > len(gaps):
+            self.notes.append(f"{len(islands) - len(gaps)} small or distant islands were left out")
+
+    def _densify(self) -> None:
+        for a, b, metres in list(self.graph.edges(data="metres")):
+            if (pieces := math.ceil(self._apart(a, b) / SPACING)) > 1:
+                xy = np.linspace(*self.xy([a, b]), pieces + 1)[1:-1]
+                between = [next(self._made_up) for _ in xy]
+                for vertex, point, (lat, lon) in zip(between, xy, self.projection.to_degrees(xy)):
+                    self.graph.add_node(vertex, xy=point, lat=lat, lon=lon)
+                self.graph.remove_edge(a, b)
+                nx.add_path(self.graph, [a, *between, b], metres=metres / pieces)
+
+    def _apart(self, a: Hashable, b: Hashable) -> float:
+        return math.dist(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"])
