@@ -1,0 +1,1 @@
+"""Simulated people. Needs nothing that serving does not, so the demo can use it."""

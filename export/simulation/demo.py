@@ -1,0 +1,35 @@
+"""The demo's walkers: people with a past, who are out and about now."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import takewhile
+
+import numpy as np
+
+from tomd.export.simulation.people import Community, Person
+from tomd.export.simulation.routing import Ground
+from tomd.export.simulation.sensors import Phone
+from tomd.inference.habits import DAY
+from tomd.inference.matching import Matcher
+from tomd.inference.messages import Event
+
+WALKERS = 8
+PAST_DAYS = 10
+
+
+def demo_events(matcher: Matcher, now: float) -> Iterator[Event]:
+    """Endless events in time order. Those before `now` teach the daemon each walker's habits."""
+    community = Community(Ground(matcher.site), matcher, np.random.default_rng())
+    people = [Person(f"walker-{n + 1}", community, Phone(interval=3, noise=4)) for n in range(WALKERS)]
+    return heapq.merge(*(_life(person, now, community.rng) for person in people), key=lambda event: float(event.t or 0))
+
+
+def _life(person: Person, now: float, rng: np.random.Generator) -> Iterator[Event]:
+    for trip in takewhile(lambda trip: trip.steps[-1].t < now - 3_600, person.trips(now - PAST_DAYS * DAY)):
+        yield from trip.events()
+    t = now - rng.uniform(30, 120)
+    while True:
+        steps = person.trip(t).steps
+        steps += person.stay(steps[-1].t + 3, rng.uniform(120, 180))
+        yield from (Event(person.name, step.t, lat=step.lat, lon=step.lon, accuracy=step.accuracy) for step in steps)
+        t = steps[-1].t + 3

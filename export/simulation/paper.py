@@ -1,0 +1,48 @@
+"""The HiVAE paper's walkers: Dirichlet preferences over goals, a random origin, and a short path between the two."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.sparse.csgraph import yen
+from scipy.special import softmax
+
+from tomd.export.simulation.routing import Ground, metres_along
+from tomd.inference.arrays import Array
+from tomd.inference.habits import DAY, HOUR, WALKING_PACE
+from tomd.inference.matching import Step
+from tomd.inference.recorded import Trip
+
+START = 1_735_689_600.0  # 2025-01-01
+_DETOUR = 50.0  # metres that make a path e times rarer
+
+
+def paper_trips(ground: Ground, preferences: Array, each: int, rng: np.random.Generator, paths: int = 1) -> Iterator[Trip]:
+    """`preferences` is [agent, place]. Each route is drawn from the `paths` shortest."""
+    site = ground.site
+    for n in range(each):
+        for agent, preference in enumerate(preferences):
+            goal = site.places[rng.choice(len(preference), p=preference)]
+            elsewhere = np.setdiff1d(rng.integers(site.node_count, size=16), goal.doors)
+            route = ground.shortest.route(int(rng.choice(elsewhere)) if len(elsewhere) else 0, tuple(goal.doors))
+            if paths > 1 and len(route) > 1:
+                route = _one_of_the_shortest(ground, route[0], route[-1], paths, rng)
+            t = START + n * DAY / 4 + rng.uniform(0, HOUR)
+            yield Trip(f"walker-{agent + 1}", str(n + 1), visits(ground, route, t), goal.id)
+
+
+def visits(ground: Ground, route: list[int], t: float, pace: float = WALKING_PACE) -> list[Step]:
+    """A visit to each node of a route. A door that the import added has no id, so it is an exact fix instead."""
+    site = ground.site
+    times = t + metres_along(site.xy[route]) / pace + np.arange(len(route))
+    return [
+        Step(when, lat, lon, 0.0, ground.ids[node]) if ground.ids[node] else Step(when, lat, lon, 1.0)
+        for when, (lat, lon), node in zip(times.round(1).tolist(), site.latlon[route].tolist(), route)
+    ]
+
+
+def _one_of_the_shortest(ground: Ground, start: int, end: int, paths: int, rng: np.random.Generator) -> list[int]:
+    lengths, before = yen(ground.site.graph, start, end, paths, return_predecessors=True)
+    chosen, route = before[rng.choice(len(lengths), p=softmax(-lengths / _DETOUR))], [end]
+    while route[-1] != start:
+        route.append(int(chosen[route[-1]]))
+    return route[::-1]

@@ -1,0 +1,152 @@
+"""People with routines, favourite routes and imperfect phones.
+
+Every trait is drawn afresh for each person, from wide ranges. A model trained on them cannot assume any one kind of
+behaviour, and has to learn from the evidence which kind it is watching.
+"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from tomd.export.simulation.paper import START, visits
+from tomd.export.simulation.routing import Doors, Ground, Router, metres_along
+from tomd.export.simulation.sensors import Phone
+from tomd.inference.arrays import Array
+from tomd.inference.habits import HOUR
+from tomd.inference.matching import Matcher, Step
+from tomd.inference.recorded import Trip
+
+CHANGES_OF_MIND = 0.06  # of trips
+NEW_ROUTINES = 0.004  # for each trip
+
+
+class Destination(NamedTuple):
+    place: str | None
+    doors: Doors
+
+
+class Community:
+    """People who share a site, and a liking for some of its places."""
+
+    def __init__(self, ground: Ground, matcher: Matcher, rng: np.random.Generator) -> None:
+        self.ground, self.rng = ground, rng
+        site = ground.site
+        self.listed = [Destination(place.id, tuple(place.doors)) for place in site.places]
+        self.popularity = rng.dirichlet(np.full(len(self.listed), rng.choice([0.5, 1, 5]))) + 1e-6
+        remote = matcher.nearest_places(site.xy[: site.node_count])[0] > 1.2 * matcher.usual_reach
+        self.remote = np.flatnonzero(remote)
+        self.unlisted = rng.choice([0, 0.05, 0.1, 0.25]) if remote.any() else 0
+
+    def anywhere_unlisted(self) -> Destination:
+        return Destination(None, (int(self.rng.choice(self.remote)),))
+
+
+class Person:
+    def __init__(self, name: str, community: Community, phone: Phone | None) -> None:
+        """With no phone, they are seen at the graph's nodes."""
+        self.name, self.phone, self._community = name, phone, community
+        self._ground, self._rng = community.ground, community.rng
+        rng = self._rng
+        self.pace = rng.uniform(3, 5.5) if rng.random() < 0.25 else rng.uniform(1, 1.7)
+        self._router = Router(self._ground.site, rng.lognormal(0, rng.uniform(0, 0.8), self._ground.site.node_count))
+        self._loyalty = rng.uniform(0.5, 1)  # to a favourite route
+        self._returns = rng.choice([0, 0.2, 0.5])  # how often the next trip leads straight back
+        self._cuts_corners = rng.choice([0, 0.3, 0.8])
+        self._haunts = [community.anywhere_unlisted() for _ in range(2 if community.unlisted else 0)]
+        self._take_up_a_routine()
+        self._here = self._before = self._choose(None, 0)
+        self._node, self._count = self._here.doors[0], 0
+
+    def trips(self, start: float = START) -> Iterator[Trip]:
+        """Day after day, with a stay at each destination."""
+        rng, zone = self._rng, self._ground.site.zone
+        day = datetime.fromtimestamp(start, zone).replace(hour=0, minute=0)
+        hours, free = np.sort(rng.uniform(7, 21, rng.integers(2, 6))), 0.0
+        while True:
+            for hour in hours[rng.random(len(hours)) < 0.85]:
+                t = (day + timedelta(hours=hour + rng.normal(0, 0.5))).timestamp()
+                trip = self.trip(max(t, free))
+                free = trip.steps[-1].t + HOUR / 4
+                yield trip
+            day += timedelta(days=1)
+
+    def trip(self, t: float) -> Trip:
+        rng, moment = self._rng, datetime.fromtimestamp(t, self._ground.site.zone)
+        if rng.random() < NEW_ROUTINES:
+            self._take_up_a_routine()
+        period = moment.hour // 4 + 6 * (moment.weekday() >= 5)
+        returning = self._before != self._here and rng.random() < self._returns
+        goal = self._before if returning else self._choose(self._here, period)
+        route = self._route(self._node, goal)
+        if len(route) > 4 and rng.random() < CHANGES_OF_MIND:
+            turn, goal = rng.integers(2, len(route) - 1), self._choose(goal, period + 12)
+            route = route[:turn] + self._route(route[turn], goal)
+        self._before, self._here, self._node, self._count = self._here, goal, route[-1], self._count + 1
+        return Trip(self.name, str(self._count), self._walk(route, t), goal.place)
+
+    def stay(self, t: float, seconds: float) -> list[Step]:
+        """What their phone reports while they sit where the last trip ended."""
+        site = self._ground.site
+        times, spot = np.array([t, t + seconds]), site.xy[[self._node] * 2]
+        return self.phone.record(times, spot, site.projection, self._rng) if self.phone else []
+
+    def _take_up_a_routine(self) -> None:
+        rng, popularity = self._rng, self._community.popularity
+        taste = rng.dirichlet(rng.choice([3, 6, 15]) * popularity) + 0.05 * popularity
+        self._taste, self._regularity = taste / taste.sum(), rng.choice([0.7, 2, 6, 100])
+        self._routines: dict[object, Array] = {}
+
+    def _choose(self, origin: Destination | None, period: int) -> Destination:
+        rng, community = self._rng, self._community
+        if rng.random() < community.unlisted:
+            return self._haunts[rng.integers(2)] if rng.random() < 0.5 else community.anywhere_unlisted()
+        weights = 0.1 * self._taste + sum(
+            share * self._routine(key) for share, key in ((0.3, origin), (0.2, period), (0.4, (origin, period)))
+        )
+        if origin in community.listed and len(weights) > 1:
+            weights[community.listed.index(origin)] = 0
+        return community.listed[rng.choice(len(weights), p=weights / weights.sum())]
+
+    def _routine(self, key: object) -> Array:
+        if key not in self._routines:
+            self._routines[key] = self._rng.dirichlet(self._regularity * self._taste + 1e-4)
+        return self._routines[key]
+
+    def _route(self, start: int, goal: Destination) -> list[int]:
+        rng, site = self._rng, self._ground.site
+        if rng.random() < self._loyalty:
+            return self._router.route(start, goal.doors)
+        if rng.random() < 0.5:
+            return self._ground.shortest.route(start, goal.doors)
+        return Router(site, rng.lognormal(0, 0.7, site.node_count)).route(start, goal.doors)
+
+    def _walk(self, route: list[int], t: float) -> list[Step]:
+        rng, site = self._rng, self._ground.site
+        pace = self.pace * rng.lognormal(0, 0.1)
+        if self.phone is None:
+            seen = rng.random(len(route)) >= self._cuts_corners / 2  # receivers miss some visits
+            seen[[0, -1]] = True
+            return [step for step, kept in zip(visits(self._ground, route, t, pace), seen) if kept]
+        line = site.xy[self._ground.points(route)]
+        if len(line) > 12 and rng.random() < self._cuts_corners:
+            leaves = rng.integers(1, len(line) - 10)
+            line = np.delete(line, np.s_[leaves : min(leaves + rng.integers(5, 30), len(line) - 1)], axis=0)
+        seconds = np.diff(metres_along(line), prepend=0) / (pace * rng.lognormal(0, 0.15, len(line)))
+        for _ in range(rng.poisson(0.5)):  # a red light, or a chat
+            at = rng.integers(len(line))
+            line, seconds = np.insert(line, at, line[at], axis=0), np.insert(seconds, at + 1, rng.uniform(5, 60))
+        return self.phone.record(t + seconds.cumsum(), line, site.projection, rng)
+
+
+def community_trips(ground: Ground, matcher: Matcher, counts: list[int], rng: np.random.Generator) -> list[Trip]:
+    """One community's trips in time order, with `counts` of them for each person."""
+    community = Community(ground, matcher, rng)
+    # Indoors, where places are a few metres apart, GPS is of little use.
+    at_nodes = 0.12 if matcher.usual_reach > 10 else 0.7
+    trips = []
+    for n, count in enumerate(counts, 1):
+        person = Person(f"walker-{n}", community, None if rng.random() < at_nodes else Phone.draw(rng))
+        trips += [trip for _, trip in zip(range(count), person.trips())]
+    return sorted(trips, key=lambda trip: trip.steps[0].t)

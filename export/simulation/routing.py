@@ -1,0 +1,51 @@
+"""Routes over a site's graph, and the line on the ground that each follows."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.sparse.csgraph import dijkstra
+
+from tomd.inference.arrays import Array
+from tomd.inference.site import Site
+
+Doors = tuple[int, ...]
+
+
+class Router:
+    """Cheapest routes for someone who minds passing each node by `dislike` times as much as its length says."""
+
+    def __init__(self, site: Site, dislike: Array | None = None) -> None:
+        self._graph = site.graph
+        if dislike is not None:
+            edges = site.graph.tocoo()
+            costs = edges.data * (dislike[edges.row] + dislike[edges.col])
+            self._graph = csr_matrix((costs, (edges.row, edges.col)), edges.shape)
+        self._toward = lru_cache(maxsize=256)(self._next_nodes)
+
+    def route(self, start: int, doors: Doors) -> list[int]:
+        toward, route = self._toward(doors), [start]
+        while (node := toward[route[-1]]) >= 0:
+            route.append(int(node))
+        return route
+
+    def _next_nodes(self, doors: Doors) -> Array:
+        return np.asarray(dijkstra(self._graph, indices=doors, min_only=True, return_predecessors=True)[1])
+
+
+class Ground:
+    def __init__(self, site: Site) -> None:
+        self.site, self.shortest = site, Router(site)
+        self.ids: list[str] = site.ids.tolist()
+        self._shapes: dict[tuple[int, int], list[int]] = {}
+        for edge in np.argsort(-site.lengths).tolist():  # so that the shortest of parallel edges wins
+            shape = site.shape(edge)
+            self._shapes[shape[0], shape[-1]], self._shapes[shape[-1], shape[0]] = shape[1:], shape[-2::-1]
+
+    def points(self, route: list[int]) -> list[int]:
+        return [route[0], *(point for pair in pairwise(route) for point in self._shapes[pair])]
+
+
+def metres_along(line: Array) -> Array:
+    return np.concatenate([[0], np.hypot(*np.diff(line, axis=0).T).cumsum()])
