@@ -16,10 +16,10 @@ import numpy as np
 
 from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd
-from tomd.inference.habits import CROWD_CONTEXT, CROWD_FEATURES, HABIT_CONTEXT, HABIT_FEATURES, recall, shrink
+from tomd.inference.habits import CROWD_CONTEXT, CROWD_FEATURES, HABIT_CONTEXT, HABIT_FEATURES, Habits, recall, shrink
 from tomd.inference.matching import SLACK, Matcher, Matches, Step
-from tomd.inference.memory import Memory
-from tomd.inference.routes import Routes, count_passing
+from tomd.inference.memory import MAX_ROUTES, Memory
+from tomd.inference.routes import Routes, passing
 
 SCALES = np.array([15, 60, 300], np.float32)  # metres over which the short, middle and long sums fade
 SECOND_THOUGHTS = 20_000.0  # metres between changes of mind, as the planner sees it
@@ -34,9 +34,10 @@ PLANNER_FEATURES = (
 ROUTE_FEATURES = (
     *("own_way", "own_way_from_here", "own_way_back", "crowd_way", "own_passes"),
     *(f"{name}_{scale}" for scale in ("middle", "long") for name in ("known", "usual", "own_way", "crowd_way")),
+    *(f"{name}_{scale}" for name in ("retraced", "retraced_share") for scale in ("middle", "long", "all")),
 )
 FEATURES = ("unlisted", *CROWD_FEATURES, *HABIT_FEATURES, *ROUTE_FEATURES, *PLANNER_FEATURES)
-MEMORY_CONTEXT = (*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes")
+MEMORY_CONTEXT = (*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes", "r1", "r2", "r3")
 CONTEXT = (
     *MEMORY_CONTEXT,
     *("walked", "from_start", "stride", "interval", "accuracy", "off_path", "pace", "speed", "nearest_place"),
@@ -61,6 +62,10 @@ class Evidence:
                 *((name, "f4", width) for name in ("start", "left", "closest", "retreat", "belief")),
                 ("passes", "f4", (4, width)),  # own, own from here, own the other way, the crowd's
                 ("trails", "f4", (2, 4, width)),
+                ("route_goals", "i2", (2, MAX_ROUTES)),
+                ("route_weights", "f4", (2, MAX_ROUTES)),
+                ("shared", "f4", (3, MAX_ROUTES)),
+                ("retraced", "f4", (3, width)),
                 # Fading sums, one for each scale:
                 *((name, "f4", len(SCALES)) for name in ("metres", "seconds", "moving_seconds")),
                 ("drift", "f4", (len(SCALES), 2)),
@@ -77,10 +82,9 @@ class Evidence:
         state["t"], state["node"], state["belief"] = at.t, at.node, 1
         state["xy"] = state["origin"] = at.xy
         state["start"] = state["left"] = state["closest"] = at.left
-        *fixed, routes = zip(*habits)
-        for name, values in zip(("habits", "habit_context", "priors", "visits", "usual_pace"), fixed):
+        for name, values in zip(Habits._fields, zip(*habits)):
             state[name] = values
-        return state, list(routes)
+        return state, [Routes(memory, self.matcher.site.projection) for memory in memories]
 
     def advance(self, state: Array, routes: Sequence[Routes], steps: Sequence[Step]) -> None:
         at = self.matcher.match(steps)
@@ -95,7 +99,7 @@ class Evidence:
             state[name] = keep * state[name] + amount[:, None]
         state["drift"] = keep[..., None] * state["drift"] + move[:, None]
         self._plan(state, at, stride, keep)
-        self._retrace(state, routes, at, keep)
+        self._retrace(state, routes, at, stride, keep)
         state["walked"] += stride
         state["stride"], state["interval"] = stride, interval
         for name in ("t", "xy", "accuracy", "node", "off_path", "left"):
@@ -116,8 +120,22 @@ class Evidence:
         belief = state["belief"] * np.exp(np.maximum(likelihood - likelihood.max(1, keepdims=True), -30))
         state["belief"] = belief / belief.max(1, keepdims=True) + (stride[:, None] + 1) / (10 * SECOND_THOUGHTS)
 
-    def _retrace(self, state: Array, routes: Sequence[Routes], at: Matches, keep: Array) -> None:
-        state["passes"][:, :3] = count_passing(routes, at.xy, _unit(state["drift"][:, 0]), self.width)
+    def _retrace(self, state: Array, routes: Sequence[Routes], at: Matches, stride: Array, keep: Array) -> None:
+        agent, route, weight = passing(routes, at.xy, _unit(state["drift"][:, 0]))
+        n = len(state)
+        cell = agent * MAX_ROUTES + route
+        on = np.minimum(np.bincount(cell, np.maximum(weight, 0), n * MAX_ROUTES).reshape(n, -1), 1)
+        back = np.minimum(np.bincount(cell, np.maximum(-weight, 0), n * MAX_ROUTES).reshape(n, -1), 1)
+        goals = state["route_goals"] + (np.arange(n) * self.width)[:, None, None]
+        def tally(w, k=0): return np.bincount(goals[:, k].ravel(), w.ravel(), n * self.width).reshape(n, -1)
+        w = state["route_weights"]
+        state["passes"][:, 0] = tally(on * w[:, 0]); state["passes"][:, 1] = tally(on * w[:, 1]); state["passes"][:, 2] = tally(back * w[:, 0], 1)
+        kp = np.column_stack([keep[:, 1:], np.ones(n)])
+        state["shared"] = kp[..., None] * state["shared"] + stride[:, None, None] * np.minimum(2 * on, 1)[:, None]
+        span = np.column_stack([state["metres"][:, 1:], state["walked"] + stride]) + 1
+        sim = (state["shared"] / span[..., None]) ** 2
+        sim = sim * sim * np.minimum(3 * on + 0.1, 1)[:, None] * w[:, :1]
+        for k in range(3): state["retraced"][:, k] = tally(sim[:, k])
         state["passes"][:, 3] = self.crowd.by_node[at.node]
         passes = state["passes"]
         now = np.empty_like(passes)
@@ -150,7 +168,9 @@ class Evidence:
         out[:, 1] = shrink(passes[:, 1], out[:, 0], 1)
         out[:, 2:5:2] = passes[:, 2::-2] + 1
         np.log(out[:, :5], out=out[:, :5])
-        out[:, 5:] = state["trails"].reshape(len(state), -1, self.width)
+        out[:, 5:13] = state["trails"].reshape(len(state), -1, self.width)
+        out[:, 13:16] = np.log(state["retraced"] + 0.02)
+        out[:, 16:] = np.log(shrink(state["retraced"], state["priors"][:, :1], 0.3))
 
     def _planner_features(self, state: Array, out: Array) -> None:
         left, start = state["left"], state["start"]
@@ -176,6 +196,7 @@ class Evidence:
         velocity = state["drift"][:, :2] / (state["seconds"][:, :2, None] + 1)
         amounts = [
             *state["passes"].sum(2).T[[0, 1, 3]],
+            *state["retraced"].sum(2).T,
             state["walked"] / 20,
             np.hypot(*(state["xy"] - state["origin"]).T) / 20,
             *(state[name] for name in ("stride", "interval", "accuracy", "off_path")),

@@ -36,8 +36,8 @@ class Memory(Struct, frozen=True):
 
     @property
     def routes(self) -> Array:
-        """[point, 2]: the routes end to end, in degrees."""
-        return np.frombuffer(self.packed_routes, "<i4").reshape(-1, 2) / MICRO
+        """[point, 2]: the routes end to end, in millionths of a degree."""
+        return np.frombuffer(self.packed_routes, "<i4").reshape(-1, 2)
 
     def columns(self, matcher: Matcher) -> Array:
         """Each trip's goal on this site. A place that has been removed counts as unlisted."""

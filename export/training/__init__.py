@@ -1,0 +1,1 @@
+"""HiVAE in torch: its lessons, its training and its export to ONNX."""

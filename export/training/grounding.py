@@ -1,0 +1,60 @@
+"""Losses that give each latent the meaning of its name.
+
+Belief has to describe the agent's surroundings, desire has to be alike for trips with the same goal, and intention has
+to say where the agent will be next. A model with fewer than three levels uses its last for the missing ones.
+"""
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tomd.export.training.lessons import Lessons
+from tomd.inference.arrays import Array
+from tomd.inference.evidence import CONTEXT
+from tomd.inference.matching import Matcher
+from tomd.inference.runner import HORIZONS
+
+TEMPERATURE = 0.2
+_VELOCITY = slice(CONTEXT.index("velocity_north_short"), None)
+
+
+def surroundings(matcher: Matcher) -> Array:
+    """[node, 6], standardised: where a node is, its turnings, how dense the paths are, and the places in view."""
+    site = matcher.site
+    xy, left = site.xy[: site.node_count], matcher.distances[:, :-1]
+    crowded = cKDTree(xy).query_ball_point(xy, 2 * matcher.usual_reach, return_length=True)
+    counts = [np.diff(site.graph.indptr), crowded, left.min(1), (left < 5 * matcher.usual_reach).sum(1)]
+    facts = np.column_stack([xy, *np.log1p(counts)])
+    return np.asarray((facts - facts.mean(0)) / (facts.std(0) + 1e-6), np.float32)
+
+
+class Grounding(nn.Module):
+    facts: Tensor
+
+    def __init__(self, matcher: Matcher, latent: int) -> None:
+        super().__init__()
+        self.register_buffer("facts", torch.from_numpy(surroundings(matcher)))
+        self.describe = nn.Linear(latent, self.facts.shape[1])
+        self.steer = nn.Sequential(nn.Linear(latent, 64), nn.ReLU(), nn.Linear(64, 4 * len(HORIZONS)))
+
+    def ahead(self, latents: Tensor, context: Tensor) -> Tensor:
+        """[example, horizon, 2] in metres. Intention says how much of the recent velocity to keep, and what to add."""
+        keep, turn = self.steer(latents[:, -1]).unflatten(1, (-1, 4)).chunk(2, -1)
+        velocity = (keep + 0.4) @ context[:, _VELOCITY].unflatten(1, (2, 2)) + turn
+        return velocity * context.new_tensor(HORIZONS)[:, None]
+
+    def loss(self, latents: Tensor, node: Tensor, lessons: Lessons) -> Tensor:
+        belief = functional.mse_loss(self.describe(latents[:, 0]), self.facts[node])
+        desire = latents[:, min(1, latents.shape[1] - 1)].unflatten(0, lessons.at.shape)
+        miss = (self.ahead(latents, lessons.context.flatten(0, 1)) - lessons.ahead.flatten(0, 1)).norm(dim=-1)
+        return belief + _contrast(desire[:, 0], lessons.goal) + miss.mean() / 10
+
+
+def _contrast(desire: Tensor, goal: Tensor) -> Tensor:
+    """Supervised contrastive loss, over one moment from each trip so that a trip cannot be matched with itself."""
+    unit, others = functional.normalize(desire), ~torch.eye(len(goal), dtype=torch.bool, device=goal.device)
+    log_p = (unit @ unit.T / TEMPERATURE).masked_fill(~others, -1e4).log_softmax(1)
+    same = (goal[:, None] == goal) & others
+    return -((log_p * same).sum(1) / same.sum(1).clamp(min=1)).mean()

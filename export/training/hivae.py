@@ -1,0 +1,176 @@
+"""HiVAE: trajectory and graph encoders, fused, under three levels of latents for belief, desire and intention.
+
+As published, the goal head maps the latents straight to the goals, and treats everyone alike. The personal model's
+head is one small scorer shared by all goals: it weighs each goal's evidence, and the latents tell it how. Sharing
+weights is what lets it learn from few trips.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tomd.export.training.encoders import GraphEncoder, TrajectoryEncoder
+from tomd.export.training.grounding import Grounding
+from tomd.export.training.learner import Learner
+from tomd.export.training.lessons import Lessons
+from tomd.inference.evidence import CONTEXT, FEATURES
+from tomd.inference.matching import Matcher
+
+
+@dataclass(frozen=True)
+class Architecture:
+    personal: bool = True
+    width: int = 32
+    layers: int = 1
+    window: int = 8
+    latent: int = 16
+    levels: int = 3  # 1 is belief, 2 adds desire, 3 adds intention
+    hidden: int = 48  # of the shared scorer; 0 makes it linear, with no use for the latents
+    without: frozenset[str] = frozenset()  # features and context to hide, for ablations
+    kl_weight: float = 0.002
+    reconstruction_weight: float = 0.05
+    grounding_weight: float = 0.1
+
+
+ARCHITECTURES = {
+    "personal": Architecture(),
+    "published": Architecture(personal=False, width=128, layers=2, window=32, latent=32, grounding_weight=0),
+}
+
+
+class Mind(NamedTuple):
+    latents: Tensor  # [..., level, latent]: samples while training, and otherwise means
+    means: Tensor
+    fused: Tensor
+    log_variances: Tensor
+
+
+class Standardised(nn.Linear):
+    """A linear layer on standardised inputs. The scaling is folded into the weights, so it is free when serving."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, names: tuple[str, ...], size: int, without: frozenset[str]) -> None:
+        super().__init__(len(names), size)
+        self.register_buffer("centre", torch.zeros(len(names)))
+        self.register_buffer("scale", torch.tensor([float(name not in without) for name in names]))
+
+    def fit(self, sample: Tensor) -> None:
+        spread, self.centre = torch.std_mean(sample.flatten(0, -2).float(), 0)
+        self.scale = (self.scale > 0) / spread.clamp(min=0.25)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight * self.scale
+        return functional.linear(x, weight, self.bias - weight @ self.centre)
+
+
+def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class SharedScorer(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        hidden, latents = shape.hidden, shape.levels * shape.latent
+        self.linear = hidden == 0
+        self.evidence = Standardised(FEATURES, hidden or 1, shape.without)
+        if not self.linear:
+            self.context = Standardised(CONTEXT, hidden, shape.without)
+            self.situation = _network(hidden + latents, hidden, 2 * hidden + len(FEATURES))
+            self.second = nn.Linear(hidden, hidden)
+            self.wish = nn.Linear(latents, shape.width, bias=False)
+            nn.init.zeros_(self.wish.weight)
+
+    def forward(self, latents: Tensor, context: Tensor, evidence: Tensor) -> Tensor:
+        first = self.evidence(evidence)
+        if self.linear:
+            return first.squeeze(-1)
+        hidden = self.second.in_features
+        situation = self.situation(torch.cat([self.context(context).relu(), latents], -1))
+        shift, readout, trust = situation.split([hidden, hidden, len(FEATURES)], -1)
+        second = self.second((first + shift[:, None]).relu()).relu()
+        return (second @ readout[..., None] + evidence @ (trust * self.evidence.scale)[..., None]).squeeze(-1)
+
+
+class HiVAE(Learner):
+    doors: Tensor
+
+    def __init__(self, matcher: Matcher, shape: Architecture) -> None:
+        super().__init__()
+        self.shape = shape
+        site, width, latent = matcher.site, shape.width, shape.latent
+        self.trajectory = TrajectoryEncoder(site.node_count, width, shape.layers, shape.window)
+        self.graph = GraphEncoder(site, width)
+        self.context = Standardised(CONTEXT, 2 * width, shape.without if shape.personal else frozenset(CONTEXT))
+        self.fusion = nn.Linear(2 * width, 2 * width)
+        self.fused = nn.Linear(2 * width, width)
+        levels = range(shape.levels)
+        self.posteriors = nn.ModuleList(_network(width + n * latent, 2 * width, 2 * latent) for n in levels)
+        self.priors = nn.ModuleList(_network(n * latent, width, 2 * latent) for n in levels[1:])
+        self.decoders = nn.ModuleList(_network(latent, width, width) for _ in levels)
+        self.grounding = Grounding(matcher, latent)
+        self.register_buffer("doors", torch.tensor(np.array([place.doors[0] for place in site.places])))
+        self.head = SharedScorer(shape) if shape.personal else _network(shape.levels * latent, width, len(self.doors) + 1)
+
+    def prepare(self, sample: Lessons) -> None:
+        for module in self.modules():
+            if isinstance(module, Standardised):
+                module.fit(sample.context if module.in_features == len(CONTEXT) else sample.evidence)
+
+    def infer(self, trajectory: Tensor, surroundings: Tensor, context: Tensor) -> Mind:
+        """Each level is conditioned on the fused encoding and on the levels before it."""
+        mixed = self.fusion(torch.cat([trajectory, surroundings], -1)) + self.context(context)
+        fused = self.fused(mixed.relu())
+        latents, means, log_variances = list[Tensor](), [], []
+        for posterior in self.posteriors:
+            mean, log_variance = posterior(torch.cat([fused, *latents], -1)).chunk(2, -1)
+            log_variance = log_variance - 3  # starts the levels informative, which keeps them from collapsing
+            latents.append(mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean)
+            means.append(mean)
+            log_variances.append(log_variance)
+        return Mind(torch.stack(latents, -2), torch.stack(means, -2), fused, torch.stack(log_variances, -2))
+
+    def score(self, mind: Mind, context: Tensor, evidence: Tensor, places: Tensor, candidates: Tensor | None) -> Tensor:
+        """Logits for the candidates, or for every goal. `places` is the graph encoding of each place."""
+        latents = mind.latents.flatten(1)
+        if not isinstance(self.head, SharedScorer):
+            return self.head(latents)
+        logits = self.head(latents, context, evidence)
+        if self.head.linear:
+            return logits
+        wishes = self.head.wish(latents) @ functional.pad(places, (0, 0, 0, 1)).T
+        return logits + (wishes if candidates is None else wishes.gather(1, candidates))
+
+    def read(self, lessons: Lessons) -> tuple[Mind, Tensor, Tensor]:
+        """For each moment: the mind, the logits and the node."""
+        node, graph = lessons.nodes.gather(1, lessons.at).flatten(), self.graph()
+        context, evidence = lessons.context.flatten(0, 1), lessons.evidence.flatten(0, 1).float()
+        mind = self.infer(self.trajectory(lessons.nodes, lessons.at).flatten(0, 1), graph[node], context)
+        logits = self.score(mind, context, evidence, graph[self.doors], lessons.candidates.flatten(0, 1).long())
+        return mind, logits.unflatten(0, lessons.at.shape), node
+
+    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+        mind, logits, node = self.read(lessons)
+        shape, loss = self.shape, self.goal_loss(logits, lessons, sampled=self.shape.personal)
+        if self.training:
+            rebuilt = torch.stack([decode(z) for decode, z in zip(self.decoders, mind.latents.unbind(1))], 1)
+            target = functional.layer_norm(mind.fused.detach(), [shape.width])
+            loss = loss + shape.reconstruction_weight * (rebuilt - target[:, None]).square().mean()
+            loss = loss + shape.kl_weight * self._divergence(mind)
+            if shape.grounding_weight:
+                loss = loss + shape.grounding_weight * self.grounding.loss(mind.latents, node, lessons)
+        return logits, loss
+
+    def _divergence(self, mind: Mind) -> Tensor:
+        """KL from the hierarchical prior: belief is standard normal, and each later level depends on those before."""
+        later = [prior(mind.latents[:, :n].flatten(1)) for n, prior in enumerate(self.priors, 1)]
+        first = mind.means.new_zeros(len(mind.means), 2 * self.shape.latent)
+        mean, log_variance = torch.stack([first, *later], 1).chunk(2, -1)
+        ratio = mind.log_variances - log_variance
+        terms = ratio.exp() - ratio - 1 + (mind.means - mean).square() / log_variance.exp()
+        return terms.sum((1, 2)).mean() / 2

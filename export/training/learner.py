@@ -1,0 +1,103 @@
+"""One training loop for HiVAE and for every baseline."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from tqdm import tqdm
+
+from tomd.export.training.lessons import Lessons
+
+TRIPS_A_BATCH, MOMENTS_A_TRIP = 96, 8
+CHECKS = 16  # of the held-out loss
+
+
+class Learner(nn.Module):
+    """Calling it on lessons gives logits, [trip, moment, goal], and a loss."""
+
+    def prepare(self, sample: Lessons) -> None:
+        """A look at the data before training begins."""
+
+    @staticmethod
+    def goal_loss(logits: Tensor, lessons: Lessons, sampled: bool) -> Tensor:
+        """Cross-entropy. `sampled` logits are for the lessons' candidates, and others for every goal."""
+        truth = lessons.goal[:, None].expand(lessons.at.shape)
+        if sampled:
+            logits, truth = logits + lessons.stands_for, (lessons.candidates == truth[..., None]).byte().argmax(-1)
+        return nn.functional.cross_entropy(logits.flatten(0, 1), truth.flatten())
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    seconds: float  # on a machine too slow for the steps, the schedule is hurried to end by then
+    rate: float = 4e-3
+    decay: float = 0.05
+
+
+class Course(NamedTuple):
+    """Lessons, which of their trips to learn from, and which to hold out."""
+
+    lessons: Lessons
+    taught: Tensor
+    held_out: Tensor
+
+    @classmethod
+    def split(cls, lessons: Lessons) -> "Course":
+        order, held = torch.randperm(len(lessons)), min(len(lessons) // 8, 2_000)
+        return cls(lessons, order[held:], order[:held] if held else order)
+
+    def batch(self) -> Lessons:
+        trips = self.taught[torch.randint(len(self.taught), (TRIPS_A_BATCH,))]
+        moments = torch.rand(TRIPS_A_BATCH, self.lessons.at.shape[1]).argsort(1)[:, :MOMENTS_A_TRIP]
+        return self.lessons.select(trips, moments)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fit(model: Learner, course: Course, schedule: Schedule, label: str, mix: tuple[Course, float] | None = None) -> float:
+    """Leaves the model with the averaged weights that did best on the held-out trips, and returns their loss.
+
+    `mix` is a second course, and the share of batches to take from it.
+    """
+    device = best_device()
+    model.to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), schedule.rate, weight_decay=schedule.decay, fused=True)
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - min(0.5, 30 / schedule.steps)))
+    best, best_weights = math.inf, model.state_dict()
+    began, step, checks, done = time.monotonic(), 0, 0, 0.0
+    with tqdm(total=100, desc=label, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=2) as bar:
+        while done < 1:
+            optimiser.param_groups[0]["lr"] = schedule.rate * min((step + 1) / 30, 1.02 - done)
+            source = mix[0] if mix and torch.rand(()) < mix[1] else course
+            optimiser.zero_grad()
+            model.train()(source.batch().to(device))[1].backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimiser.step()
+            average.update_parameters(model)
+            step += 1
+            done = min(1, max(step / schedule.steps, (time.monotonic() - began) / schedule.seconds))
+            if done * CHECKS >= checks + 1:
+                checks = int(done * CHECKS)
+                loss = held_out_loss(average.module, course)
+                if loss < best:
+                    best, best_weights = loss, copy.deepcopy(average.module.state_dict())
+                bar.set_postfix_str(f"held-out loss {loss:.3f}", refresh=False)
+            bar.update(int(100 * done) - bar.n)
+    model.load_state_dict(best_weights)
+    model.cpu().eval()
+    return best
+
+
+@torch.no_grad()
+def held_out_loss(model: nn.Module, course: Course) -> float:
+    device = next(model.parameters()).device
+    parts = [course.lessons.select(trips).to(device) for trips in course.held_out.split(128)]
+    return sum(float(model.eval()(part)[1]) * len(part) for part in parts) / len(course.held_out)

@@ -1,0 +1,177 @@
+"""Turns trips into training examples, by replaying them through the code that serves them.
+
+Trips are taken in time order. Each sees the memory that its agent had when it began, and a crowd counted from
+earlier trips only.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tomd.inference.arrays import Array
+from tomd.inference.crowd import Crowd, period
+from tomd.inference.evidence import FEATURES, Evidence
+from tomd.inference.matching import Matcher, Step
+from tomd.inference.memory import Memory
+from tomd.inference.recorded import Trip
+from tomd.inference.runner import HORIZONS
+from tomd.inference.trips import TripCutter, TripRules
+
+PAST = 64  # earlier trips that a baseline may look at
+
+Moments = Callable[[int], Array]  # from a trip's number of rows, the rows after which to predict
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Tensors with one row for each trip."""
+
+    nodes: Tensor  # [trip, visit], padded
+    past: Tensor  # [trip, PAST, 2]: the source and goal of earlier trips, or -1
+    goal: Tensor  # [trip]
+    # For each moment of the trip:
+    at: Tensor  # [trip, moment]: the latest visit
+    context: Tensor  # [trip, moment, CONTEXT]
+    ahead: Tensor  # [trip, moment, horizon, 2]
+    candidates: Tensor  # [trip, moment, candidate]: goals
+    stands_for: Tensor  # [trip, moment, candidate]: the log of how many goals each represents
+    evidence: Tensor  # [trip, moment, candidate, FEATURES]
+
+    def __len__(self) -> int:
+        return len(self.goal)
+
+    def select(self, trips: Tensor, moments: Tensor | None = None) -> "Lessons":
+        """`moments` is [trip, moment]."""
+        index = (trips,) if moments is None else (trips[:, None], moments)
+        at, *others = (getattr(self, field.name)[index] for field in fields(self)[3:])
+        return Lessons(self.nodes[trips, : int(at.max()) + 1], self.past[trips], self.goal[trips], at, *others)
+
+    @classmethod
+    def join(cls, parts: Sequence["Lessons"]) -> "Lessons":
+        longest = max(part.nodes.shape[1] for part in parts)
+        nodes = [torch.nn.functional.pad(part.nodes, (0, longest - part.nodes.shape[1])) for part in parts]
+        others = (torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)[1:])
+        return cls(torch.cat(nodes), *others)
+
+    def to(self, device: torch.device) -> "Lessons":
+        return Lessons(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+
+class _Walk(NamedTuple):
+    trip: Trip
+    steps: list[Step]
+    asked: Array  # indices of steps
+    memory: Memory
+    goal: int
+
+
+class Replay:
+    def __init__(self, matcher: Matcher, crowd: Crowd, rng: np.random.Generator, count_crowd: bool = True) -> None:
+        self._matcher, self._crowd, self._rng, self._count_crowd = matcher, crowd, rng, count_crowd
+        self._evidence = Evidence(matcher, crowd)
+        self._cutter = TripCutter(matcher, crowd.reach, TripRules())
+        self._memories: dict[str, Memory] = defaultdict(Memory)
+
+    def lessons(
+        self, trips: Sequence[Trip], moments: Moments, candidates: int | None = None, share: float = 1
+    ) -> Iterator[Lessons]:
+        """Lessons from a `share` of the trips, a few at a time and in order. Every trip is remembered."""
+        size = int(np.clip(len(trips) // 40, 48, max(48, 30_000 // self._evidence.width)))
+        for first in range(0, len(trips), size):
+            walks = [self._walk(trip, moments) for trip in trips[first : first + size]]
+            if taught := [walk for walk in walks if self._rng.random() < share]:
+                yield self._teach(taught, candidates)
+            for walk in walks if self._count_crowd else ():
+                xy = self._matcher.metres(walk.steps)
+                origin, when = self._matcher.nearest_places(xy[0])[1], period(walk.steps[0].t, self._matcher.site.zone)
+                self._crowd.count(walk.goal, int(origin), when, self._matcher.nodes(xy))
+
+    def _walk(self, trip: Trip, moments: Moments) -> _Walk:
+        steps, known, arrival = trip.follow(self._cutter)
+        memory = self._memories[trip.agent]
+        if arrival:
+            self._memories[trip.agent] = memory.learn(arrival, self._matcher.site.projection)
+        place = arrival.place if arrival else trip.goal or self._cutter.place_at(steps[-1])
+        asked = np.array(known)[moments(len(known))] - 1
+        return _Walk(trip, steps, asked, memory, self._matcher.columns.get(place or "", self._matcher.unlisted))
+
+    def _teach(self, walks: list[_Walk], candidates: int | None) -> Lessons:
+        states, nodes = self._advance(walks)
+        asked, goals = np.array([walk.asked for walk in walks]), np.array([walk.goal for walk in walks])
+        moved = np.diff(nodes, axis=1, prepend=-1) != 0
+        visit = moved.cumsum(1) - 1
+        visited = np.zeros((len(walks), visit.max() + 1), np.int32)
+        np.put_along_axis(visited, visit, nodes, axis=1)
+
+        examples = []
+        for rows in np.array_split(np.arange(len(states)), 1 + len(states) * self._evidence.width // 20_000):
+            part = states[rows[0] : rows[-1] + 1]
+            features = self._evidence.features(part)
+            chosen, stands_for = self._sample(features, goals[rows // asked.shape[1]], candidates)
+            evidence = features.swapaxes(1, 2)[np.arange(len(part))[:, None], chosen]
+            examples.append((self._evidence.context(part), chosen.astype(np.int32), stands_for, evidence))
+        context, chosen, stands_for, evidence = (
+            torch.from_numpy(np.concatenate(parts)).unflatten(0, asked.shape) for parts in zip(*examples)
+        )
+        return Lessons(
+            torch.from_numpy(visited),
+            torch.from_numpy(np.array([self._past(walk.memory) for walk in walks])),
+            torch.from_numpy(goals),
+            torch.from_numpy(np.take_along_axis(visit, asked, 1)),
+            context,
+            torch.from_numpy(np.array([self._ahead(walk) for walk in walks], np.float32)),
+            chosen,
+            stands_for,
+            evidence.half(),
+        )
+
+    def _advance(self, walks: list[_Walk]) -> tuple[Array, Array]:
+        """The state at each asked step, and the node at every step. Trips go in step with each other, longest first."""
+        order = np.argsort([-walk.asked.max() for walk in walks], kind="stable")
+        walks = [walks[n] for n in order]
+        asked = np.array([walk.asked for walk in walks])
+        state, routes = self._evidence.begin([walk.memory for walk in walks], [walk.steps[0] for walk in walks])
+        raw, last = f"V{state.itemsize}", asked.max(1)
+        states, nodes = np.empty(asked.shape, raw), np.empty((len(walks), last[0] + 1), np.int32)
+        for n in range(last[0] + 1):
+            going = int((last >= n).sum())
+            self._evidence.advance(state[:going], routes[:going], [walk.steps[n] for walk in walks[:going]])
+            nodes[order, n] = state["node"]
+            trips, moments = np.nonzero(asked == n)
+            states[order[trips], moments] = state.view(raw)[trips]
+        return states.reshape(-1).view(state.dtype), nodes
+
+    def _sample(self, features: Array, truth: Array, count: int | None) -> tuple[Array, Array]:
+        """Priority sampling of the goals, so that training costs the same however many there are. The plausible ones
+        and the true one stand for themselves, and a few of the rest for all the rest."""
+        examples, _, width = features.shape
+        if count is None or count >= width:
+            return np.tile(np.arange(width), (examples, 1)), np.zeros((examples, width), np.float32)
+        habit, way, regret = (features[:, FEATURES.index(name)] for name in ("from_here", "own_way", "regret"))
+        weight = (np.maximum(habit, way) - regret) / 2
+        weight[:, -1] = weight[np.arange(examples), truth] = np.inf
+        priority = weight - np.log(1 - self._rng.random(weight.shape, np.float32))
+        ranked = np.argpartition(-priority, count, axis=1)
+        threshold = np.take_along_axis(priority, ranked[:, count : count + 1], 1)
+        return ranked[:, :count], np.maximum(threshold - np.take_along_axis(weight, ranked[:, :count], 1), 0)
+
+    def _past(self, memory: Memory) -> Array:
+        goals = memory.columns(self._matcher)[-PAST - 1 :]
+        pairs = np.column_stack([np.concatenate([[self._matcher.unlisted], goals])[:-1], goals])[-PAST:]
+        return np.concatenate([np.full((PAST - len(pairs), 2), -1), pairs]).astype(np.int16)
+
+    def _ahead(self, walk: _Walk) -> Array:
+        now = [walk.steps[n] for n in walk.asked]
+        later, times = np.add.outer([step.t for step in now], HORIZONS), [step.t for step in walk.trip.steps]
+        there = np.stack([np.interp(later, times, axis) for axis in self._matcher.metres(walk.trip.steps).T], -1)
+        return np.asarray(there - self._matcher.metres(now)[:, None])
+
+
+def spread(count: int, rng: np.random.Generator) -> Moments:
+    """One random moment from each of `count` equal parts of a trip, so that every trip weighs the same."""
+    return lambda rows: ((np.arange(count) + rng.random(count)) / count * rows).astype(np.intp)

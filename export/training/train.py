@@ -1,0 +1,117 @@
+"""`tomd train`: from a site, and maybe real trips, to the site's model.
+
+The model first learns from simulated people, who show it everything that real trips are too few to show. Real trips
+then take over. Only real trips make a crowd: a simulated one would bias real predictions toward made-up favourites.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from tomd.export.simulation.people import community_trips
+from tomd.export.simulation.routing import Ground
+from tomd.export.training.hivae import Architecture, HiVAE
+from tomd.export.training.learner import MOMENTS_A_TRIP, TRIPS_A_BATCH, Course, Learner, Schedule, fit
+from tomd.export.training.lessons import Lessons, Replay, spread
+from tomd.export.training.streaming import export
+from tomd.inference.crowd import Crowd
+from tomd.inference.matching import Matcher
+from tomd.inference.recorded import Trip
+from tomd.inference.runner import CROWD_FILE, MODEL_FILE, signature
+
+MINUTES = 8.0
+CANDIDATES = 24
+EXAMPLES = 300_000  # from real trips; this bounds memory
+SIMULATED_TRIPS, PLENTY = 12_000, 10_000
+STEPS = 4_000
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    crowd: Crowd
+    simulated: Course
+    real: Course | None
+    effort: float  # as a share of the full schedule
+
+    @classmethod
+    def gather(cls, matcher: Matcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1) -> "Curriculum":
+        rng = np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        crowd, real = Crowd.empty(matcher, _reach(matcher, trips)), None
+        wanted = int(SIMULATED_TRIPS * min(effort, 1) / (3 if len(trips) >= PLENTY else 1))
+        simulated = _collect(_simulate(matcher, wanted, bool(trips), rng), wanted, "simulating")
+        if trips:
+            moments = int(np.clip(EXAMPLES // len(trips), MOMENTS_A_TRIP, 32))
+            share = min(1, EXAMPLES * effort / (moments * len(trips))) if len(trips) >= PLENTY else 1
+            parts = Replay(matcher, crowd, rng).lessons(trips, spread(moments, rng), CANDIDATES, share)
+            real = _collect(parts, int(share * len(trips)), "replaying")
+        return cls(crowd, simulated, real, effort)
+
+    def teach(self, model: Learner, seconds: float, label: str = "training") -> float:
+        """Returns the held-out loss."""
+        steps = max(20, int(STEPS * self.effort))
+        model.prepare(Lessons.join([(self.real or self.simulated).batch() for _ in range(16)]))
+        if self.real is None:
+            return fit(model, self.simulated, Schedule(steps, seconds), label)
+        # Few real trips are soon learned by heart, so they get a short turn and the simulator a long one.
+        turn = float(np.clip(30 * len(self.real.taught) / TRIPS_A_BATCH / STEPS, 0.15, 0.85))
+        first, second = (Schedule(max(1, int(steps * share)), seconds * share) for share in (1 - turn, turn))
+        fit(model, self.simulated, first, f"{label} on simulated trips")
+        second = replace(second, rate=second.rate * min(1, 2 * turn))
+        return fit(model, self.real, second, f"{label} on real trips", mix=(self.simulated, 0.4 * (1 - turn)))
+
+
+def train(
+    folder: Path, matcher: Matcher, trips: Sequence[Trip], shape: Architecture, minutes: float = MINUTES, seed: int = 0
+) -> float:
+    """Writes the model and the crowd into the site's folder, and returns the held-out loss."""
+    deadline = time.monotonic() + 60 * minutes
+    curriculum = Curriculum.gather(matcher, trips, seed, minutes / MINUTES)
+    model = HiVAE(matcher, shape)
+    loss = curriculum.teach(model, max(deadline - time.monotonic(), 30 * minutes))
+    save(folder, model, curriculum.crowd, matcher, len(trips))
+    return loss
+
+
+def save(folder: Path, model: HiVAE, crowd: Crowd, matcher: Matcher, real_trips: int) -> None:
+    about = signature(matcher.site) | {"real_trips": str(real_trips), "waypoints": str(model.shape.grounding_weight > 0)}
+    drafts = {name: folder / f"{name}.new" for name in (CROWD_FILE, MODEL_FILE)}
+    for draft in drafts.values():
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600 if real_trips else 0o666)  # what is learned from real trips is as private as they are
+    crowd.save(drafts[CROWD_FILE])
+    drafts[MODEL_FILE].write_bytes(export(model, about))
+    for name, draft in drafts.items():
+        draft.replace(folder / name)
+
+
+def _simulate(matcher: Matcher, wanted: int, with_crowds: bool, rng: np.random.Generator) -> Iterator[Lessons]:
+    """Many small communities, each with its own favourites, in which some people are long known and some new."""
+    ground = Ground(matcher.site)
+    while wanted > 0:
+        counts = np.geomspace(3, min(max(wanted / 2, 4), 200), 14).astype(int).tolist()
+        trips = community_trips(ground, matcher, counts, rng)
+        replay = Replay(matcher, Crowd.empty(matcher), rng, count_crowd=with_crowds)
+        yield from replay.lessons(trips, spread(2 * MOMENTS_A_TRIP, rng), CANDIDATES)
+        wanted -= len(trips)
+
+
+def _collect(parts: Iterator[Lessons], expected: int, label: str) -> Course:
+    collected = []
+    with tqdm(total=expected, desc=label, unit=" trips", mininterval=2) as bar:
+        for part in parts:
+            collected.append(part)
+            bar.update(min(len(part), expected - bar.n))
+    return Course.split(Lessons.join(collected))
+
+
+def _reach(matcher: Matcher, trips: Sequence[Trip]) -> float:
+    """Trips that name their goal show how far from a place people stop."""
+    ends = [trip.steps[-1] for trip in trips if trip.goal]
+    gaps = matcher.nearest_places(matcher.metres(ends))[0] if ends else np.zeros(1)
+    return float(np.clip(1.25 * np.quantile(gaps, 0.98), matcher.usual_reach, 250))
