@@ -1,0 +1,55 @@
+"""Tells tomd where people are."""
+
+import time
+from collections.abc import Sequence
+
+import aiomqtt
+
+from tomd.clients.broker import Connection
+from tomd.inference.messages import AGENT_RULE, ENCODERS, EVENTS, Event, is_agent_id
+
+
+class Sensor(Connection):
+    """Each call returns once the broker has the event. Events are timed, so one that is sent twice counts once."""
+
+    async def fix(
+        self,
+        agent: str,
+        lat: float,
+        lon: float,
+        accuracy: float | None = None,
+        *,
+        t: float | None = None,
+        trip: str | None = None,
+        end: bool = False,
+    ) -> None:
+        event = Event(t=_time(t), lat=float(lat), lon=float(lon), trip=trip, end=end or None)
+        event.accuracy = accuracy and float(accuracy)
+        await self._publish(_topic(agent), event)
+
+    async def visit(
+        self, agent: str, node: str, *, t: float | None = None, trip: str | None = None, end: bool = False
+    ) -> None:
+        await self._publish(_topic(agent), Event(t=_time(t), node=node, trip=trip, end=end or None))
+
+    async def send(self, events: Sequence[Event]) -> None:
+        """Many events, each naming its agent, in one message. That is far cheaper than a message for each."""
+        await self._publish(EVENTS, list(events))
+
+    async def _publish(self, topic: str, body: Event | list[Event]) -> None:
+        while True:
+            client = self._client
+            try:
+                return await client.publish(topic, ENCODERS["json"](body), qos=1)
+            except aiomqtt.MqttError:
+                await self._mend(client)
+
+
+def _time(t: float | None) -> float:
+    return time.time() if t is None else float(t)
+
+
+def _topic(agent: str) -> str:
+    if not is_agent_id(agent):
+        raise ValueError(AGENT_RULE)
+    return f"{EVENTS}/{agent}"

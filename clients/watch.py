@@ -1,0 +1,26 @@
+"""`tomd watch`: a line for each posterior."""
+
+import time
+
+from tomd.clients.broker import Address
+from tomd.clients.robot import Robot
+from tomd.inference.messages import ENCODERS, Goal, Posterior
+
+
+async def watch(broker: Address, agent: str | None, as_json: bool) -> None:
+    async with Robot(broker, agent, expired=True) as robot:
+        async for posterior in robot:
+            print(ENCODERS["json"](posterior).decode() if as_json else describe(posterior), flush=True)
+
+
+def describe(posterior: Posterior) -> str:
+    goals = [_describe_goal(goal) for goal in posterior.goals[:3] if goal.p >= 0.05]
+    summary = ", ".join(goals) or ("unsure" if posterior.goals else "somewhere unlisted")
+    line = f"{time.strftime('%H:%M:%S', time.localtime(posterior.t))}  {posterior.agent:12} {posterior.status:9} {summary}"
+    # Names come from senders and maps, and must not be able to steer the terminal.
+    return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def _describe_goal(goal: Goal) -> str:
+    eta = f" in {int(goal.eta) // 60}:{int(goal.eta) % 60:02}" if goal.eta else ""
+    return f"{goal.name} {goal.p:.0%}{eta}"
