@@ -1,0 +1,132 @@
+"""What each command does. Each imports what it needs, so that serving never loads torch or the map libraries."""
+
+import asyncio
+import math
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tomd.daemon.settings import Settings, load_settings
+from tomd.inference.errors import TomdError
+from tomd.inference.forecaster import Model
+from tomd.inference.matching import Matcher
+from tomd.inference.messages import AGENT_RULE, is_agent_id
+from tomd.inference.recorded import load_trips, read_trips, write_trips
+from tomd.inference.runner import MODEL_FILE
+from tomd.inference.site import Site, time_zone
+from tomd.inference.tracker import IngestRules
+
+
+def serve(arguments: Namespace) -> None:
+    from tomd.daemon import service
+
+    settings, model = _load(arguments)
+    if not arguments.demo:
+        return service.serve(settings, model)
+    with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
+        return service.serve(settings, model, demo=True)
+
+
+def check(arguments: Namespace) -> None:
+    settings, model = _load(arguments)
+    site, real_trips = model.site, int(model.runner.about["real_trips"])
+    print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
+    print(f"model   trained on {real_trips or 'no'} real trips; runs on {model.runner.provider}")
+    print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
+    print(f"state   {settings.state.dir}")
+
+
+def make_site(arguments: Namespace) -> None:
+    from tzlocal import get_localzone_name
+
+    from tomd.export.maps.build import build_site, read_source
+    from tomd.export.maps.picture import draw
+
+    out, zone = arguments.out, time_zone(arguments.timezone or get_localzone_name() or "UTC")
+    survey = read_source(arguments.source, arguments.edges, arguments.origin)
+    site, report = build_site(survey, arguments.name or out.resolve().name, zone.key, arguments.places)
+    site.save(out)
+    draw(site, out / "map.png")
+    print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
+    if (out / MODEL_FILE).exists():
+        print("the folder's model stays usable only if the paths and places are unchanged")
+
+
+def simulate(arguments: Namespace) -> None:
+    import numpy as np
+
+    from tomd.export.simulation.paper import paper_trips
+    from tomd.export.simulation.people import community_trips
+    from tomd.export.simulation.routing import Ground
+
+    site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
+    if arguments.style == "realistic":
+        trips = community_trips(Ground(site), Matcher(site), [arguments.trips] * arguments.agents, rng)
+    else:
+        preferences = rng.dirichlet(np.ones(len(site.places)), arguments.agents)
+        paths = 5 if arguments.style == "paper-top5" else 1
+        trips = list(paper_trips(Ground(site), preferences, arguments.trips, rng, paths))
+    write_trips(arguments.out, trips)
+    print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
+
+
+def train(arguments: Namespace) -> None:
+    began, matcher = time.monotonic(), Matcher(Site.load(arguments.site))
+    from tomd.export.training import hivae, train
+
+    trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
+    loss = train.train(arguments.site, matcher, trips, hivae.ARCHITECTURES[arguments.model], arguments.minutes, arguments.seed)
+    print(f"wrote {arguments.site / MODEL_FILE} in {time.monotonic() - began:.0f} s; held-out loss {loss:.3f}")
+
+
+def evaluate(arguments: Namespace) -> None:
+    from tomd.export.evaluation import evaluate, report
+
+    model = Model(arguments.site)
+    trips = load_trips(arguments.trips, model.matcher, IngestRules())
+    history = load_trips(arguments.history, model.matcher, IngestRules()) if arguments.history else []
+    plan = evaluate.Plan(arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed)
+    results = evaluate.evaluate(model, history, trips, plan)
+    print(report.as_json(results) if arguments.json else report.as_tables(results))
+    if arguments.plots:
+        report.plot(results, arguments.plots)
+
+
+def history(arguments: Namespace) -> None:
+    from tomd.daemon.history import import_history
+
+    trips, agents = import_history(arguments.trips, *_load(arguments))
+    print(f"learned from {trips} trips of {agents} agents")
+
+
+def replay(arguments: Namespace) -> None:
+    from tomd.clients import replay
+
+    settings, path = load_settings(arguments.config), arguments.file
+    zone = Site.load(Path(settings.site.path)).zone
+    if path.suffix.lower() in (".csv", ".tsv"):
+        events = [event for trip in read_trips(path, zone) for event in trip.events()]
+    else:
+        events = replay.read_events(path, zone)
+    asyncio.run(replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now))
+    print(f"published {len(events)} events")
+    if time.time() - max(float(event.t or math.inf) for event in events) > settings.ingest.max_age:
+        print("they are older than ingest.max_age, so they teach habits and show nothing; see --now", file=sys.stderr)
+
+
+def watch(arguments: Namespace) -> None:
+    from tomd.clients import watch
+
+    if arguments.agent is not None and not is_agent_id(arguments.agent):
+        raise TomdError(AGENT_RULE)
+    asyncio.run(watch.watch(load_settings(arguments.config).broker(), arguments.agent, arguments.json))
+
+
+def _load(arguments: Namespace) -> tuple[Settings, Model]:
+    settings = load_settings(arguments.config)
+    model = Model(Path(settings.site.path), settings.site.device)
+    if settings.publish.waypoints and model.runner.about["waypoints"] != "True":
+        raise TomdError("publish.waypoints needs the personal model; this site has the published one")
+    return settings, model
