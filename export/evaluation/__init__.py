@@ -1,0 +1,1 @@
+"""Scores the exported model beside the baselines."""

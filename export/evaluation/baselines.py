@@ -1,0 +1,67 @@
+"""The HiVAE paper's baselines. The paper gives only their names, so each is the usual model of that name."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from tomd.export.training.learner import Learner
+from tomd.export.training.lessons import Lessons
+from tomd.inference.evidence import FEATURES
+from tomd.inference.matching import Matcher
+
+_REGRET, _HABIT, _UNLISTED = (FEATURES.index(name) for name in ("regret", "lifelong", "unlisted"))
+
+
+class BToM(Learner):
+    """Bayesian inverse planning: P(goal | path) ∝ exp(-β · detour) · prior, with β fitted.
+
+    The prior is uniform. Extended BToM's is the agent's own share of trips to each goal, to a fitted power.
+    """
+
+    def __init__(self, extended: bool) -> None:
+        super().__init__()
+        self.extended = extended
+        self.log_rationality = nn.Parameter(torch.tensor(-4.0))
+        self.habit, self.unlisted = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(-3.0))
+
+    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+        detour, habit, unlisted = lessons.evidence[..., [_REGRET, _HABIT, _UNLISTED]].float().unbind(-1)
+        logits = -self.log_rationality.exp() * detour.expm1() + self.unlisted * unlisted
+        if self.extended:
+            logits = logits + self.habit * habit
+        return logits, self.goal_loss(logits, lessons, sampled=True)
+
+
+class Recurrent(Learner):
+    """A GRU or an LSTM over the visited nodes. ToMNet also reads a character embedding, made from past trips."""
+
+    xy: Tensor
+
+    def __init__(self, matcher: Matcher, kind: Literal["GRU", "LSTM", "ToMNet"], width: int = 64) -> None:
+        super().__init__()
+        site, goals = matcher.site, matcher.unlisted + 1
+        self.register_buffer("xy", torch.tensor(site.xy[: site.node_count] / site.xy.std(), dtype=torch.float32))
+        self.embed, self.locate = nn.Embedding(site.node_count, width), nn.Linear(2, width)
+        nn.init.normal_(self.embed.weight, std=0.1)
+        self.recur = (nn.GRU if kind == "GRU" else nn.LSTM)(width, width, batch_first=True)
+        self.head = nn.Sequential(nn.Dropout(0.1), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, goals))
+        self.character = kind == "ToMNet"
+        if self.character:
+            self.sources, self.goals = nn.Embedding(goals, width), nn.Embedding(goals, width)
+            self.episode = nn.Sequential(nn.Linear(width, width), nn.ReLU())
+            self.to_mind, self.to_goals = nn.Linear(width, width), nn.Linear(width, goals)
+
+    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+        nodes = lessons.nodes.long()
+        mind = self.recur(self.embed(nodes) + self.locate(self.xy[nodes]))[0]
+        mind = mind.gather(1, lessons.at[..., None].expand(-1, -1, mind.shape[2]))
+        if self.character:
+            source, goal = lessons.past.long().unbind(-1)
+            known = (goal >= 0)[..., None]
+            episodes = self.episode(self.sources(source.clamp(min=0)) + self.goals(goal.clamp(min=0)))
+            character = ((episodes * known).sum(1) / (known.sum(1) + 1))[:, None] * 4
+            logits = self.head(mind + self.to_mind(character)) + self.to_goals(character)
+        else:
+            logits = self.head(mind)
+        return logits, self.goal_loss(logits, lessons, sampled=False)
