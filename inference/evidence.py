@@ -18,26 +18,26 @@ from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd
 from tomd.inference.habits import CROWD_CONTEXT, CROWD_FEATURES, HABIT_CONTEXT, HABIT_FEATURES, Habits, recall, shrink
 from tomd.inference.matching import SLACK, Matcher, Matches, Step
-from tomd.inference.memory import MAX_ROUTES, Memory
-from tomd.inference.routes import Routes, passing
+from tomd.inference.memory import Memory
+from tomd.inference.routes import Routes, count_passing
 
 SCALES = np.array([15, 60, 300], np.float32)  # metres over which the short, middle and long sums fade
 SECOND_THOUGHTS = 20_000.0  # metres between changes of mind, as the planner sees it
 WRONG_WAY = 6.0  # log-odds against a turning that leads away from the goal
 STROLL = 0.4  # metres a second; anything slower is a pause, and does not lower the pace
 
+TRAILS = ("known", "usual", "strayed", "own_way", "crowd_way")
 PLANNER_FEATURES = (
     *("left", "left_at_start", "beeline", "bearing", "passed_by", "retreat", "choice"),
     *("progress", "progress_short", "progress_middle", "progress_long"),
     *("regret", "regret_short", "regret_middle", "regret_long", "regret_metres"),
 )
 ROUTE_FEATURES = (
-    *("own_way", "own_way_from_here", "own_way_back", "crowd_way", "own_passes"),
-    *(f"{name}_{scale}" for scale in ("middle", "long") for name in ("known", "usual", "own_way", "crowd_way")),
-    *(f"{name}_{scale}" for name in ("retraced", "retraced_share") for scale in ("middle", "long", "all")),
+    *("own_way", "own_way_from_here", "crowd_way", "own_passes", "passes_from_here", "passes_back", "passes_back_to_here"),
+    *(f"{name}_{scale}" for scale in ("short", "middle", "long") for name in TRAILS),
 )
 FEATURES = ("unlisted", *CROWD_FEATURES, *HABIT_FEATURES, *ROUTE_FEATURES, *PLANNER_FEATURES)
-MEMORY_CONTEXT = (*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes", "r1", "r2", "r3")
+MEMORY_CONTEXT = (*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes")
 CONTEXT = (
     *MEMORY_CONTEXT,
     *("walked", "from_start", "stride", "interval", "accuracy", "off_path", "pace", "speed", "nearest_place"),
@@ -60,12 +60,8 @@ class Evidence:
                 ("habits", "f4", (len(CROWD_FEATURES + HABIT_FEATURES), width)),
                 *((name, "f4", (2, width)) for name in ("priors", "visits")),
                 *((name, "f4", width) for name in ("start", "left", "closest", "retreat", "belief")),
-                ("passes", "f4", (4, width)),  # own, own from here, own the other way, the crowd's
-                ("trails", "f4", (2, 4, width)),
-                ("route_goals", "i2", (2, MAX_ROUTES)),
-                ("route_weights", "f4", (2, MAX_ROUTES)),
-                ("shared", "f4", (3, MAX_ROUTES)),
-                ("retraced", "f4", (3, width)),
+                ("passes", "f4", (5, width)),  # own and own from here, the same the other way, and the crowd's
+                ("trails", "f4", (len(SCALES), len(TRAILS), width)),
                 # Fading sums, one for each scale:
                 *((name, "f4", len(SCALES)) for name in ("metres", "seconds", "moving_seconds")),
                 ("drift", "f4", (len(SCALES), 2)),
@@ -82,9 +78,10 @@ class Evidence:
         state["t"], state["node"], state["belief"] = at.t, at.node, 1
         state["xy"] = state["origin"] = at.xy
         state["start"] = state["left"] = state["closest"] = at.left
-        for name, values in zip(Habits._fields, zip(*habits)):
+        *fixed, routes = zip(*habits)
+        for name, values in zip(Habits._fields, fixed):
             state[name] = values
-        return state, [Routes(memory, self.matcher.site.projection) for memory in memories]
+        return state, list(routes)
 
     def advance(self, state: Array, routes: Sequence[Routes], steps: Sequence[Step]) -> None:
         at = self.matcher.match(steps)
@@ -99,7 +96,7 @@ class Evidence:
             state[name] = keep * state[name] + amount[:, None]
         state["drift"] = keep[..., None] * state["drift"] + move[:, None]
         self._plan(state, at, stride, keep)
-        self._retrace(state, routes, at, stride, keep)
+        self._retrace(state, routes, at, keep)
         state["walked"] += stride
         state["stride"], state["interval"] = stride, interval
         for name in ("t", "xy", "accuracy", "node", "off_path", "left"):
@@ -120,29 +117,19 @@ class Evidence:
         belief = state["belief"] * np.exp(np.maximum(likelihood - likelihood.max(1, keepdims=True), -30))
         state["belief"] = belief / belief.max(1, keepdims=True) + (stride[:, None] + 1) / (10 * SECOND_THOUGHTS)
 
-    def _retrace(self, state: Array, routes: Sequence[Routes], at: Matches, stride: Array, keep: Array) -> None:
-        agent, route, weight = passing(routes, at.xy, _unit(state["drift"][:, 0]))
-        n = len(state)
-        cell = agent * MAX_ROUTES + route
-        on = np.minimum(np.bincount(cell, np.maximum(weight, 0), n * MAX_ROUTES).reshape(n, -1), 1)
-        back = np.minimum(np.bincount(cell, np.maximum(-weight, 0), n * MAX_ROUTES).reshape(n, -1), 1)
-        goals = state["route_goals"] + (np.arange(n) * self.width)[:, None, None]
-        def tally(w, k=0): return np.bincount(goals[:, k].ravel(), w.ravel(), n * self.width).reshape(n, -1)
-        w = state["route_weights"]
-        state["passes"][:, 0] = tally(on * w[:, 0]); state["passes"][:, 1] = tally(on * w[:, 1]); state["passes"][:, 2] = tally(back * w[:, 0], 1)
-        kp = np.column_stack([keep[:, 1:], np.ones(n)])
-        state["shared"] = kp[..., None] * state["shared"] + stride[:, None, None] * np.minimum(2 * on, 1)[:, None]
-        span = np.column_stack([state["metres"][:, 1:], state["walked"] + stride]) + 1
-        sim = (state["shared"] / span[..., None]) ** 2
-        sim = sim * sim * np.minimum(3 * on + 0.1, 1)[:, None] * w[:, :1]
-        for k in range(3): state["retraced"][:, k] = tally(sim[:, k])
-        state["passes"][:, 3] = self.crowd.by_node[at.node]
-        passes = state["passes"]
-        now = np.empty_like(passes)
-        np.minimum(passes[:, 0], 1, out=now[:, 0])
-        np.divide(passes[:, 1], state["visits"][:, 1] + 0.5, out=now[:, 1])
-        np.log(shrink(passes[:, ::3], state["priors"], 1) / state["priors"], out=now[:, 2:])
-        state["trails"] += (1 - keep[:, 1:, None, None]) * (now[:, None] - state["trails"])
+    def _retrace(self, state: Array, routes: Sequence[Routes], at: Matches, keep: Array) -> None:
+        passes, priors = state["passes"], state["priors"]
+        passes[:, :4] = count_passing(routes, at.xy, _unit(state["drift"][:, 0]), self.width)
+        passes[:, 4] = self.crowd.by_node[at.node]
+        # A way is as good back as forth, so trips in either direction vouch for it.
+        known, from_here = (passes[:, :2] + passes[:, 2:4]).swapaxes(0, 1)
+        trips_from_here = state["visits"][:, 1]
+        now = np.empty((len(state), len(TRAILS), self.width), np.float32)
+        np.minimum(known, 1, out=now[:, 0])
+        np.divide(from_here, trips_from_here + 0.5, out=now[:, 1])
+        np.log((from_here + 0.1) / (trips_from_here + 0.1), out=now[:, 2])
+        np.log(shrink(passes[:, ::4], priors, 1) / priors, out=now[:, 3:])
+        state["trails"] += (1 - keep[..., None, None]) * (now[:, None] - state["trails"])
 
     def pace(self, state: Array) -> Array:
         """Metres a second toward the best-served goal, leaning on past trips while this one is young."""
@@ -164,13 +151,11 @@ class Evidence:
 
     def _route_features(self, state: Array, out: Array) -> None:
         passes = state["passes"]
-        out[:, 0:4:3] = shrink(passes[:, ::3], state["priors"], 1)
+        out[:, 0:3:2] = shrink(passes[:, ::4], state["priors"], 1)
         out[:, 1] = shrink(passes[:, 1], out[:, 0], 1)
-        out[:, 2:5:2] = passes[:, 2::-2] + 1
-        np.log(out[:, :5], out=out[:, :5])
-        out[:, 5:13] = state["trails"].reshape(len(state), -1, self.width)
-        out[:, 13:16] = np.log(state["retraced"] + 0.02)
-        out[:, 16:] = np.log(shrink(state["retraced"], state["priors"][:, :1], 0.3))
+        out[:, 3:7] = passes[:, :4] + 0.2
+        np.log(out[:, :7], out=out[:, :7])
+        out[:, 7:] = state["trails"].reshape(len(state), -1, self.width)
 
     def _planner_features(self, state: Array, out: Array) -> None:
         left, start = state["left"], state["start"]
@@ -195,8 +180,7 @@ class Evidence:
         """[trip, CONTEXT]: what is the same for every goal, and tells the model how far to trust each feature."""
         velocity = state["drift"][:, :2] / (state["seconds"][:, :2, None] + 1)
         amounts = [
-            *state["passes"].sum(2).T[[0, 1, 3]],
-            *state["retraced"].sum(2).T,
+            *state["passes"].sum(2).T[[0, 1, 4]],
             state["walked"] / 20,
             np.hypot(*(state["xy"] - state["origin"]).T) / 20,
             *(state[name] for name in ("stride", "interval", "accuracy", "off_path")),

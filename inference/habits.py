@@ -14,7 +14,8 @@ import numpy as np
 from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd, period
 from tomd.inference.matching import Matcher
-from tomd.inference.memory import MAX_ROUTES, MICRO, Memory
+from tomd.inference.memory import MICRO, Memory
+from tomd.inference.routes import Routes
 
 HOUR, DAY = 3_600, 86_400
 WALKING_PACE = 1.3  # metres a second
@@ -24,7 +25,8 @@ CHANGE_RATE = 1 / 500  # of a change of routine, for each trip
 CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
 HABIT_FEATURES = (
     *("lifelong", "current", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
-    *("visits", "visits_from_here", "visits_like_this", "came_from_there", "just_left", "time_since_visit"),
+    *("varied", "varied_like_this"),
+    *("visits", "visits_from_here", "visits_like_this", "came_from_there", "situations", "just_left", "time_since_visit"),
 )
 HABIT_CONTEXT = ("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested")
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
@@ -34,10 +36,9 @@ class Habits(NamedTuple):
     habits: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
     habit_context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
     priors: Array  # [2, goal]: the agent's current habit, and the crowd's
-    visits: Array  # [2, goal]: trips with a kept route, from anywhere and from here
-    route_goals: Array  # [2, route]: where each kept route led, and where it came from
-    route_weights: Array  # [2, route]: how much each counts, at all and as a trip from here
+    visits: Array  # [2, goal]: kept routes that join the goal to anywhere, and to here
     usual_pace: float
+    routes: Routes
 
 
 def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
@@ -62,12 +63,19 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
 
     current = _since_last_change(goals, everyone)
     here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
+    to_here = current * (goals == origin)
     hour, day = _clock_likeness(trips["began"], t, site.zone)
     like_this = here * hour
     lifelong = shrink(count(), everyone, 5)
     habit = shrink(count(current), (lifelong + everyone) / 2, 5)
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
+    # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
+    _, situation, repeats = np.unique(
+        (sources * 8 + trips["began"] // (3 * HOUR) % 8) * width + goals, return_inverse=True, return_counts=True
+    )
+    novel = current / repeats[situation]
+    varied = shrink(count(novel), everyone, 4)
     both = from_here * at_this_hour / habit
     both = shrink(count(like_this), (habit + both / both.sum()) / 2)
     shares = [
@@ -75,12 +83,13 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
         shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
         *(from_here, at_this_hour, both),
         shrink(count((current + here) * hour * day), both),
+        *(varied, shrink(count(like_this), varied)),
     ]
     last_visit = np.zeros(width)
     last_visit[goals] = trips["ended"]
     features = [
         *np.log(shares),
-        *np.log1p([count(current), count(here), count(like_this), count(current * (goals == origin), sources)]),
+        *np.log1p([count(current), count(here), count(like_this), count(to_here, sources), count(novel)]),
         count(None, sources[-1:]),
         np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
     ]
@@ -92,17 +101,10 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
         np.array(features),
         np.log1p([crowd.by_period.sum(), off_place / 20, *totals]),
         np.array([habit, everyone]),
-        np.array([count(current * routed), count(here * routed)]),
-        _by_route(goals, sources),
-        _by_route(current, here),
+        np.array([count(out * routed) + count(back * routed, sources) for out, back in ((current,) * 2, (here, to_here))]),
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
+        Routes(memory, site.projection, np.array([goals, sources]), current, np.array([here, to_here])),
     )
-
-
-def _by_route(*by_trip: Array) -> Array:
-    table, latest = np.zeros((len(by_trip), MAX_ROUTES)), np.array(by_trip)[:, -MAX_ROUTES:]
-    table[:, : latest.shape[1]] = latest
-    return table
 
 
 def _indifferent(width: int) -> Array:

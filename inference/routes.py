@@ -10,19 +10,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.memory import MAX_ROUTES, MICRO, ROUTE_SPACING, Memory
+from tomd.inference.memory import MICRO, ROUTE_SPACING, Memory
 from tomd.inference.site import Projection
 
 BAND = 64  # metres, and the width of the neighbourhood
-SAME_PATH = 14.0  # metres to one side
+SAME_PATH = 11.0  # metres to one side
 _HALF_WORLD = 2**15  # metres; shifts coordinates into 16 bits
-_STRIDE = np.dtype([("north", "i2"), ("east", "i2"), ("to_north", "i1"), ("to_east", "i1"), ("route", "i2")])
+_ONE = 255  # a weight, in a byte
+
+# A trip walked one way: where it leads, its weight, and its weight if it had to begin where the open trip did.
+_WAY = np.dtype([("goal", "u2"), ("weight", "u1"), ("from_here", "u1")])
+_STRIDE = np.dtype([("north", "i2"), ("east", "i2"), ("to_north", "i2"), ("to_east", "i2"), ("ways", "u4", 2)])
 
 
 class Routes:
-    def __init__(self, memory: Memory, projection: Projection) -> None:
-        sizes = memory.trips["points"][-MAX_ROUTES:]
-        route = np.repeat(np.arange(len(sizes), dtype=np.int16), sizes)
+    def __init__(self, memory: Memory, projection: Projection, goals: Array, weights: Array, from_here: Array) -> None:
+        """`goals` and `from_here` are [2, trip]: for each trip as it was walked, and as if it were walked back."""
+        ways = np.empty((len(weights), 2), _WAY)
+        ways["goal"], ways["weight"], ways["from_here"] = goals.T, weights[:, None] * _ONE, from_here.T * _ONE
+        trip = np.repeat(np.arange(len(weights)), memory.trips["points"])
         north, east = (
             ((degrees - centre * MICRO) * (scale / MICRO)).astype(np.float32)
             for degrees, centre, scale in zip(memory.routes.T, projection.centre, projection.scale)
@@ -30,15 +36,15 @@ class Routes:
         to_north, to_east = np.diff(north), np.diff(east)
         north, east = north[:-1] + to_north / 2, east[:-1] + to_east / 2
         # A route's last point starts no stride, and what lies off the index was remembered on another site.
-        real = (route[1:] == route[:-1]) & (np.maximum(np.abs(north), np.abs(east)) < _HALF_WORLD - 2 * BAND)
-        north, east, to_unit = north * real, east * real, 127 / (np.sqrt(to_north**2 + to_east**2) + 1e-3)
-        strides = np.empty(len(real), _STRIDE)
-        for name, values in zip(_STRIDE.fields or (), (north, east, to_north * to_unit, to_east * to_unit, route[1:])):
-            strides[name] = np.rint(values)
-        keys = _keys(north, east)[real]
-        order = np.argsort(keys)
-        self._keys = memoryview(keys[order])
-        self._strides = strides.view(np.int64)[real][order].tobytes()
+        real = (trip[1:] == trip[:-1]) & (np.maximum(np.abs(north), np.abs(east)) < _HALF_WORLD - 2 * BAND)
+        keys = _keys(north, east)
+        order = np.flatnonzero(real)[np.argsort(keys[real])]
+        to_unit = _ONE / (np.sqrt(to_north**2 + to_east**2) + 1e-3)
+        strides = np.empty(len(order), _STRIDE)
+        for name, values in zip(_STRIDE.names or (), (north, east, to_north * to_unit, to_east * to_unit)):
+            strides[name] = np.rint(values[order])
+        strides["ways"] = ways.view("u4").take(trip[order], 0)
+        self._keys, self._strides = memoryview(keys[order]), strides.tobytes()
 
     def near(self, key: int) -> bytes:
         keys, strides, size, above = self._keys, self._strides, _STRIDE.itemsize, key + (1 << 16)
@@ -48,22 +54,25 @@ class Routes:
         )
 
 
-def passing(routes: Sequence[Routes], xy: Array, heading: Array) -> tuple[Array, Array, Array]:
-    """The past routes that come near each agent: the agent's row, the route, and how surely it passed here.
-
-    That is about 1 in all for a route that went the same way, and about -1 for one that went the other.
-    """
+def count_passing(routes: Sequence[Routes], xy: Array, heading: Array, width: int) -> Array:
+    """[agent, 4, goal]: past trips that passed this way to each goal, and those of them that began where this one did;
+    then the same for trips that passed the other way, coming from each goal."""
     found = [own.near(key) for own, key in zip(routes, _keys(*(xy.T - BAND // 2)).tolist())]
     agent = np.repeat(np.arange(len(found)), [len(chunk) // _STRIDE.itemsize for chunk in found])
     strides = np.frombuffer(b"".join(found), _STRIDE)
     own = np.vstack([xy.T, heading.T]).astype(np.float32).take(agent, 1)
     north, east = strides["north"] - own[0], strides["east"] - own[1]
-    to_north, to_east = strides["to_north"] / np.float32(127), strides["to_east"] / np.float32(127)
+    to_north, to_east = strides["to_north"] / np.float32(_ONE), strides["to_east"] / np.float32(_ONE)
 
-    # The triangle along the route sums to one over its evenly spaced strides.
+    # The triangle along a route sums to one over its evenly spaced strides.
     along = np.maximum(1 - np.abs(north * to_north + east * to_east) / ROUTE_SPACING, 0)
     beside = np.exp(np.square(north * to_east - east * to_north) * (-0.5 / SAME_PATH**2))
-    return agent, strides["route"], along * beside * (own[2] * to_north + own[3] * to_east)
+    agreement = own[2] * to_north + own[3] * to_east
+    passing, back = along * beside * np.abs(agreement) / _ONE, agreement < 0
+    ways = np.where(back, strides["ways"][:, 1], strides["ways"][:, 0]).view(_WAY)
+    cell, cells = (agent * 2 + back) * width + ways["goal"], len(found) * 2 * width
+    counts = [np.bincount(cell, passing * ways[name], cells).reshape(-1, width) for name in ("weight", "from_here")]
+    return np.stack(counts, 1).reshape(len(found), 4, width)
 
 
 def _keys(north: Array, east: Array) -> Array:

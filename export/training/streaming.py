@@ -16,12 +16,12 @@ class StreamingStep(nn.Module):
     """A trip's state is its attention window and the sum of its outputs so far. Every trip in the batch takes its next
     node, and those that are `asked` about also get a posterior."""
 
-    graph: Tensor
+    nodes: Tensor
 
     def __init__(self, model: HiVAE) -> None:
         super().__init__()
         self.model = model
-        self.register_buffer("graph", model.graph().detach())
+        self.register_buffer("nodes", model.graph().detach())
 
     def forward(
         self,
@@ -38,8 +38,8 @@ class StreamingStep(nn.Module):
         output, cache = model.trajectory.step(node, count, cache)
         total = total + moved[:, None] * output
         trajectory = (total / (count + moved)[:, None]).index_select(0, asked)
-        mind = model.infer(trajectory, self.graph.index_select(0, node.index_select(0, asked)), context)
-        logits = model.score(mind, context, evidence.transpose(1, 2), self.graph.index_select(0, model.doors), None)
+        mind = model.infer(trajectory, self.nodes.index_select(0, node.index_select(0, asked)), context)
+        logits = model.score(mind, context, evidence.transpose(1, 2), self.nodes.index_select(0, model.doors), None)
         return cache, total, logits.softmax(1), model.grounding.ahead(mind.latents, context), mind.latents
 
 
