@@ -56,13 +56,17 @@ def _parser() -> argparse.ArgumentParser:
     command("check", "check", "validate the settings, the site and its model", configured=True)
 
     sub = command("map", "make_site", "make a site from a map")
-    sub.add_argument("source", help=".osm, .osm.pbf, OSMnx .graphml, a floor plan's nodes.csv or folder, or a place name")
+    sub.add_argument(
+        "source", help=".osm, .osm.pbf, OSMnx .graphml, a floor plan's nodes.csv or folder, or a place name"
+    )
     sub.add_argument("--out", type=Path, required=True, metavar="SITE")
     sub.add_argument("--places", type=Path, metavar="CSV", help="id,name,lat,lon[,node] (default: the map's own)")
     sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")
     sub.add_argument("--name", help="what to call the site (default: its folder's name)")
     sub.add_argument("--edges", type=Path, metavar="CSV", help="a floor plan's edges (default: edges.csv beside it)")
-    sub.add_argument("--origin", type=float, nargs=2, default=(0, 0), metavar=("LAT", "LON"), help="of a plan's x and y")
+    sub.add_argument(
+        "--origin", type=float, nargs=2, default=(0, 0), metavar=("LAT", "LON"), help="of a plan's x and y"
+    )
 
     sub = command("simulate", "simulate", "write simulated trips")
     sub.add_argument("site", type=Path)

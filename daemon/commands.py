@@ -65,9 +65,9 @@ def simulate(arguments: Namespace) -> None:
     if arguments.style == "realistic":
         trips = community_trips(Ground(site), Matcher(site), [arguments.trips] * arguments.agents, rng)
     else:
-        preferences = rng.dirichlet(np.ones(len(site.places)), arguments.agents)
+        tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
         paths = 5 if arguments.style == "paper-top5" else 1
-        trips = list(paper_trips(Ground(site), preferences, arguments.trips, rng, paths))
+        trips = list(paper_trips(Ground(site), tastes, arguments.trips, rng, paths))
     write_trips(arguments.out, trips)
     print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
 
@@ -77,7 +77,9 @@ def train(arguments: Namespace) -> None:
     from tomd.export.training import hivae, train
 
     trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
-    loss = train.train(arguments.site, matcher, trips, hivae.ARCHITECTURES[arguments.model], arguments.minutes, arguments.seed)
+    loss = train.train(
+        arguments.site, matcher, trips, hivae.ARCHITECTURES[arguments.model], arguments.minutes, arguments.seed
+    )
     print(f"wrote {arguments.site / MODEL_FILE} in {time.monotonic() - began:.0f} s; held-out loss {loss:.3f}")
 
 
@@ -87,8 +89,12 @@ def evaluate(arguments: Namespace) -> None:
     model = Model(arguments.site)
     trips = load_trips(arguments.trips, model.matcher, IngestRules())
     history = load_trips(arguments.history, model.matcher, IngestRules()) if arguments.history else []
-    plan = evaluate.Plan(arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed)
+    plan = evaluate.Plan(
+        arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
+    )
     results = evaluate.evaluate(model, history, trips, plan)
+    if later := len(history) - results.history:
+        print(f"{later} trips of the history were left out: they come after scored trips", file=sys.stderr)
     print(report.as_json(results) if arguments.json else report.as_tables(results))
     if arguments.plots:
         report.plot(results, arguments.plots)
@@ -110,7 +116,9 @@ def replay(arguments: Namespace) -> None:
         events = [event for trip in read_trips(path, zone) for event in trip.events()]
     else:
         events = replay.read_events(path, zone)
-    asyncio.run(replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now))
+    asyncio.run(
+        replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now)
+    )
     print(f"published {len(events)} events")
     if time.time() - max(float(event.t or math.inf) for event in events) > settings.ingest.max_age:
         print("they are older than ingest.max_age, so they teach habits and show nothing; see --now", file=sys.stderr)

@@ -31,7 +31,9 @@ class Ledger:
                 if seq > agent.seq:
                     self._note(self._tracker.apply(agent, event, arrived))
 
-    def record(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> tuple[list[Agent], list[Refusal]]:
+    def record(
+        self, events: Sequence[Event], retained: Sequence[bool], now: float
+    ) -> tuple[list[Agent], list[Refusal]]:
         """Applies and commits the acceptable events. Returns the agents with fresh news, and the refusals."""
         accepted, refusals, touched = self._tracker.admit(events, retained, now)
         if accepted:

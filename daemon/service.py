@@ -37,9 +37,7 @@ def serve(settings: Settings, model: Model, demo: bool = False) -> None:
     log.info("stopped")
 
 
-async def _run(
-    settings: Settings, model: Model, ledger: Ledger, client_id: str, demo: bool
-) -> None:
+async def _run(settings: Settings, model: Model, ledger: Ledger, client_id: str, demo: bool) -> None:
     embedded, metrics = settings.mqtt.url is None, Metrics()
     link = Link(settings.broker(), client_id, durable=not (embedded or demo))
     pipeline = Pipeline(link, ledger, model, settings, metrics)

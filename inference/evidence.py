@@ -33,15 +33,25 @@ PLANNER_FEATURES = (
     *("regret", "regret_short", "regret_middle", "regret_long", "regret_metres"),
 )
 ROUTE_FEATURES = (
-    *("own_way", "own_way_from_here", "crowd_way", "own_passes", "passes_from_here", "passes_back", "passes_back_to_here"),
+    *(
+        "own_way",
+        "own_way_from_here",
+        "crowd_way",
+        "own_passes",
+        "passes_from_here",
+        "passes_back",
+        "passes_back_to_here",
+    ),
     *(f"{name}_{scale}" for scale in ("short", "middle", "long") for name in TRAILS),
 )
 FEATURES = ("unlisted", *CROWD_FEATURES, *HABIT_FEATURES, *ROUTE_FEATURES, *PLANNER_FEATURES)
-MEMORY_CONTEXT = (*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes")
 CONTEXT = (
-    *MEMORY_CONTEXT,
+    *(*CROWD_CONTEXT, *HABIT_CONTEXT, "own_passes", "own_passes_from_here", "crowd_passes"),
     *("walked", "from_start", "stride", "interval", "accuracy", "off_path", "pace", "speed", "nearest_place"),
     *(f"velocity_{axis}_{scale}" for scale in ("short", "middle") for axis in ("north", "east")),
+)
+PERSONAL = frozenset(
+    name for name in (*HABIT_FEATURES, *HABIT_CONTEXT, *ROUTE_FEATURES, "own_passes_from_here") if "crowd" not in name
 )
 
 

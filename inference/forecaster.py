@@ -45,7 +45,9 @@ class Forecaster:
     def expires(self, agent: Agent) -> float:
         """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
         rules = self._rules
-        return agent.t + max(rules.lost_after, min(2.5 * agent.interval, rules.silence) * (agent.interval <= rules.silence))
+        return agent.t + max(
+            rules.lost_after, min(2.5 * agent.interval, rules.silence) * (agent.interval <= rules.silence)
+        )
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
         """Agents that have expired by `now` are `lost`, and keep the goals that they last had."""
@@ -56,9 +58,11 @@ class Forecaster:
             last, expires = agent.journey.last, self.expires(agent)
             status: Status = "lost" if now >= expires else "tracking" if agent.journey.steps else "arrived"
             goals, other, waypoints = next(forecasts) if agent.journey.steps else self._at_rest(agent)
-            position = last and Position(last.lat, last.lon)
+            position = Position(last.lat, last.lon) if last else None
             posteriors.append(
-                Posterior(VERSION, agent.name, agent.seq, agent.t, expires, status, "hivae", goals, other, position, waypoints)
+                Posterior(
+                    VERSION, agent.name, agent.seq, agent.t, expires, status, "hivae", goals, other, position, waypoints
+                )
             )
         return posteriors
 
@@ -71,7 +75,9 @@ class Forecaster:
         return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
 
     def _forecasts(self, agents: list[Agent]) -> Iterator[tuple[list[Goal], float, list[Waypoint] | None]]:
-        prediction = self.predictor.predict([OpenTrip(agent.name, agent.memory, agent.journey.steps) for agent in agents])
+        prediction = self.predictor.predict(
+            [OpenTrip(agent.name, agent.memory, agent.journey.steps) for agent in agents]
+        )
         rows = np.arange(len(agents))[:, None]
         best = np.argsort(-prediction.p[:, :-1], axis=1)[:, : self._top]
         p = prediction.p[rows, best].astype(float).round(DIGITS)

@@ -26,7 +26,15 @@ CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
 HABIT_FEATURES = (
     *("lifelong", "current", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
     *("varied", "varied_like_this"),
-    *("visits", "visits_from_here", "visits_like_this", "came_from_there", "situations", "just_left", "time_since_visit"),
+    *(
+        "visits",
+        "visits_from_here",
+        "visits_like_this",
+        "came_from_there",
+        "situations",
+        "just_left",
+        "time_since_visit",
+    ),
 )
 HABIT_CONTEXT = ("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested")
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
@@ -99,9 +107,11 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     paces = trips["pace"][-20:]
     return Habits(
         np.array(features),
-        np.log1p([crowd.by_period.sum(), off_place / 20, *totals]),
+        np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])),
         np.array([habit, everyone]),
-        np.array([count(out * routed) + count(back * routed, sources) for out, back in ((current,) * 2, (here, to_here))]),
+        np.array(
+            [count(out * routed) + count(back * routed, sources) for out, back in ((current,) * 2, (here, to_here))]
+        ),
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
         Routes(memory, site.projection, np.array([goals, sources]), current, np.array([here, to_here])),
     )

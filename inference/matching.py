@@ -74,7 +74,8 @@ class Matcher:
 
     def off_map(self, latlon: Array, metres: float) -> Array:
         """Whether each position is more than `metres` from every path."""
-        return np.isinf(self._paths.query(self.site.projection.to_metres(latlon), distance_upper_bound=metres)[0])
+        gaps: Array = self._paths.query(self.site.projection.to_metres(latlon), distance_upper_bound=metres)[0]
+        return gaps > metres
 
     def match(self, steps: Sequence[Step]) -> Matches:
         rows = np.array([(s.t, s.lat, s.lon, s.accuracy, self.points.get(s.node or "", -1)) for s in steps])

@@ -134,7 +134,7 @@ def _parse(payload: bytes) -> list[Event | Refusal]:
         payload = payload.removeprefix(b"\xef\xbb\xbf")
         try:
             events = _json_events.decode(payload)
-            return events if isinstance(events, list) else [events]
+            return [*events] if isinstance(events, list) else [events]
         except msgspec.ValidationError:
             body = _json_items(payload)
     items = body if isinstance(body, list) else [body]

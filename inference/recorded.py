@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import tzinfo
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 
@@ -106,7 +107,7 @@ def _acceptable(steps: list[Step], matcher: Matcher, rules: IngestRules) -> list
     if not all(step.node for step in steps):
         off_map = matcher.off_map(np.array([(step.lat, step.lon) for step in steps]), rules.max_off_map).tolist()
         steps = [step for step, off in zip(steps, off_map) if not off and step.accuracy <= rules.max_accuracy]
-    return steps[:1] + [step for before, step in zip(steps, steps[1:]) if step.t > before.t]
+    return steps[:1] + [step for before, step in pairwise(steps) if step.t > before.t]
 
 
 def write_trips(path: Path, trips: Iterable[Trip]) -> None:

@@ -44,7 +44,7 @@ class Routes:
         for name, values in zip(_STRIDE.names or (), (north, east, to_north * to_unit, to_east * to_unit)):
             strides[name] = np.rint(values[order])
         strides["ways"] = ways.view("u4").take(trip[order], 0)
-        self._keys, self._strides = memoryview(keys[order]), strides.tobytes()
+        self._keys, self._strides = keys[order].data, strides.tobytes()
 
     def near(self, key: int) -> bytes:
         keys, strides, size, above = self._keys, self._strides, _STRIDE.itemsize, key + (1 << 16)

@@ -110,7 +110,7 @@ class Site:
 
     def shape(self, edge: int) -> list[int]:
         """The points of an edge, from its first node to its second."""
-        first, last = np.searchsorted(self.edge_of, np.int32([edge, edge + 1])) + self.node_count
+        first, last = np.searchsorted(self.edge_of, np.array([edge, edge + 1], np.int32)) + self.node_count
         return [int(self.edges[edge, 0]), *range(first, last), int(self.edges[edge, 1])]
 
     def save(self, folder: Path) -> None:

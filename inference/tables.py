@@ -45,7 +45,9 @@ class Table:
                 continue
             if len(cells) != width:
                 if "".join(cells[width:]).strip():
-                    raise ValueError(f"{len(cells)} cells under {width} columns; quote any cell that holds the separator")
+                    raise ValueError(
+                        f"{len(cells)} cells under {width} columns; quote any cell that holds the separator"
+                    )
                 cells += [""] * (width - len(cells))
             cells.append("")
             row = [cells[pick].strip() for pick in picks]

@@ -35,7 +35,7 @@ class Comparison(Struct):
 
 def at_fractions(rows: int) -> Array:
     """The last row seen at each fraction of a trip."""
-    return np.maximum((rows * np.array(FRACTIONS)).astype(np.intp), 1) - 1
+    return np.array([max(int(rows * fraction), 1) - 1 for fraction in FRACTIONS])
 
 
 def outcomes(p: Array, truth: Array) -> Array:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import osmium
 import shapely
-from osmium.osm import Area, Node, OSMObject, TagList, Way
+from osmium.osm import Area, Node, TagList, Way
 
 from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
 from tomd.inference.errors import TomdError
@@ -36,7 +36,7 @@ def read_osm(path: Path) -> Survey:
     return survey
 
 
-def _objects(path: Path) -> Iterator[OSMObject]:
+def _objects(path: Path) -> Iterator[object]:
     # Overpass may write ways before their nodes and osmium needs them after, so the file is sorted first.
     with TemporaryDirectory() as folder:
         ordered, merger = Path(folder, "sorted.osm.pbf"), osmium.MergeInputReader()

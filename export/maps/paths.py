@@ -59,7 +59,7 @@ class Paths:
     def lay_out(self, doors: set[Hashable]) -> Layout:
         """Junctions and doors become the nodes, and each run of points between two of them an edge."""
         nodes = {v: n for n, v in enumerate(v for v in self.graph if v in doors or self.is_junction(v))}
-        vertices, edges, lengths = list(nodes), [], []
+        vertices, edges, lengths = list(nodes), list[tuple[int, int]](), []
         edge_of, along = list[int](), list[float]()
         for chain in self._chains(nodes):
             metres = np.cumsum([self.graph.edges[pair]["metres"] for pair in pairwise(chain)])
@@ -68,7 +68,9 @@ class Paths:
             along += metres[:-1].tolist()
             edges.append((nodes[chain[0]], nodes[chain[-1]]))
             lengths.append(metres[-1])
-        return Layout(vertices, np.int32(edges), np.array(lengths), np.int32(edge_of), np.float32(along))
+        return Layout(
+            vertices, np.array(edges, "i4"), np.array(lengths), np.array(edge_of, "i4"), np.array(along, "f4")
+        )
 
     def _chains(self, nodes: dict[Hashable, int]) -> Iterator[list[Hashable]]:
         walked = set()
@@ -105,7 +107,7 @@ class Paths:
     def _densify(self) -> None:
         for a, b, metres in list(self.graph.edges(data="metres")):
             if (pieces := math.ceil(self._apart(a, b) / SPACING)) > 1:
-                xy = np.linspace(*self.xy([a, b]), pieces + 1)[1:-1]
+                xy = np.linspace(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"], pieces + 1)[1:-1]
                 between = [next(self._made_up) for _ in xy]
                 for vertex, point, (lat, lon) in zip(between, xy, self.projection.to_degrees(xy)):
                     self.graph.add_node(vertex, xy=point, lat=lat, lon=lon)

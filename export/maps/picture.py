@@ -21,9 +21,10 @@ def draw(site: Site, path: Path) -> None:
     axes = figure.add_axes((0.02, 0.03, 0.96, 0.93), aspect="equal")
     axes.set_axis_off()
     axes.add_collection(LineCollection([xy[site.shape(edge)] for edge in range(len(site.edges))], lw=0.6, color="0.7"))
-    spots = site.projection.to_metres(site.footprints)[:, ::-1]
-    axes.scatter(*spots.T, s=14, c=site.footprint_of % 10, cmap="tab10", alpha=0.3, linewidths=0, zorder=2)
-    axes.scatter(*xy[[door for place in site.places for door in place.doors]].T, s=7, color="black", zorder=3)
+    north, east = site.projection.to_metres(site.footprints).T
+    axes.scatter(east, north, s=14, c=site.footprint_of % 10, cmap="tab10", alpha=0.3, linewidths=0, zorder=2)
+    east, north = xy[[door for place in site.places for door in place.doors]].T
+    axes.scatter(east, north, s=7, color="black", zorder=3)
     axes.set_title(f"{site.about.name}: {len(site.places)} places; black dots are doors", parse_math=False)
     figure.text(0.99, 0.005, site.about.credit, ha="right", size=8, color="0.35")
     axes.apply_aspect()

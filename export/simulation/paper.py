@@ -1,6 +1,6 @@
 """The HiVAE paper's walkers: Dirichlet preferences over goals, a random origin, and a short path between the two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from scipy.sparse.csgraph import yen
@@ -16,18 +16,25 @@ START = 1_735_689_600.0  # 2025-01-01
 _DETOUR = 50.0  # metres that make a path e times rarer
 
 
-def paper_trips(ground: Ground, preferences: Array, each: int, rng: np.random.Generator, paths: int = 1) -> Iterator[Trip]:
-    """`preferences` is [agent, place]. Each route is drawn from the `paths` shortest."""
+def paper_trips(
+    ground: Ground,
+    tastes: Mapping[str, Array],
+    each: int,
+    rng: np.random.Generator,
+    paths: int = 1,
+    start: float = START,
+) -> Iterator[Trip]:
+    """`tastes` gives each agent's probability of each place. A route is drawn from the `paths` shortest."""
     site = ground.site
     for n in range(each):
-        for agent, preference in enumerate(preferences):
-            goal = site.places[rng.choice(len(preference), p=preference)]
+        for agent, taste in tastes.items():
+            goal = site.places[rng.choice(len(taste), p=taste)]
             elsewhere = np.setdiff1d(rng.integers(site.node_count, size=16), goal.doors)
             route = ground.shortest.route(int(rng.choice(elsewhere)) if len(elsewhere) else 0, tuple(goal.doors))
             if paths > 1 and len(route) > 1:
                 route = _one_of_the_shortest(ground, route[0], route[-1], paths, rng)
-            t = START + n * DAY / 4 + rng.uniform(0, HOUR)
-            yield Trip(f"walker-{agent + 1}", str(n + 1), visits(ground, route, t), goal.id)
+            t = start + n * DAY / 4 + rng.uniform(0, HOUR)
+            yield Trip(agent, str(n + 1), visits(ground, route, t), goal.id)
 
 
 def visits(ground: Ground, route: list[int], t: float, pace: float = WALKING_PACE) -> list[Step]:

@@ -45,4 +45,6 @@ class Phone:
             errors[n] += persists * errors[n - 1]
         errors += (rng.random((len(at), 1)) < self.outliers) * rng.normal(0, 70, errors.shape)
         fixes = projection.to_degrees(np.column_stack([np.interp(at, times, axis) for axis in line.T]) + errors)
-        return [Step(t, lat, lon, self.accuracy) for t, (lat, lon) in zip(at.round(1).tolist(), fixes.round(7).tolist())]
+        return [
+            Step(t, lat, lon, self.accuracy) for t, (lat, lon) in zip(at.round(1).tolist(), fixes.round(7).tolist())
+        ]

@@ -21,7 +21,9 @@ class Attention(nn.Module):
         self.window = window
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.mix = nn.Linear(width, width)
-        self.feed = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width)
+        )
 
     def forward(self, x: Tensor, order: Tensor) -> Tensor:
         """Many trips end to end, [visit, width], with each visit's `order` in its trip.
@@ -50,11 +52,11 @@ class Attention(nn.Module):
 
     def _finish(self, x: Tensor, seen: Tensor) -> Tensor:
         x = x + self.mix(seen)
-        return x + self.feed(x)
+        return torch.add(x, self.feed(x))
 
 
 class TrajectoryEncoder(nn.Module):
-    """h = mean over t of Transformer(Embed(node) + TimeEmbed(t)). Attention is causal, so one pass gives every prefix."""
+    """h = mean over t of Transformer(Embed(node) + TimeEmbed(t)). It is causal, so one pass gives every prefix."""
 
     frequencies: Tensor
     phases: Tensor
@@ -89,7 +91,7 @@ class TrajectoryEncoder(nn.Module):
         return x, torch.stack(caches, 1)
 
     def _token(self, nodes: Tensor, order: Tensor) -> Tensor:
-        return self.embed(nodes) + 0.3 * torch.sin(order[..., None] * self.frequencies + self.phases)
+        return torch.add(self.embed(nodes), 0.3 * torch.sin(order[..., None] * self.frequencies + self.phases))
 
 
 class GraphEncoder(nn.Module):

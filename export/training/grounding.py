@@ -17,7 +17,7 @@ from tomd.inference.matching import Matcher
 from tomd.inference.runner import HORIZONS
 
 TEMPERATURE = 0.2
-_VELOCITY = slice(CONTEXT.index("velocity_north_short"), None)
+VELOCITY = slice(CONTEXT.index("velocity_north_short"), None)
 
 
 def surroundings(matcher: Matcher) -> Array:
@@ -42,13 +42,13 @@ class Grounding(nn.Module):
     def ahead(self, latents: Tensor, context: Tensor) -> Tensor:
         """[example, horizon, 2] in metres. Intention says how much of the recent velocity to keep, and what to add."""
         keep, turn = self.steer(latents[:, -1]).unflatten(1, (-1, 4)).chunk(2, -1)
-        velocity = (keep + 0.4) @ context[:, _VELOCITY].unflatten(1, (2, 2)) + turn
+        velocity: Tensor = (keep + 0.4) @ context[:, VELOCITY].unflatten(1, (2, 2)) + turn
         return velocity * context.new_tensor(HORIZONS)[:, None]
 
     def loss(self, latents: Tensor, node: Tensor, lessons: Lessons) -> Tensor:
         belief = functional.mse_loss(self.describe(latents[:, 0]), self.facts[node])
         desire = latents[:, min(1, latents.shape[1] - 1)].unflatten(0, lessons.at.shape)
-        miss = (self.ahead(latents, lessons.context.flatten(0, 1)) - lessons.ahead.flatten(0, 1)).norm(dim=-1)
+        miss: Tensor = (self.ahead(latents, lessons.context.flatten(0, 1)) - lessons.ahead.flatten(0, 1)).norm(dim=-1)
         return belief + _contrast(desire[:, 0], lessons.goal) + miss.mean() / 10
 
 

@@ -87,14 +87,14 @@ class SharedScorer(nn.Module):
             nn.init.zeros_(self.wish.weight)
 
     def forward(self, latents: Tensor, context: Tensor, evidence: Tensor) -> Tensor:
-        first = self.evidence(evidence)
+        first: Tensor = self.evidence(evidence)
         if self.linear:
             return first.squeeze(-1)
         hidden = self.second.in_features
         situation = self.situation(torch.cat([self.context(context).relu(), latents], -1))
         shift, readout, trust = situation.split([hidden, hidden, len(FEATURES)], -1)
         second = self.second((first + shift[:, None]).relu()).relu()
-        return (second @ readout[..., None] + evidence @ (trust * self.evidence.scale)[..., None]).squeeze(-1)
+        return torch.squeeze(second @ readout[..., None] + evidence @ (trust * self.evidence.scale)[..., None], -1)
 
 
 class HiVAE(Learner):
@@ -115,7 +115,9 @@ class HiVAE(Learner):
         self.decoders = nn.ModuleList(_network(latent, width, width) for _ in levels)
         self.grounding = Grounding(matcher, latent)
         self.register_buffer("doors", torch.tensor(np.array([place.doors[0] for place in site.places])))
-        self.head = SharedScorer(shape) if shape.personal else _network(shape.levels * latent, width, len(self.doors) + 1)
+        self.head = (
+            SharedScorer(shape) if shape.personal else _network(shape.levels * latent, width, len(self.doors) + 1)
+        )
 
     def prepare(self, sample: Lessons) -> None:
         for module in self.modules():
@@ -138,12 +140,10 @@ class HiVAE(Learner):
     def score(self, mind: Mind, context: Tensor, evidence: Tensor, places: Tensor, candidates: Tensor | None) -> Tensor:
         """Logits for the candidates, or for every goal. `places` is the graph encoding of each place."""
         latents = mind.latents.flatten(1)
-        if not isinstance(self.head, SharedScorer):
-            return self.head(latents)
-        logits = self.head(latents, context, evidence)
-        if self.head.linear:
+        logits: Tensor = self.head(latents, context, evidence) if self.shape.personal else self.head(latents)
+        if not isinstance(self.head, SharedScorer) or self.head.linear:
             return logits
-        wishes = self.head.wish(latents) @ functional.pad(places, (0, 0, 0, 1)).T
+        wishes: Tensor = self.head.wish(latents) @ functional.pad(places, (0, 0, 0, 1)).T
         return logits + (wishes if candidates is None else wishes.gather(1, candidates))
 
     def read(self, lessons: Lessons) -> tuple[Mind, Tensor, Tensor]:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from tqdm import tqdm
 
 from tomd.export.training.lessons import Lessons
 
 TRIPS_A_BATCH, MOMENTS_A_TRIP = 96, 8
 CHECKS = 16  # of the held-out loss
+AVERAGED = 0.03  # the share of the schedule over which weights are averaged
 
 
 class Learner(nn.Module):
@@ -62,7 +62,9 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def fit(model: Learner, course: Course, schedule: Schedule, label: str, mix: tuple[Course, float] | None = None) -> float:
+def fit(
+    model: Learner, course: Course, schedule: Schedule, label: str, mix: tuple[Course, float] | None = None
+) -> float:
     """Leaves the model with the averaged weights that did best on the held-out trips, and returns their loss.
 
     `mix` is a second course, and the share of batches to take from it.
@@ -70,7 +72,7 @@ def fit(model: Learner, course: Course, schedule: Schedule, label: str, mix: tup
     device = best_device()
     model.to(device)
     optimiser = torch.optim.AdamW(model.parameters(), schedule.rate, weight_decay=schedule.decay, fused=True)
-    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(1 - min(0.5, 30 / schedule.steps)))
+    average = copy.deepcopy(model).requires_grad_(False)
     best, best_weights = math.inf, model.state_dict()
     began, step, checks, done = time.monotonic(), 0, 0, 0.0
     with tqdm(total=100, desc=label, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=2) as bar:
@@ -81,14 +83,15 @@ def fit(model: Learner, course: Course, schedule: Schedule, label: str, mix: tup
             model.train()(source.batch().to(device))[1].backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimiser.step()
-            average.update_parameters(model)
-            step += 1
+            step, before = step + 1, done
             done = min(1, max(step / schedule.steps, (time.monotonic() - began) / schedule.seconds))
+            for mean, weight in zip(average.parameters(), model.parameters()):
+                mean.lerp_(weight.detach(), min(1, (done - before) / AVERAGED))
             if done * CHECKS >= checks + 1:
                 checks = int(done * CHECKS)
-                loss = held_out_loss(average.module, course)
+                loss = held_out_loss(average, course)
                 if loss < best:
-                    best, best_weights = loss, copy.deepcopy(average.module.state_dict())
+                    best, best_weights = loss, copy.deepcopy(average.state_dict())
                 bar.set_postfix_str(f"held-out loss {loss:.3f}", refresh=False)
             bar.update(int(100 * done) - bar.n)
     model.load_state_dict(best_weights)

@@ -77,6 +77,10 @@ class Replay:
         self._cutter = TripCutter(matcher, crowd.reach, TripRules())
         self._memories: dict[str, Memory] = defaultdict(Memory)
 
+    def remember(self, trips: Sequence[Trip]) -> None:
+        for trip in trips:
+            self._walk(trip, lambda rows: np.zeros(1, np.intp))
+
     def lessons(
         self, trips: Sequence[Trip], moments: Moments, candidates: int | None = None, share: float = 1
     ) -> Iterator[Lessons]:

@@ -4,9 +4,11 @@ The model first learns from simulated people, who show it everything that real t
 then take over. Only real trips make a crowd: a simulated one would bias real predictions toward made-up favourites.
 """
 
+import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -31,39 +33,36 @@ SIMULATED_TRIPS, PLENTY = 12_000, 10_000
 STEPS = 4_000
 
 
-@dataclass(frozen=True)
 class Curriculum:
-    crowd: Crowd
-    simulated: Course
-    real: Course | None
-    effort: float  # as a share of the full schedule
-
-    @classmethod
-    def gather(cls, matcher: Matcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1) -> "Curriculum":
-        rng = np.random.default_rng(seed)
+    def __init__(self, matcher: Matcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1) -> None:
+        """`effort` is a share of the full schedule."""
         torch.manual_seed(seed)
-        crowd, real = Crowd.empty(matcher, _reach(matcher, trips)), None
-        wanted = int(SIMULATED_TRIPS * min(effort, 1) / (3 if len(trips) >= PLENTY else 1))
-        simulated = _collect(_simulate(matcher, wanted, bool(trips), rng), wanted, "simulating")
+        self._matcher, self._rng, self._trips = matcher, np.random.default_rng(seed), len(trips)
+        self.crowd, self.effort, self.real = Crowd.empty(matcher, _reach(matcher, trips)), effort, None
         if trips:
             moments = int(np.clip(EXAMPLES // len(trips), MOMENTS_A_TRIP, 32))
-            share = min(1, EXAMPLES * effort / (moments * len(trips))) if len(trips) >= PLENTY else 1
-            parts = Replay(matcher, crowd, rng).lessons(trips, spread(moments, rng), CANDIDATES, share)
-            real = _collect(parts, int(share * len(trips)), "replaying")
-        return cls(crowd, simulated, real, effort)
+            share = min(1, EXAMPLES * min(effort, 1) / (moments * len(trips))) if len(trips) >= PLENTY else 1
+            parts = Replay(matcher, self.crowd, self._rng).lessons(trips, spread(moments, self._rng), CANDIDATES, share)
+            self.real = _collect(parts, int(share * len(trips)), "replaying")
+
+    @cached_property
+    def simulated(self) -> Course:
+        wanted = math.ceil(SIMULATED_TRIPS * min(self.effort, 1) / (3 if self._trips >= PLENTY else 1))
+        return _collect(_simulate(self._matcher, wanted, self._trips > 0, self._rng), wanted, "simulating")
 
     def teach(self, model: Learner, seconds: float, label: str = "training") -> float:
-        """Returns the held-out loss."""
-        steps = max(20, int(STEPS * self.effort))
-        model.prepare(Lessons.join([(self.real or self.simulated).batch() for _ in range(16)]))
+        """Returns the held-out loss. Simulating, when it has yet to be done, counts toward the `seconds`."""
+        began, simulated, steps = time.monotonic(), self.simulated, max(20, int(STEPS * self.effort))
+        seconds = max(seconds - (time.monotonic() - began), seconds / 2)
+        model.prepare(Lessons.join([(self.real or simulated).batch() for _ in range(16)]))
         if self.real is None:
-            return fit(model, self.simulated, Schedule(steps, seconds), label)
+            return fit(model, simulated, Schedule(steps, seconds), label)
         # Few real trips are soon learned by heart, so they get a short turn and the simulator a long one.
         turn = float(np.clip(30 * len(self.real.taught) / TRIPS_A_BATCH / STEPS, 0.15, 0.85))
         first, second = (Schedule(max(1, int(steps * share)), seconds * share) for share in (1 - turn, turn))
-        fit(model, self.simulated, first, f"{label} on simulated trips")
+        fit(model, simulated, first, f"{label} on simulated trips")
         second = replace(second, rate=second.rate * min(1, 2 * turn))
-        return fit(model, self.real, second, f"{label} on real trips", mix=(self.simulated, 0.4 * (1 - turn)))
+        return fit(model, self.real, second, f"{label} on real trips", mix=(simulated, 0.4 * (1 - turn)))
 
 
 def train(
@@ -71,7 +70,7 @@ def train(
 ) -> float:
     """Writes the model and the crowd into the site's folder, and returns the held-out loss."""
     deadline = time.monotonic() + 60 * minutes
-    curriculum = Curriculum.gather(matcher, trips, seed, minutes / MINUTES)
+    curriculum = Curriculum(matcher, trips, seed, minutes / MINUTES)
     model = HiVAE(matcher, shape)
     loss = curriculum.teach(model, max(deadline - time.monotonic(), 30 * minutes))
     save(folder, model, curriculum.crowd, matcher, len(trips))
@@ -79,7 +78,10 @@ def train(
 
 
 def save(folder: Path, model: HiVAE, crowd: Crowd, matcher: Matcher, real_trips: int) -> None:
-    about = signature(matcher.site) | {"real_trips": str(real_trips), "waypoints": str(model.shape.grounding_weight > 0)}
+    about = signature(matcher.site) | {
+        "real_trips": str(real_trips),
+        "waypoints": str(model.shape.grounding_weight > 0),
+    }
     drafts = {name: folder / f"{name}.new" for name in (CROWD_FILE, MODEL_FILE)}
     for draft in drafts.values():
         draft.unlink(missing_ok=True)

@@ -1,0 +1,86 @@
+"""`tomd eval`: what is measured, and in which order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from tomd.export.evaluation import experiments, rivals
+from tomd.export.evaluation.contest import OURS, Contest
+from tomd.export.evaluation.probes import Probes, probe
+from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
+from tomd.export.training.hivae import HiVAE
+from tomd.export.training.learner import Learner
+from tomd.export.training.train import Curriculum
+from tomd.inference.errors import TomdError
+from tomd.inference.forecaster import Model
+from tomd.inference.habits import DAY
+from tomd.inference.recorded import Trip
+
+
+@dataclass(frozen=True)
+class Plan:
+    baselines: bool = True
+    experiments: bool = False
+    ablations: bool = False
+    minutes: float = 1  # to train each rival
+    seed: int = 0
+
+
+class Results(Struct, omit_defaults=True):
+    trips: int
+    history: int
+    fractions: tuple[float, ...]
+    models: dict[str, Scores]
+    wilcoxon: Comparison | None = None
+    false_goal: dict[str, experiments.FalseGoal] | None = None
+    drift: dict[str, experiments.Drift] | None = None
+    ablations: dict[str, Scores] | None = None
+    probes: Probes | None = None
+
+
+def evaluate(model: Model, history: Sequence[Trip], trips: Sequence[Trip], plan: Plan) -> Results:
+    _check(model, trips, plan)
+    history = _before(trips, history)
+    matcher, crowd, seconds = model.matcher, model.crowd, 60 * plan.minutes
+    baselines, ablations = dict[str, Learner](), dict[str, Learner]()
+    if plan.baselines or plan.ablations:
+        curriculum = Curriculum(matcher, history, plan.seed, effort=min(plan.minutes, 1))
+        crowd, course = curriculum.crowd, curriculum.real or curriculum.simulated
+        baselines = rivals.baselines(matcher, course, seconds) if plan.baselines else {}
+        ablations = rivals.ablations(matcher, curriculum, seconds) if plan.ablations else {}
+        del curriculum, course  # the lessons are most of the memory in use
+
+    contest = Contest(model, history, baselines | ablations, crowd)
+    outcomes = contest.outcomes(trips)
+    results = Results(len(trips), len(history), FRACTIONS, {n: summarise(outcomes[n]) for n in (OURS, *baselines)})
+    if baselines:
+        best = min(baselines, key=lambda name: results.models[name].mean_brier)
+        results.wilcoxon = compare(outcomes[OURS], outcomes[best], best)
+    if plan.experiments:
+        contest.keep(baselines)
+        known, rng = [*history, *trips], np.random.default_rng(plan.seed)
+        tastes = experiments.tastes(matcher, known, contest.served.truth(known))
+        t = max(trip.steps[-1].t for trip in known)
+        results.false_goal = experiments.false_goal(contest, matcher, tastes, t + DAY, rng)
+        results.drift = experiments.drift(contest, matcher, tastes, t + 2 * DAY, rng)
+    if ablations:
+        results.ablations = {name: summarise(outcomes[name]) for name in ablations}
+        pair = {n: m for n, m in ablations.items() if n in (rivals.FULL, rivals.UNGROUNDED) and isinstance(m, HiVAE)}
+        results.probes = probe(Contest(model, history, pair, crowd), matcher, trips, pair)
+    return results
+
+
+def _before(trips: Sequence[Trip], history: Sequence[Trip]) -> list[Trip]:
+    """History that ended after an agent's first scored trip began would be a look into the future."""
+    began = {trip.agent: trip.steps[0].t for trip in reversed(trips)}
+    return [trip for trip in history if trip.steps[-1].t <= began.get(trip.agent, math.inf)]
+
+
+def _check(model: Model, trips: Sequence[Trip], plan: Plan) -> None:
+    if plan.experiments and len(model.site.places) < 2:
+        raise TomdError("the experiments need a site with two places or more")
+    if plan.ablations and len(trips) < 2:
+        raise TomdError("the probes need two trips or more")

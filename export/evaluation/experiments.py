@@ -1,0 +1,89 @@
+"""The HiVAE paper's second and third experiments. Both give the evaluated agents more trips, made up to test them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tomd.export.evaluation.contest import Contest
+from tomd.export.simulation.paper import paper_trips, visits
+from tomd.export.simulation.routing import Ground
+from tomd.inference.arrays import Array
+from tomd.inference.habits import DAY
+from tomd.inference.matching import Matcher
+from tomd.inference.recorded import Trip
+
+APPROACH = 400.0  # metres walked before passing the false goal, where the map allows
+PROGRESS = np.linspace(0.1, 1, 10)
+BEFORE, AFTER, BLOCK = 30, 100, 10  # trips around a drift, and how many are averaged
+MAX_AGENTS = 100
+
+
+class FalseGoal(Struct):
+    """The mean probability of the false goal."""
+
+    by_progress: list[float]  # after each tenth of the trip
+    peak: float
+
+
+class Drift(Struct):
+    """Mean Brier scores."""
+
+    before: float
+    after: list[float]  # for each block of trips
+
+
+def tastes(matcher: Matcher, trips: Sequence[Trip], truth: Array) -> dict[str, Array]:
+    """Each agent's share of trips to each place."""
+    names, agent = np.unique([trip.agent for trip in trips], return_inverse=True)
+    counts = np.full((len(names), matcher.unlisted + 1), 1 / matcher.unlisted)
+    np.add.at(counts, (agent, truth), 1)
+    busiest = np.argsort(-counts.sum(1), kind="stable")[:MAX_AGENTS]
+    return {str(names[n]): counts[n, :-1] / counts[n, :-1].sum() for n in busiest}
+
+
+def false_goal(
+    contest: Contest, matcher: Matcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
+) -> dict[str, FalseGoal]:
+    """Each agent walks to the place that they like most, past the door of the one that they like least."""
+    ground, places, trips, decoys = Ground(matcher.site), matcher.site.places, [], []
+    for agent, taste in tastes.items():
+        decoy, *_, goal = np.lexsort([rng.random(len(taste)), taste])
+        to_decoy, to_goal = matcher.distances[:, decoy], matcher.distances[:, goal]
+        # The start from which passing the decoy is the least of a detour.
+        detour = np.where(to_decoy >= min(APPROACH, to_decoy.max() / 2), to_decoy - to_goal + to_decoy / 100, np.inf)
+        route = ground.shortest.route(int(detour.argmin()), tuple(places[decoy].doors))
+        route += ground.shortest.route(route[-1], tuple(places[goal].doors))[1:]
+        trips.append(Trip(agent, "false goal", visits(ground, route, t), places[goal].id))
+        decoys.append(decoy)
+    misled = contest.measure(
+        trips,
+        lambda rows: np.maximum(PROGRESS * rows, 1).astype(np.intp) - 1,
+        lambda p, indices: p[np.arange(len(p)), :, np.take(decoys, indices)].astype(float),
+    )
+    return {
+        name: FalseGoal(p.mean(0).round(4).tolist(), round(p.max(1).mean().item(), 4)) for name, p in misled.items()
+    }
+
+
+def drift(
+    contest: Contest, matcher: Matcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
+) -> dict[str, Drift]:
+    """Each agent keeps their taste for a while, then takes up another."""
+    ground, changed = Ground(matcher.site), {agent: _changed(taste, rng) for agent, taste in tastes.items()}
+    trips = [*paper_trips(ground, tastes, BEFORE, rng, start=t)]
+    trips += paper_trips(ground, changed, AFTER, rng, start=trips[-1].steps[-1].t + DAY)
+    results = {}
+    for name, outcomes in contest.outcomes(trips).items():
+        blocks = outcomes["brier"].reshape((BEFORE + AFTER) // BLOCK, -1).mean(1, dtype=float)
+        before, after = np.split(blocks, [BEFORE // BLOCK])
+        results[name] = Drift(round(before.mean().item(), 4), after.round(4).tolist())
+    return results
+
+
+def _changed(taste: Array, rng: np.random.Generator) -> Array:
+    """The same shares given to other places, so that the new taste is no easier or harder than the old. It has the
+    paper's KL divergence of more than 1, or the most that was found for a taste too even for that."""
+    shuffles = rng.permuted(np.tile(taste, (200, 1)), axis=1)
+    divergence = np.log(taste / shuffles) @ taste
+    return np.asarray(shuffles[np.minimum(divergence, 1).argmax()])

@@ -1,0 +1,71 @@
+"""Measures what each latent holds, with a linear read-out fitted on half of the trips and scored on the rest."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from msgspec import Struct
+
+from tomd.export.evaluation.contest import OURS, Contest
+from tomd.export.evaluation.scores import at_fractions
+from tomd.export.training.grounding import VELOCITY, surroundings
+from tomd.export.training.hivae import HiVAE
+from tomd.inference.arrays import Array
+from tomd.inference.matching import Matcher
+from tomd.inference.recorded import Trip
+from tomd.inference.runner import HORIZONS
+
+MAX_TRIPS = 4_000
+
+
+class Probe(Struct):
+    belief_r2: float  # of the surroundings
+    desire_top1: float  # of the goal
+    intention_r2: float  # of the way walked by the last waypoint
+
+
+class Probes(Struct):
+    latents: dict[str, Probe]
+    waypoint_metres: dict[str, list[float]]  # the mean miss at each horizon
+
+
+@torch.no_grad()
+def probe(contest: Contest, matcher: Matcher, trips: Sequence[Trip], others: Mapping[str, HiVAE]) -> Probes:
+    trips = trips[:MAX_TRIPS]
+    indices, predictions = zip(*contest.served.predict(trips, at_fractions))
+    order = np.argsort(np.concatenate(indices))
+    latents = {OURS: np.concatenate([prediction.latents for prediction in predictions])[order]}
+    waypoints = np.concatenate([prediction.ahead for prediction in predictions])[order]
+
+    parts = [
+        [part.nodes.gather(1, part.at), part.goal, part.ahead, part.context[..., VELOCITY][..., :2]]
+        + [model.read(part)[0].latents.unflatten(0, part.at.shape) for model in others.values()]
+        for part in contest.lessons(trips, at_fractions)
+    ]
+    node, goal, ahead, velocity, *more = (torch.cat(column).numpy() for column in zip(*parts))
+    latents |= dict(zip(others, more))
+    facts, goals = surroundings(matcher)[node], np.eye(matcher.unlisted + 1)[goal[:, None].repeat(node.shape[1], 1)]
+
+    guesses = {OURS: waypoints, "constant velocity": velocity[:, :, None] * np.c_[list(HORIZONS)], "standing still": 0}
+    misses = {name: np.linalg.norm(guess - ahead, axis=-1).mean((0, 1), float) for name, guess in guesses.items()}
+    return Probes(
+        {name: _probe(own, facts, goals, ahead[:, :, -1]) for name, own in latents.items()},
+        {name: miss.round(1).tolist() for name, miss in misses.items()},
+    )
+
+
+def _probe(latents: Array, facts: Array, goals: Array, walked: Array) -> Probe:
+    said, truth = _read_out(latents[:, :, 1], goals)
+    top1 = float((said.argmax(1) == truth.argmax(1)).mean())
+    return Probe(_r2(*_read_out(latents[:, :, 0], facts)), round(top1, 3), _r2(*_read_out(latents[:, :, 2], walked)))
+
+
+def _read_out(latent: Array, target: Array) -> tuple[Array, Array]:
+    """Both are [trip, moment, size]. Returns what is predicted for every other trip, and the truth."""
+    latent = np.pad(latent, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+    weights = np.linalg.lstsq(np.vstack(list(latent[::2])), np.vstack(list(target[::2])))[0]
+    return np.vstack(list(latent[1::2])) @ weights, np.vstack(list(target[1::2]))
+
+
+def _r2(said: Array, truth: Array) -> float:
+    return round(float(1 - np.square(said - truth).mean() / max(truth.var(0).mean(), 1e-9)), 3)
