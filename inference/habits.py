@@ -36,7 +36,10 @@ HABIT_FEATURES = (
         "time_since_visit",
     ),
 )
-HABIT_CONTEXT = ("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested")
+HABIT_CONTEXT = (
+    *("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
+    *("origin_tells", "hour_tells", "both_tell", "returns"),
+)
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
 
 
@@ -78,11 +81,11 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     habit = shrink(count(current), (lifelong + everyone) / 2, 5)
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
+    hours = trips["began"] // (3 * HOUR) % 8
+    repeats = [_alike(key, current) for key in (sources, hours, sources * 8 + hours)]
+    agreeing = [_alike(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
     # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
-    _, situation, repeats = np.unique(
-        (sources * 8 + trips["began"] // (3 * HOUR) % 8) * width + goals, return_inverse=True, return_counts=True
-    )
-    novel = current / repeats[situation]
+    novel = current / (agreeing[2] + 1)
     varied = shrink(count(novel), everyone, 4)
     both = from_here * at_this_hour / habit
     both = shrink(count(like_this), (habit + both / both.sum()) / 2)
@@ -103,11 +106,16 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     ]
     rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
     totals = [len(goals), current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
+    usual = habit[goals]
+    tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
+    returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
+    traits = 4 * np.append(tells, returns) / (current.sum() + 10)
     routed = trips["points"] > 0
     paces = trips["pace"][-20:]
     return Habits(
         np.array(features),
-        np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])),
+        np.append(np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])), traits),
         np.array([habit, everyone]),
         np.array(
             [count(out * routed) + count(back * routed, sources) for out, back in ((current,) * 2, (here, to_here))]
@@ -115,6 +123,12 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
         Routes(memory, site.projection, np.array([goals, sources]), current, np.array([here, to_here])),
     )
+
+
+def _alike(keys: Array, weights: Array) -> Array:
+    """For each trip, the weight of the other trips with its key."""
+    group = np.unique(keys, return_inverse=True)[1]
+    return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
 
 
 def _indifferent(width: int) -> Array:

@@ -7,8 +7,11 @@ Everything here is decided by the events and their own times, never by the clock
 """
 
 import math
+from bisect import bisect_left
+from operator import attrgetter
 from typing import Annotated, NamedTuple
 
+import numpy as np
 from msgspec import Meta, Struct, field
 
 from tomd.inference.matching import Matcher, Step
@@ -129,10 +132,19 @@ class TripCutter:
         if not journey.steps:
             return None
         # Coarse fixes make the spot wide, and a slow walker needs longer to cross it.
-        if step.t - centre.t >= self._rules.dwell * max(1, _radius(step) / 30):
+        dwell = self._rules.dwell * max(1, _radius(step) / 30)
+        if step.t - centre.t >= dwell and self._drift(journey.steps, step, dwell) < _radius(step) / 2:
             return self.finish(journey, stay.centre)
         self._extend(journey, step)
         return None
+
+    def _drift(self, steps: list[Step], step: Step, seconds: float) -> float:
+        """Metres between the mean positions in the first and last thirds of the past `seconds`. Noise averages out,
+        and slow progress does not."""
+        recent = [*steps[max(bisect_left(steps, step.t - seconds, key=attrgetter("t")) - 1, 0) :], step]
+        times, then = [each.t for each in recent], step.t - np.linspace(0, seconds, 18)
+        thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self._matcher.metres(recent).T]
+        return math.hypot(*(means[0] - means[2] for means in thirds))
 
     def _is_outlier(self, journey: Journey, last: Step, step: Step) -> bool:
         """A jump that the agent's speed cannot explain is ignored once. If the next fix stays away too, it was real."""

@@ -37,7 +37,7 @@ class Community:
         self.popularity = rng.dirichlet(np.full(len(self.listed), rng.choice([0.5, 1, 5]))) + 1e-6
         remote = matcher.nearest_places(site.xy[: site.node_count])[0] > 1.2 * matcher.usual_reach
         self.remote = np.flatnonzero(remote)
-        self.unlisted = rng.choice([0, 0.05, 0.1, 0.25]) if remote.any() else 0
+        self.unlisted = rng.choice([0, 0.03, 0.1, 0.25]) if remote.any() else 0
 
     def anywhere_unlisted(self) -> Destination:
         return Destination(None, (int(self.rng.choice(self.remote)),))
@@ -52,7 +52,8 @@ class Person:
         self.pace = rng.uniform(3, 5.5) if rng.random() < 0.25 else rng.uniform(1, 1.7)
         self._router = Router(self._ground.site, rng.lognormal(0, rng.uniform(0, 0.8), self._ground.site.node_count))
         self._loyalty = rng.uniform(0.5, 1)  # to a favourite route
-        self._returns = rng.choice([0, 0.2, 0.5])  # how often the next trip leads straight back
+        self._returns = rng.choice([0, 0, 0.1, 0.4])  # how often the next trip leads straight back
+        self._has_weekends = rng.random() < 0.7
         self._cuts_corners = rng.choice([0, 0.3, 0.8])
         self._haunts = [community.anywhere_unlisted() for _ in range(2 if community.unlisted else 0)]
         self._take_up_a_routine()
@@ -76,7 +77,7 @@ class Person:
         rng, moment = self._rng, datetime.fromtimestamp(t, self._ground.site.zone)
         if rng.random() < NEW_ROUTINES:
             self._take_up_a_routine()
-        period = moment.hour // 4 + 6 * (moment.weekday() >= 5)
+        period = moment.hour // 4 + 6 * (self._has_weekends and moment.weekday() >= 5)
         returning = self._before != self._here and rng.random() < self._returns
         goal = self._before if returning else self._choose(self._here, period)
         route = self._route(self._node, goal)
@@ -95,16 +96,16 @@ class Person:
     def _take_up_a_routine(self) -> None:
         rng, popularity = self._rng, self._community.popularity
         taste = rng.dirichlet(rng.choice([3, 6, 15]) * popularity) + 0.05 * popularity
-        self._taste, self._regularity = taste / taste.sum(), rng.choice([0.7, 2, 6, 100])
+        self._taste, self._regularity = taste / taste.sum(), rng.choice([0.5, 1.5, 5])
+        self._leanings = rng.dirichlet([0.3, 0.4, 0.3, 0.8])  # on taste alone, the origin, the hour, and both
         self._routines: dict[object, Array] = {}
 
     def _choose(self, origin: Destination | None, period: int) -> Destination:
         rng, community = self._rng, self._community
         if rng.random() < community.unlisted:
             return self._haunts[rng.integers(2)] if rng.random() < 0.5 else community.anywhere_unlisted()
-        weights = 0.1 * self._taste + sum(
-            share * self._routine(key) for share, key in ((0.3, origin), (0.2, period), (0.4, (origin, period)))
-        )
+        routines = [self._taste, *map(self._routine, (origin, period, (origin, period)))]
+        weights = 0.03 * self._taste + self._leanings @ routines
         if origin in community.listed and len(weights) > 1:
             weights[community.listed.index(origin)] = 0
         return community.listed[rng.choice(len(weights), p=weights / weights.sum())]

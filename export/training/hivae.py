@@ -29,7 +29,7 @@ class Architecture:
     window: int = 8
     latent: int = 16
     levels: int = 3  # 1 is belief, 2 adds desire, 3 adds intention
-    hidden: int = 48  # of the shared scorer; 0 makes it linear, with no use for the latents
+    hidden: int = 32  # of the shared scorer; 0 makes it linear, with no use for the latents
     without: frozenset[str] = frozenset()  # features and context to hide, for ablations
     kl_weight: float = 0.002
     reconstruction_weight: float = 0.05

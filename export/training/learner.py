@@ -49,8 +49,9 @@ class Course(NamedTuple):
 
     @classmethod
     def split(cls, lessons: Lessons) -> "Course":
-        order, held = torch.randperm(len(lessons)), min(len(lessons) // 8, 2_000)
-        return cls(lessons, order[held:], order[:held] if held else order)
+        """The last trips are held out, since it is later trips that the model will meet."""
+        order, held = torch.arange(len(lessons)), min(len(lessons) // 8, 2_000)
+        return cls(lessons, order[: len(order) - held], order[-held:])
 
     def batch(self) -> Lessons:
         trips = self.taught[torch.randint(len(self.taught), (TRIPS_A_BATCH,))]

@@ -61,8 +61,8 @@ class Curriculum:
         turn = float(np.clip(30 * len(self.real.taught) / TRIPS_A_BATCH / STEPS, 0.15, 0.85))
         first, second = (Schedule(max(1, int(steps * share)), seconds * share) for share in (1 - turn, turn))
         fit(model, simulated, first, f"{label} on simulated trips")
-        second = replace(second, rate=second.rate * min(1, 2 * turn))
-        return fit(model, self.real, second, f"{label} on real trips", mix=(simulated, 0.4 * (1 - turn)))
+        second = replace(second, rate=second.rate * (0.4 + 0.6 * turn))
+        return fit(model, self.real, second, f"{label} on real trips", mix=(simulated, 0.3 * (1 - turn)))
 
 
 def train(
@@ -96,7 +96,7 @@ def _simulate(matcher: Matcher, wanted: int, with_crowds: bool, rng: np.random.G
     """Many small communities, each with its own favourites, in which some people are long known and some new."""
     ground = Ground(matcher.site)
     while wanted > 0:
-        counts = np.geomspace(3, min(max(wanted / 2, 4), 200), 14).astype(int).tolist()
+        counts = np.clip(rng.lognormal(3.3, 1.2, 12), 2, min(max(wanted / 4, 4), 500)).astype(int).tolist()
         trips = community_trips(ground, matcher, counts, rng)
         replay = Replay(matcher, Crowd.empty(matcher), rng, count_crowd=with_crowds)
         yield from replay.lessons(trips, spread(2 * MOMENTS_A_TRIP, rng), CANDIDATES)
