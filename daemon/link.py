@@ -98,7 +98,7 @@ class Link:
                 def on_disconnect(*_: object) -> None:
                     self.online = self.online and self._client is not client
                     closed.set()
-                    greeting.cancel()
+                    greeting.deadline = anyio.current_time() + 0.1  # long enough for a refusal to be raised
 
                 client.on_disconnect = on_disconnect
                 address = self._address

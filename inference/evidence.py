@@ -25,6 +25,7 @@ SCALES = np.array([15, 60, 300], np.float32)  # metres over which the short, mid
 SECOND_THOUGHTS = 20_000.0  # metres between changes of mind, as the planner sees it
 WRONG_WAY = 6.0  # log-odds against a turning that leads away from the goal
 STROLL = 0.4  # metres a second; anything slower is a pause, and does not lower the pace
+YOUNG = 8.0  # seconds of this trip that count as much as the pace of past ones
 
 TRAILS = ("known", "usual", "strayed", "own_way", "crowd_way")
 PLANNER_FEATURES = (
@@ -131,9 +132,11 @@ class Evidence:
         passes, priors = state["passes"], state["priors"]
         passes[:, :4] = count_passing(routes, at.xy, _unit(state["drift"][:, 0]), self.width)
         passes[:, 4] = self.crowd.by_node[at.node]
-        # A way is as good back as forth, so trips in either direction vouch for it.
-        known, from_here = (passes[:, :2] + passes[:, 2:4]).swapaxes(0, 1)
-        trips_from_here = state["visits"][:, 1]
+        # Trips the other way vouch for a route too, until there are enough this way to go by.
+        forth, back = state["visits"].swapaxes(0, 1)
+        credit = 2 / (2 + forth)
+        known, from_here = passes[:, 0] + passes[:, 2], passes[:, 1] + credit * passes[:, 3]
+        trips_from_here = forth + credit * back
         now = np.empty((len(state), len(TRAILS), self.width), np.float32)
         np.minimum(known, 1, out=now[:, 0])
         np.divide(from_here, trips_from_here + 0.5, out=now[:, 1])
@@ -144,7 +147,8 @@ class Evidence:
     def pace(self, state: Array) -> Array:
         """Metres a second toward the best-served goal, leaning on past trips while this one is young."""
         gained = np.maximum(state["gains"][:, 2].max(1), np.hypot(*state["drift"][:, 2].T))
-        return np.asarray(np.clip((gained + 20 * state["usual_pace"]) / (state["moving_seconds"][:, 2] + 20), 0.3, 30))
+        pace: Array = (gained + YOUNG * state["usual_pace"]) / (state["moving_seconds"][:, 2] + YOUNG)
+        return pace.clip(0.3, 30)
 
     def features(self, state: Array) -> Array:
         """[trip, FEATURES, goal]"""

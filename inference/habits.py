@@ -47,7 +47,7 @@ class Habits(NamedTuple):
     habits: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
     habit_context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
     priors: Array  # [2, goal]: the agent's current habit, and the crowd's
-    visits: Array  # [2, goal]: kept routes that join the goal to anywhere, and to here
+    visits: Array  # [2, goal]: kept routes from here to the goal, and from the goal to here
     usual_pace: float
     routes: Routes
 
@@ -110,16 +110,14 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     usual = habit[goals]
     tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
-    traits = 4 * np.append(tells, returns) / (current.sum() + 10)
+    traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
     routed = trips["points"] > 0
     paces = trips["pace"][-20:]
     return Habits(
         np.array(features),
         np.append(np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])), traits),
         np.array([habit, everyone]),
-        np.array(
-            [count(out * routed) + count(back * routed, sources) for out, back in ((current,) * 2, (here, to_here))]
-        ),
+        np.array([count(here * routed), count(to_here * routed, sources)]),
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
         Routes(memory, site.projection, np.array([goals, sources]), current, np.array([here, to_here])),
     )

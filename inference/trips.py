@@ -93,7 +93,8 @@ class TripCutter:
 
     def _begin(self, journey: Journey, steps: list[Step], label: str | None) -> None:
         journey.steps, journey.label, journey.place = steps, label, None
-        journey.last, journey.stay, journey.doubted = steps[-1], Stay(steps[-1]), False
+        journey.last, journey.stay = steps[-1], Stay(steps[-1])
+        journey.speed, journey.doubted = BRISK, False
 
     def _extend(self, journey: Journey, step: Step) -> None:
         if self._apart(journey.steps[-1], step, min(step.accuracy, 20) / 2):

@@ -89,7 +89,9 @@ class Doors:
     def _nearest(self, xy: Array) -> Hashable:
         """A junction close by is taken first, which keeps the source's edges whole."""
         metres, points = self._paths.tree.query(xy, min(6, self._paths.tree.n))
-        close: list[Hashable] = [self._paths.vertices[int(point)] for point in points[metres <= metres[0] + SPACING / 2]]
+        close: list[Hashable] = [
+            self._paths.vertices[int(point)] for point in points[metres <= metres[0] + SPACING / 2]
+        ]
         return max(close, key=self._paths.is_junction)
 
     def _spread(self, vertices: list[Hashable]) -> list[Hashable]:

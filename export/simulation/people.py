@@ -50,9 +50,11 @@ class Person:
         self._ground, self._rng = community.ground, community.rng
         rng = self._rng
         self.pace = rng.uniform(3, 5.5) if rng.random() < 0.25 else rng.uniform(1, 1.7)
-        self._router = Router(self._ground.site, rng.lognormal(0, rng.uniform(0, 0.8), self._ground.site.node_count))
+        self._router = Router.fussy(self._ground.site, rng.uniform(0, 0.8), rng)
         self._loyalty = rng.uniform(0.5, 1)  # to a favourite route
         self._returns = rng.choice([0, 0, 0.1, 0.4])  # how often the next trip leads straight back
+        self._hours = np.sort(rng.choice(np.arange(7, 22, 2), rng.integers(2, 6), replace=False))  # of setting out
+        self._lateness = rng.uniform(0.1, 0.8)  # hours
         self._has_weekends = rng.random() < 0.7
         self._cuts_corners = rng.choice([0, 0.3, 0.8])
         self._haunts = [community.anywhere_unlisted() for _ in range(2 if community.unlisted else 0)]
@@ -64,10 +66,10 @@ class Person:
         """Day after day, with a stay at each destination."""
         rng, zone = self._rng, self._ground.site.zone
         day = datetime.fromtimestamp(start, zone).replace(hour=0, minute=0)
-        hours, free = np.sort(rng.uniform(7, 21, rng.integers(2, 6))), 0.0
+        free = 0.0
         while True:
-            for hour in hours[rng.random(len(hours)) < 0.85]:
-                t = (day + timedelta(hours=hour + rng.normal(0, 0.5))).timestamp()
+            for hour in self._hours[rng.random(len(self._hours)) < 0.85]:
+                t = (day + timedelta(hours=hour + rng.normal(0, self._lateness))).timestamp()
                 trip = self.trip(max(t, free))
                 free = trip.steps[-1].t + HOUR / 4
                 yield trip
@@ -77,7 +79,8 @@ class Person:
         rng, moment = self._rng, datetime.fromtimestamp(t, self._ground.site.zone)
         if rng.random() < NEW_ROUTINES:
             self._take_up_a_routine()
-        period = moment.hour // 4 + 6 * (self._has_weekends and moment.weekday() >= 5)
+        outing = int(np.abs(self._hours - moment.hour - moment.minute / 60).argmin())
+        period = outing + 6 * (self._has_weekends and moment.weekday() >= 5)
         returning = self._before != self._here and rng.random() < self._returns
         goal = self._before if returning else self._choose(self._here, period)
         route = self._route(self._node, goal)
@@ -96,8 +99,8 @@ class Person:
     def _take_up_a_routine(self) -> None:
         rng, popularity = self._rng, self._community.popularity
         taste = rng.dirichlet(rng.choice([3, 6, 15]) * popularity) + 0.05 * popularity
-        self._taste, self._regularity = taste / taste.sum(), rng.choice([0.5, 1.5, 5])
-        self._leanings = rng.dirichlet([0.3, 0.4, 0.3, 0.8])  # on taste alone, the origin, the hour, and both
+        self._taste, self._regularity = taste / taste.sum(), rng.choice([0.1, 0.7, 2, 5])
+        self._leanings = rng.dirichlet([0.2, 0.3, 0.2, 0.7])  # on taste alone, the origin, the hour, and both
         self._routines: dict[object, Array] = {}
 
     def _choose(self, origin: Destination | None, period: int) -> Destination:
@@ -105,7 +108,7 @@ class Person:
         if rng.random() < community.unlisted:
             return self._haunts[rng.integers(2)] if rng.random() < 0.5 else community.anywhere_unlisted()
         routines = [self._taste, *map(self._routine, (origin, period, (origin, period)))]
-        weights = 0.03 * self._taste + self._leanings @ routines
+        weights = 0.02 * self._taste + self._leanings @ routines
         if origin in community.listed and len(weights) > 1:
             weights[community.listed.index(origin)] = 0
         return community.listed[rng.choice(len(weights), p=weights / weights.sum())]
@@ -121,7 +124,7 @@ class Person:
             return self._router.route(start, goal.doors)
         if rng.random() < 0.5:
             return self._ground.shortest.route(start, goal.doors)
-        return Router(site, rng.lognormal(0, 0.7, site.node_count)).route(start, goal.doors)
+        return Router.fussy(site, 0.7, rng).route(start, goal.doors)
 
     def _walk(self, route: list[int], t: float) -> list[Step]:
         rng, site = self._rng, self._ground.site

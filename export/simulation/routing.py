@@ -14,15 +14,19 @@ Doors = tuple[int, ...]
 
 
 class Router:
-    """Cheapest routes for someone who minds passing each node by `dislike` times as much as its length says."""
+    """Cheapest routes, by a cost for each edge in each direction."""
 
-    def __init__(self, site: Site, dislike: Array | None = None) -> None:
-        self._graph = site.graph
-        if dislike is not None:
-            edges = site.graph.tocoo()
-            costs = edges.data * (dislike[edges.row] + dislike[edges.col])
-            self._graph = csr_matrix((costs, (edges.row, edges.col)), edges.shape)
+    def __init__(self, costs: csr_matrix) -> None:
+        self._graph = costs
         self._toward = lru_cache(maxsize=256)(self._next_nodes)
+
+    @classmethod
+    def fussy(cls, site: Site, spread: float, rng: np.random.Generator) -> "Router":
+        """Someone who minds some corners more than others. Half of such people also come back by another way."""
+        edges, dislike = site.graph.tocoo(), rng.lognormal(0, spread, site.node_count)
+        costs = edges.data * (dislike[edges.row] + dislike[edges.col])
+        costs *= rng.lognormal(0, rng.choice([0, spread]), len(costs))
+        return cls(csr_matrix((costs, (edges.row, edges.col)), edges.shape))
 
     def route(self, start: int, doors: Doors) -> list[int]:
         toward, route = self._toward(doors), [start]
@@ -36,7 +40,7 @@ class Router:
 
 class Ground:
     def __init__(self, site: Site) -> None:
-        self.site, self.shortest = site, Router(site)
+        self.site, self.shortest = site, Router(site.graph)
         self.ids: list[str] = site.ids.tolist()
         self._shapes: dict[tuple[int, int], list[int]] = {}
         for edge in np.argsort(-site.lengths).tolist():  # so that the shortest of parallel edges wins
