@@ -1,0 +1,87 @@
+import math
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import Daemon, Mosquitto, tomd, write_town
+from tomd.inference.forecaster import Forecaster, Model
+from tomd.inference.matching import Matcher
+from tomd.inference.messages import Event
+from tomd.inference.site import Site
+from tomd.inference.tracker import IngestRules, Tracker
+from tomd.inference.trips import TripRules
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def town(tmp_path_factory):
+    """The town's site, with no model."""
+    plan = write_town(tmp_path_factory.mktemp("plan"))
+    tomd("map", plan, "--out", plan / "town", "--places", plan / "places.csv", "--timezone", "Europe/Berlin")
+    return plan / "town"
+
+
+@pytest.fixture(scope="session")
+def matcher(town):
+    return Matcher(Site.load(town))
+
+
+@pytest.fixture(scope="session")
+def trained(town, tmp_path_factory):
+    """The town's site with a model, trained by steps and not by the clock, so that it is the same on any machine."""
+    from tomd.export.training.hivae import Architecture, HiVAE
+    from tomd.export.training.train import Curriculum, save
+
+    site, matcher = shutil.copytree(town, tmp_path_factory.mktemp("trained") / "town"), Matcher(Site.load(town))
+    curriculum = Curriculum(matcher, [], effort=0.2)
+    model = HiVAE(matcher, Architecture())
+    curriculum.teach(model, math.inf)
+    save(site, model, curriculum.crowd, matcher, real_trips=0)
+    return site
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return Model(trained)
+
+
+class Engine:
+    """The daemon's core, with no sockets and no clock."""
+
+    def __init__(self, model, **options):
+        self.tracker = Tracker(model.matcher, model.cutter(TripRules()), IngestRules())
+        self.forecaster = Forecaster(model, TripRules(), top=len(model.site.places), **options)
+
+    def take(self, events, agent="ada"):
+        """The posterior after the events."""
+        admission = self.tracker.admit([Event(agent, **event) for event in events], [False] * len(events), 2e9)
+        assert not admission.refusals
+        return self.forecaster.posteriors([self.tracker.agents[agent]], -math.inf)[0]
+
+
+@pytest.fixture(scope="session")
+def engine(model):
+    return lambda **options: Engine(model, **options)
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    with Mosquitto(tmp_path).start() as broker:
+        yield broker
+
+
+@pytest.fixture
+def daemon(trained, tmp_path):
+    """Makes daemons for the town, and stops them afterwards."""
+    made = []
+
+    def make(broker=None, site=trained, **settings):
+        made.append(Daemon(tmp_path / f"daemon-{len(made)}", site, broker, **settings))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.stop()

@@ -1,0 +1,105 @@
+"""Whatever stops the daemon from starting is one clear line."""
+
+import json
+import shutil
+import socket
+import sqlite3
+
+import pytest
+
+from support import Mosquitto, failure, tomd
+from tomd.daemon.settings import load_settings
+from tomd.inference.errors import TomdError
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[publish]\ntpo = 3", "unknown setting publish.tpo; did you mean publish.top?"),
+        ("[site]\nmax_age = 3", "did you mean ingest.max_age?"),
+        ("[mqqt]", "did you mean mqtt?"),
+        ("[publish]\ntop = 0", "publish.top"),
+        ("[ingest]\nmax_age = nan", "ingest.max_age"),
+        ("[site]\ndevice = 'tpu'", "site.device"),
+        ("[mqtt]\nurl = 'http://example'", "mqtt://HOST"),
+        ("[http]\nlisten = '8080'", "http.listen must be a loopback|HOST:PORT"),
+        ("[mqtt]\nlisten = '0.0.0.0:1883'", "mqtt.listen must be a loopback"),
+        ("top = ", "Invalid value"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, text, message):
+    (tmp_path / "tomd.toml").write_text(text)
+    with pytest.raises(TomdError, match=message):
+        load_settings(tmp_path / "tomd.toml")
+
+
+def test_paths_start_at_the_file_and_each_file_has_its_own_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name in "ab":
+        (tmp_path / f"{name}.toml").write_text("site.path = 'here'")
+    first, second = (load_settings(tmp_path / f"{name}.toml") for name in "ab")
+    assert first.site.path == str(tmp_path / "here")
+    assert first.state.dir.startswith(str(tmp_path / "state"))
+    assert first.state.dir != second.state.dir
+
+
+def test_check_describes_a_sound_setup(daemon):
+    assert "81 nodes, 6 places, Europe/Berlin" in tomd("check", "--config", daemon().config).stdout
+
+
+def test_a_missing_settings_file(tmp_path):
+    assert failure("--config", tmp_path / "none.toml").endswith("none.toml: no such file or directory")
+
+
+def move_a_door(site):
+    about = json.loads((site / "site.json").read_text())
+    about["places"][0]["doors"] = [5]
+    (site / "site.json").write_text(json.dumps(about))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda site: (site / "site.json").unlink(), "is not a site"),
+        (lambda site: (site / "site.json").write_text('{"format": 99}'), "upgrade tomd"),
+        (lambda site: (site / "map.npz").write_text("text"), "map.npz is damaged"),
+        (lambda site: (site / "model.onnx").unlink(), "run `tomd train"),
+        (lambda site: (site / "model.onnx").write_text("text"), "model.onnx is damaged"),
+        (move_a_door, "trained for another map"),
+    ],
+)
+def test_a_spoilt_site(daemon, trained, tmp_path, spoil, message):
+    spoil(site := shutil.copytree(trained, tmp_path / "site"))
+    assert message in failure("check", "--config", daemon(site=site).config)
+
+
+@pytest.mark.parametrize("port", ["port", "http_port"])
+def test_a_port_in_use(daemon, port):
+    service = daemon()
+    with socket.create_server(("127.0.0.1", getattr(service, port))):
+        assert f"{getattr(service, port)}: address already in use" in failure("--config", service.config)
+
+
+def test_a_second_daemon_on_the_same_state_which_is_its_owners_alone(daemon):
+    first = daemon().start()
+    state = first.config.with_name("state")
+    assert "another tomd is using" in failure("--config", daemon(state={"dir": str(state)}).config)
+    assert [path.name for path in (state, *state.iterdir()) if path.stat().st_mode & 0o077] == []
+
+
+def test_a_damaged_or_newer_store_is_left_as_it_is(daemon):
+    service = daemon()
+    store = service.config.with_name("state") / "state.db"
+    store.parent.mkdir()
+    sqlite3.connect(store).execute("PRAGMA user_version = 99").connection.close()
+    for content, message in [(store.read_bytes(), "upgrade tomd"), (b"something else" * 99, "cannot be used")]:
+        store.write_bytes(content)
+        assert message in failure("--config", service.config)
+        assert store.read_bytes() == content
+
+
+def test_a_broker_that_refuses_us(daemon, tmp_path):
+    with Mosquitto(tmp_path).start("allow_anonymous false") as broker:
+        result = tomd("--config", daemon(broker, mqtt={"username": "tomd"}).config, check=False)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[-1].startswith(f"tomd: cannot connect to {broker.url}")

@@ -1,0 +1,61 @@
+import math
+
+import pytest
+
+from support import MONDAY, latlon
+from tomd.inference.messages import Event
+from tomd.inference.tracker import IngestRules, Tracker
+from tomd.inference.trips import TripCutter, TripRules
+
+NOW = MONDAY
+HERE = dict(zip(("lat", "lon"), latlon(0, 0)))
+
+
+@pytest.fixture
+def tracker(matcher):
+    return Tracker(matcher, TripCutter(matcher, matcher.usual_reach, TripRules()), IngestRules())
+
+
+def refusals(tracker, *events, retained=False):
+    admission = tracker.admit([Event("ada", **event) for event in events], [retained] * len(events), NOW)
+    return [refusal.reason for refusal in admission.refusals]
+
+
+@pytest.mark.parametrize(
+    ("event", "reason"),
+    [
+        (HERE | {"t": NOW + 3_600}, "future"),
+        (HERE | {"t": NOW * 1000}, "future"),
+        (HERE | {"t": math.inf}, "future"),
+        (HERE | {"accuracy": 201}, "coarse"),
+        ({"lat": HERE["lon"], "lon": HERE["lat"]}, "off_map"),
+        ({"lat": 0, "lon": 0}, "off_map"),
+        ({"node": "nowhere"}, "off_map"),
+    ],
+)
+def test_a_refused_event_leaves_no_trace(tracker, event, reason):
+    assert refusals(tracker, event) == [reason]
+    assert tracker.agents == {}
+
+
+@pytest.mark.parametrize(("t", "expected"), [(None, ["retained"]), (NOW - 121, ["retained"]), (NOW - 5, [])])
+def test_a_retained_event_must_be_timed_and_fresh(tracker, t, expected):
+    assert refusals(tracker, HERE | {"t": t}, retained=True) == expected
+
+
+def test_an_event_delivered_twice_counts_once(tracker):
+    timed, named = HERE | {"t": NOW - 9}, HERE | {"id": "a"}
+    assert refusals(tracker, timed, timed, HERE | {"t": NOW - 10}, named, named) == ["late", "late", "duplicate"]
+    assert tracker.agents["ada"].seq == 2
+
+
+def test_untimed_events_all_count_in_their_order(tracker):
+    nodes = ["0-0", "0-1", "0-5"]
+    assert refusals(tracker, *({"node": node} for node in nodes)) == []
+    assert [step.node for step in tracker.agents["ada"].journey.steps] == nodes
+
+
+def test_an_end_may_follow_its_position_at_the_same_time_once(tracker):
+    end = {"t": NOW, "end": True}
+    assert refusals(tracker, {"t": NOW - 400, "node": "0-0"}, {"t": NOW, "node": "0-8"}, end, end) == ["late"]
+    assert tracker.agents["ada"].memory.goals == ["station"]

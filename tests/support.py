@@ -1,0 +1,188 @@
+"""A small town to walk in, and real processes to talk to."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tomd.inference.matching import Step
+from tomd.inference.site import Projection
+
+ROOT = Path(__file__).parent.parent
+TOMD = str(Path(sys.executable).with_name("tomd"))
+
+# The town is a grid of streets. Node "2-5" is two blocks north and five east of its corner.
+SIZE, BLOCK = 9, 60
+CORNER = (48.1, 11.3)
+PLACES = {"bakery": "0-0", "library": "8-8", "station": "0-8", "park": "8-0", "clinic": "4-4", "school": "8-4"}
+MONDAY = 1_735_516_800.0  # 2024-12-30 00:00 UTC
+HOUR, DAY = 3_600, 86_400
+
+
+def write_town(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    cells = [(row, column) for row in range(SIZE) for column in range(SIZE)]
+    nodes = [f"{r}-{c},{','.join(map(str, latlon(r * BLOCK, c * BLOCK)))}" for r, c in cells]
+    edges = [
+        f"{r}-{c},{r + dr}-{c + dc}" for r, c in cells for dr, dc in ((0, 1), (1, 0)) if max(r + dr, c + dc) < SIZE
+    ]
+    places = [f"{place},{place.title()},,,{node}" for place, node in PLACES.items()]
+    (folder / "nodes.csv").write_text("\n".join(["id,lat,lon", *nodes]))
+    (folder / "edges.csv").write_text("\n".join(["from,to", *edges]))
+    (folder / "places.csv").write_text("\n".join(["id,name,lat,lon,node", *places]))
+    return folder
+
+
+def latlon(north, east):
+    return Projection(np.array([CORNER])).to_degrees(np.array([north, east])).round(7).tolist()
+
+
+def walk(corners, t=MONDAY, pace=1.5, every=5, noise=0, seed=0):
+    """Fixes along straight lines between nodes, such as "0-0 0-8 8-8"."""
+    line = np.array([node.split("-") for node in corners.split()], float) * BLOCK
+    along = np.cumsum([0, *(np.hypot(*(b - a)) for a, b in pairwise(line))])
+    at = np.append(np.arange(0, along[-1], pace * every), along[-1])
+    xy = np.column_stack([np.interp(at, along, axis) for axis in line.T])
+    xy += np.random.default_rng(seed).normal(0, noise, xy.shape)
+    return [Step(t + metres / pace, *latlon(*point)) for metres, point in zip(at.tolist(), xy)]
+
+
+def sit(step, seconds, every=5, noise=0, seed=0):
+    """Fixes of someone who stays where `step` was."""
+    times = np.arange(every, seconds + every, every).tolist()
+    errors = np.random.default_rng(seed).normal(0, noise / 111_195, (len(times), 2)).tolist()
+    return [Step(step.t + after, step.lat + north, step.lon + east) for after, (north, east) in zip(times, errors)]
+
+
+def fixes(steps, **fields):
+    return [{"t": step.t, "lat": step.lat, "lon": step.lon, **fields} for step in steps]
+
+
+def until_now(steps):
+    shift = time.time() - steps[-1].t
+    return [Step(step.t + shift, step.lat, step.lon, step.accuracy, step.node) for step in steps]
+
+
+def tomd(*arguments, check=True, **options):
+    result = subprocess.run([TOMD, *map(str, arguments)], capture_output=True, text=True, timeout=150, **options)
+    assert result.returncode == 0 or not check, result.stderr
+    return result
+
+
+def failure(*arguments):
+    """The one line with which a command fails."""
+    result = tomd(*arguments, check=False)
+    assert result.returncode == 1
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.03)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(name):
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if path is None:
+        (pytest.fail if os.environ.get("TOMD_NO_SKIPS") else pytest.skip)(
+            f"needs {name}: install mosquitto and its clients"
+        )
+    return path
+
+
+class Process:
+    process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(how)
+        return self.process and self.process.wait(15)
+
+
+class Mosquitto(Process):
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+
+    def start(self, *settings):
+        lines = [f"listener {self.port} 127.0.0.1", "user root", "set_tcp_nodelay true"]
+        (self.folder / "mosquitto.conf").write_text("\n".join([*lines, *(settings or ["allow_anonymous true"])]))
+        self.process = subprocess.Popen(
+            [program("mosquitto"), "-c", self.folder / "mosquitto.conf"], stderr=subprocess.DEVNULL
+        )
+        eventually(lambda: is_listening(self.port))
+        return self
+
+
+class Daemon(Process):
+    def __init__(self, folder, site, broker=None, command=TOMD, **sections):
+        """With no `broker`, it runs its own."""
+        folder.mkdir(exist_ok=True)
+        self.port, self.http_port = broker.port if broker else free_port(), free_port()
+        self.url, self.config, self._command = f"mqtt://127.0.0.1:{self.port}", folder / "tomd.toml", command
+        settings = {
+            "mqtt": {"url": self.url} if broker else {"listen": f"127.0.0.1:{self.port}"},
+            "http": {"listen": f"127.0.0.1:{self.http_port}"},
+            "state": {"dir": "state"},
+            "site": {"path": str(site)} if site else {},
+        }
+        for name, values in sections.items():
+            settings[name] = settings.get(name, {}) | values
+        pairs = [(f"{name}.{key}", value) for name, values in settings.items() for key, value in values.items()]
+        self.config.write_text(
+            "\n".join(f"{key} = {json.dumps(value).replace('Infinity', 'inf')}" for key, value in pairs)
+        )
+
+    def start(self, *options, ready=True):
+        with self.config.with_name("log").open("a") as log:
+            self.process = subprocess.Popen([self._command, "--config", self.config, *options], stderr=log, cwd="/")
+        if ready:
+            eventually(lambda: self.process.poll() is not None or self.get("/readyz"))
+            assert self.process.poll() is None, self.log
+        return self
+
+    @property
+    def log(self):
+        return self.config.with_name("log").read_text()
+
+    def get(self, path):
+        try:
+            with urllib.request.urlopen(f"http://127.0.0.1:{self.http_port}{path}", timeout=5) as response:
+                return response.read().decode()
+        except OSError:
+            return None
+
+    def metric(self, name):
+        return next(
+            float(line.split()[-1]) for line in self.get("/metrics").splitlines() if line.startswith(f"{name} ")
+        )
