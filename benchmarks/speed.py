@@ -34,7 +34,7 @@ PEOPLE = 50  # simulated; the agents take turns at their lives
 FIXES_AT_MOST, SECONDS_AT_MOST = 100_000, 100  # for each measurement
 
 
-class Crowd:
+class Walkers:
     """Each agent has past trips, and then walks on from trip to trip."""
 
     def __init__(self, site, agents, history):
@@ -87,23 +87,23 @@ class Driver:
                 self._answered.set()
 
 
-async def measure(port, pid, crowd, learns):
+async def measure(port, pid, walkers, learns):
     driver, process = Driver(), psutil.Process(pid)
     await driver.connect(port)
-    for past in crowd.pasts() if learns else ():
+    for past in walkers.pasts() if learns else ():
         await driver.ask([*past, replace(past[-1], t=None, trip="now", end=None)], 50_000)
-    await driver.ask(crowd.step(), 100)
+    await driver.ask(walkers.step(), 100)
     results = {}
     for size in (100, 1):
         fixes, seconds, before = 0, 0, sum(process.cpu_times()[:2])
         while fixes < FIXES_AT_MOST and seconds < SECONDS_AT_MOST:
-            events, began = crowd.step(), time.perf_counter()
+            events, began = walkers.step(), time.perf_counter()
             await driver.ask(events, size)
             fixes, seconds = fixes + len(events), seconds + time.perf_counter() - began
         results[f"fixes a second, {size} to a message"] = fixes / seconds
         results[f"µs of CPU a fix, {size} to a message"] = (sum(process.cpu_times()[:2]) - before) / fixes * 1e6
     latencies = []
-    for event in crowd.step()[:500]:
+    for event in walkers.step()[:500]:
         await asyncio.sleep(0.005)
         began = time.perf_counter()
         await driver.ask([event], 1)
@@ -132,13 +132,13 @@ def main():
     arguments = parser.parse_args()
     columns = []
     for kind in (Daemon, Echo):
-        crowd = Crowd(Site.load(arguments.site), arguments.agents, arguments.history)
+        walkers = Walkers(Site.load(arguments.site), arguments.agents, arguments.history)
         with (
             TemporaryDirectory() as scratch,
             Mosquitto(Path(scratch)).start("allow_anonymous true", "max_queued_messages 0") as broker,
             kind(Path(scratch), arguments.site.resolve(), broker).start() as service,
         ):
-            columns.append(uvloop.run(measure(broker.port, service.process.pid, crowd, learns=kind is Daemon)))
+            columns.append(uvloop.run(measure(broker.port, service.process.pid, walkers, learns=kind is Daemon)))
     print(f"{'':40}{'tomd':>9}{'echo':>9}{'ratio':>7}")
     for name, ours in columns[0].items():
         print(f"{name:40}{ours:9.0f}{columns[1][name]:9.0f}{ours / columns[1][name]:7.2f}")

@@ -22,9 +22,7 @@ REPLAY = {"ingest": {"max_age": math.inf}}
 
 async def until(posteriors, condition):
     async with asyncio.timeout(20):
-        async for posterior in posteriors:
-            if condition(posterior):
-                return posterior
+        return await anext(posterior async for posterior in posteriors if condition(posterior))
 
 
 async def send(daemon, events, seq=None, agent="ada"):

@@ -10,6 +10,7 @@ from tomd.clients import Robot
 from tomd.inference.forecaster import Model
 
 CAMPUS = ROOT / "deploy/campus"
+EXTRAS = ["matplotlib", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]
 
 
 def test_the_campus_is_small_credited_and_trained_on_nobody():
@@ -30,7 +31,7 @@ def installed(tmp_path):
     (tmp_path / "tomd").write_text(
         f"#!{sys.executable}\n"
         "import sys\n"
-        "sys.modules.update(dict.fromkeys(['torch', 'onnx', 'osmium', 'osmnx', 'shapely', 'networkx', 'matplotlib', 'tqdm']))\n"
+        f"sys.modules.update(dict.fromkeys({EXTRAS}))\n"
         "sys.meta_path[:] = [finder for finder in sys.meta_path if 'editable' not in repr(finder).lower()]\n"
         f"sys.path[:] = ['{tmp_path}/packages', *(path for path in sys.path if 'editable' not in path)]\n"
         "from tomd.daemon.cli import main\n"
