@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint dev campus
+.PHONY: demo household test lint dev campus
 
 demo: .venv/serves
 	$(BIN)/tomd --config deploy/campus.toml --demo
+
+household: dev
+	$(BIN)/tomd --config deploy/household.toml --demo
 
 test: dev
 	$(BIN)/pytest

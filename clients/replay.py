@@ -16,7 +16,7 @@ from tomd.inference.messages import EVENTS, Event, Refusal, decode_events
 EVENTS_A_MESSAGE = 1_000
 
 
-def read_events(path: Path, zone: tzinfo) -> list[Event]:
+def read_events(path: Path, zone: tzinfo | None) -> list[Event]:
     """JSON Lines, each line as it would be sent to `tomd/events`."""
     events = []
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Tells tomd where people are."""
+"""Tells tomd where people are, and what they do and say."""
 
 import time
 from collections.abc import Sequence
@@ -31,6 +31,15 @@ class Sensor(Connection):
         self, agent: str, node: str, *, t: float | None = None, trip: str | None = None, end: bool = False
     ) -> None:
         await self._publish(_topic(agent), Event(t=_time(t), node=node, trip=trip, end=end or None))
+
+    async def act(
+        self, agent: str, action: str, *, context: str | None = None, goals: Sequence[str] = (), trip: str | None = None
+    ) -> None:
+        event = Event(t=time.time(), action=action, context=context, goals=list(goals) or None, trip=trip)
+        await self._publish(_topic(agent), event)
+
+    async def say(self, agent: str, utterance: str, *, trip: str | None = None) -> None:
+        await self._publish(_topic(agent), Event(t=time.time(), utterance=utterance, trip=trip))
 
     async def send(self, events: Sequence[Event]) -> None:
         """Many events, each naming its agent, in one message. That is far cheaper than a message for each."""

@@ -15,7 +15,9 @@ async def watch(broker: Address, agent: str | None, as_json: bool) -> None:
 
 def describe(posterior: Posterior) -> str:
     goals = [_describe_goal(goal) for goal in posterior.goals[:3] if goal.p >= 0.05]
-    summary = ", ".join(goals) or ("unsure" if posterior.goals else "somewhere unlisted")
+    summary = ", ".join(goals) or (
+        "unsure" if posterior.goals else "thinking" if posterior.pending else "something unlisted"
+    )
     line = (
         f"{time.strftime('%H:%M:%S', time.localtime(posterior.t))}  {posterior.agent:12} {posterior.status:9} {summary}"
     )

@@ -5,14 +5,15 @@ import math
 import sys
 import time
 from argparse import Namespace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tomd.daemon.settings import Settings, load_settings
 from tomd.inference.errors import TomdError
-from tomd.inference.forecaster import Model
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, is_agent_id
+from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips, read_trips, write_trips
 from tomd.inference.runner import MODEL_FILE
 from tomd.inference.site import Site, time_zone
@@ -31,9 +32,12 @@ def serve(arguments: Namespace) -> None:
 
 def check(arguments: Namespace) -> None:
     settings, model = _load(arguments)
-    site, real_trips = model.site, int(model.runner.about["real_trips"])
-    print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
-    print(f"model   trained on {real_trips or 'no'} real trips; runs on {model.runner.provider}")
+    if model:
+        site, real_trips = model.site, int(model.runner.about["real_trips"])
+        print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
+        print(f"model   trained on {real_trips or 'no'} real trips; runs on {model.runner.provider}")
+    if settings.llm.model:
+        print(f"llm     {settings.llm.model}, by {asyncio.run(_llm_method(settings))}")
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
     print(f"state   {settings.state.dir}")
 
@@ -103,7 +107,10 @@ def evaluate(arguments: Namespace) -> None:
 def history(arguments: Namespace) -> None:
     from tomd.daemon.history import import_history
 
-    trips, agents = import_history(arguments.trips, *_load(arguments))
+    settings, model = _load(arguments)
+    if model is None:
+        raise TomdError("trips need a [site] in the settings")
+    trips, agents = import_history(arguments.trips, settings, model)
     print(f"learned from {trips} trips of {agents} agents")
 
 
@@ -111,7 +118,7 @@ def replay(arguments: Namespace) -> None:
     from tomd.clients import replay
 
     settings, path = load_settings(arguments.config), arguments.file
-    zone = Site.load(Path(settings.site.path)).zone
+    zone = Site.load(Path(settings.site.path)).zone if settings.site.path else None
     if path.suffix.lower() in (".csv", ".tsv"):
         events = [event for trip in read_trips(path, zone) for event in trip.events()]
     else:
@@ -132,8 +139,19 @@ def watch(arguments: Namespace) -> None:
     asyncio.run(watch.watch(load_settings(arguments.config).broker(), arguments.agent, arguments.json))
 
 
-def _load(arguments: Namespace) -> tuple[Settings, Model]:
+async def _llm_method(settings: Settings) -> str:
+    from tomd.inference.autotom.backends import open_reasoner
+
+    async with open_reasoner(settings.llm) as reasoner:
+        return reasoner.method
+
+
+def _load(arguments: Namespace) -> tuple[Settings, Model | None]:
     settings = load_settings(arguments.config)
+    if settings.llm.model and not settings.llm.url and not (find_spec("torch") and find_spec("transformers")):
+        raise TomdError("a local LLM needs tomd's extra: pip install '.[llm]'; or set llm.url")
+    if not settings.site.path:
+        return settings, None
     model = Model(Path(settings.site.path), settings.site.device)
     if settings.publish.waypoints and model.runner.about["waypoints"] != "True":
         raise TomdError("publish.waypoints needs the personal model; this site has the published one")

@@ -1,28 +1,67 @@
-"""`--demo`: simulated walkers that publish over MQTT, like any sensor."""
+"""`--demo`: simulated people who publish over MQTT, like any sensor. A site gets walkers, and an LLM a household."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from itertools import count
 
 import anyio
+import numpy as np
+import structlog
 
-from tomd.clients.broker import Address
+from tomd.clients import Address, Event, Posterior, Robot, Sensor
+from tomd.clients.helper import errands
 from tomd.clients.replay import EVENTS_A_MESSAGE
-from tomd.clients.sensor import Sensor
 from tomd.export.simulation.demo import demo_events
+from tomd.export.simulation.household import CONTEXT, GOALS, Household
 from tomd.inference.matching import Matcher
-from tomd.inference.messages import Event
+
+RESIDENT = "resident"
+STEP = 0.4  # seconds
+
+log = structlog.get_logger()
 
 
-async def run_demo(broker: Address, matcher: Matcher, is_online: Callable[[], bool]) -> None:
+async def run_demo(broker: Address, matcher: Matcher | None, has_llm: bool, is_online: Callable[[], bool]) -> None:
     while not is_online():
         await anyio.sleep(0.05)
-    async with Sensor(broker) as sensor:
-        due: list[Event] = []
-        for event in demo_events(matcher, time.time()):
-            wait = float(event.t or 0) - time.time()
-            if due and (wait > 0 or len(due) == EVENTS_A_MESSAGE):
-                await sensor.send(due)
-                due = []
-            if wait > 0:
-                await anyio.sleep(wait)
-            due.append(event)
+    async with (
+        Sensor(broker) as sensor,
+        Robot(broker, RESIDENT, expired=True) as robot,
+        anyio.create_task_group() as tasks,
+    ):
+        if matcher:
+            tasks.start_soon(_walk, sensor, matcher)
+        if has_llm:
+            tasks.start_soon(_keep_house, sensor, aiter(robot))
+
+
+async def _walk(sensor: Sensor, matcher: Matcher) -> None:
+    due: list[Event] = []
+    for event in demo_events(matcher, time.time()):
+        wait = float(event.t or 0) - time.time()
+        if due and (wait > 0 or len(due) == EVENTS_A_MESSAGE):
+            await sensor.send(due)
+            due = []
+        if wait > 0:
+            await anyio.sleep(wait)
+        due.append(event)
+
+
+async def _keep_house(sensor: Sensor, posteriors: AsyncIterator[Posterior]) -> None:
+    """The resident does one task after another, and the example helper joins in. Time waits for the LLM."""
+    rng, sent = np.random.default_rng(), 0
+    for number in count(1):
+        home, plan = Household(rng), list[tuple[str, str]]()
+        log.info("the resident takes up a task", task=home.task.goal)
+        while not home.is_done:
+            action, helping = home.step(plan)
+            if helping.startswith("put"):
+                log.info("the robot helps", action=helping)
+            if action:
+                await sensor.send(
+                    [Event(RESIDENT, time.time(), action=action, context=CONTEXT, goals=GOALS, trip=number)]
+                )
+                sent += 1
+                plan = errands((await anext(each async for each in posteriors if each.seq >= sent)).goals)
+            await asyncio.sleep(STEP)

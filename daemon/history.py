@@ -7,8 +7,8 @@ from pathlib import Path
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Store
-from tomd.inference.forecaster import Model
 from tomd.inference.memory import MAX_TRIPS
+from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips
 from tomd.inference.trips import Arrival
 

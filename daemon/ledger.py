@@ -8,18 +8,20 @@ from typing import cast
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Store
 from tomd.inference.agent import Agent
-from tomd.inference.forecaster import Model
+from tomd.inference.autotom.listener import Listener
 from tomd.inference.messages import Event, Refusal
+from tomd.inference.model import Model
 from tomd.inference.tracker import Tracker
 
 _SAVED_AT_ONCE = 200
 
 
 class Ledger:
-    def __init__(self, store: Store, model: Model, settings: Settings) -> None:
+    def __init__(self, store: Store, model: Model | None, settings: Settings) -> None:
         """Recovers whatever was logged and not yet saved."""
         self._store = store
-        self._tracker = Tracker(model.matcher, model.cutter(settings.trips), settings.ingest, store.load)
+        listener = Listener(settings.trips.silence, model.site if model else None) if settings.llm.model else None
+        self._tracker = Tracker(model.cutter(settings.trips) if model else None, settings.ingest, listener, store.load)
         self.agents = self._tracker.agents
         self.agents.update((agent.name, agent) for agent in store.shown())
         self.shown = set(self.agents)  # whose posterior the broker may be retaining
@@ -44,14 +46,14 @@ class Ledger:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
         end, names = self._store.log_end(), iter(list(self._unsaved))
         while some := list(islice(names, _SAVED_AT_ONCE)):
-            self._save([name for name in some if name in self._unsaved])
+            self.save([name for name in some if name in self._unsaved])
             yield
         self._store.trim_log(end)
 
     def release(self, names: list[str]) -> None:
         """Lets agents leave memory, once their posteriors are cleared."""
         self.shown.difference_update(names)
-        self._save(names)
+        self.save(names)
         for name in names:
             del self.agents[name]
 
@@ -60,7 +62,7 @@ class Ledger:
         names = []
         for name in self._store.forget_unheard(since):
             if name in self.agents and self.agents[name].heard >= since:
-                self._save([name])  # heard again since it was saved
+                self.save([name])  # heard again since it was saved
             else:
                 self.agents.pop(name, None)
                 self.shown.discard(name)
@@ -87,6 +89,6 @@ class Ledger:
             self.shown.add(agent.name)
         return fresh
 
-    def _save(self, names: list[str]) -> None:
+    def save(self, names: list[str]) -> None:
         self._store.save((self.agents[name], name in self.shown) for name in names)
         self._unsaved.difference_update(names)

@@ -15,20 +15,23 @@ from tomd.daemon.ledger import Ledger
 from tomd.daemon.link import Link, Message
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.settings import Settings
+from tomd.daemon.thinker import Thinker
 from tomd.inference.agent import Agent
-from tomd.inference.forecaster import Forecaster, Model
+from tomd.inference.forecaster import Forecaster
 from tomd.inference.habits import DAY
 from tomd.inference.messages import ENCODERS, GOALS, Event, Refusal, decode_events
+from tomd.inference.model import Model
 
 TICK = 0.5  # seconds between looks at the clock
 CHECKPOINT_EVERY = 30.0
 
 
 class Pipeline:
-    def __init__(self, link: Link, ledger: Ledger, model: Model, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, link: Link, ledger: Ledger, model: Model | None, settings: Settings, metrics: Metrics) -> None:
         self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
-        self._zone, self._encode = model.site.zone, ENCODERS[settings.publish.format]
+        self._zone, self._encode = model.site.zone if model else None, ENCODERS[settings.publish.format]
         self._forecaster = Forecaster(model, settings.trips, settings.publish.top, settings.publish.waypoints)
+        self._thinker = Thinker(settings.llm, ledger, metrics)
         self._replaying = math.isinf(settings.ingest.max_age)
         self._expiring: dict[str, float] = {}  # agents not yet published as lost, and when they will be
         metrics.agents.set_function(lambda: len(ledger.agents))
@@ -39,6 +42,10 @@ class Pipeline:
             with self._link.take() as messages:
                 agents = self._commit(messages)
             self._publish(agents)
+
+    async def think(self) -> None:
+        if self._settings.llm.model:
+            await self._thinker.run(self._publish)
 
     def publish_everything(self) -> None:
         """After a connection is made, since the broker may have lost what it retained."""
@@ -87,6 +94,7 @@ class Pipeline:
             else:
                 self._expiring[posterior.agent] = posterior.expires
         self._metrics.published.inc(len(agents))
+        self._thinker.notice(agents)
 
     def _retire(self, now: float) -> None:
         """Agents silent for long leave the broker and memory, and in the end the disk."""
@@ -99,5 +107,5 @@ class Pipeline:
     def _clear(self, names: Iterable[str]) -> None:
         for name in names:
             self._link.publish(f"{GOALS}/{name}", b"")
-            self._forecaster.predictor.release(name)
+            self._forecaster.release(name)
             self._expiring.pop(name, None)

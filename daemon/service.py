@@ -19,12 +19,12 @@ from tomd.daemon.settings import Settings, loopback
 from tomd.daemon.store import Store
 from tomd.daemon.web import http_server
 from tomd.inference.errors import TomdError
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 
 log = structlog.get_logger()
 
 
-def serve(settings: Settings, model: Model, demo: bool = False) -> None:
+def serve(settings: Settings, model: Model | None, demo: bool = False) -> None:
     """Runs until SIGTERM or SIGINT."""
     _configure_logging()
     with Store.open(Path(settings.state.dir)) as store:
@@ -37,7 +37,7 @@ def serve(settings: Settings, model: Model, demo: bool = False) -> None:
     log.info("stopped")
 
 
-async def _run(settings: Settings, model: Model, ledger: Ledger, client_id: str, demo: bool) -> None:
+async def _run(settings: Settings, model: Model | None, ledger: Ledger, client_id: str, demo: bool) -> None:
     embedded, metrics = settings.mqtt.url is None, Metrics()
     link = Link(settings.broker(), client_id, durable=not (embedded or demo))
     pipeline = Pipeline(link, ledger, model, settings, metrics)
@@ -49,20 +49,26 @@ async def _run(settings: Settings, model: Model, ledger: Ledger, client_id: str,
             await stack.enter_async_context(embedded_broker(*loopback(settings.mqtt.listen, "mqtt.listen")))
         http = loopback(settings.http.listen, "http.listen")
         await stack.enter_async_context(http_server(*http, metrics, lambda: link.online))
-        site = model.site
-        log.info("serving", site=site.about.name, places=len(site.places), provider=model.runner.provider)
+        if model:
+            log.info("serving", site=model.site.about.name, places=len(model.site.places), on=model.runner.provider)
         # What exists now lives as long as the process, so the collector need not look at it again.
         gc.freeze()
         gc.set_threshold(20_000)
 
         tasks = await stack.enter_async_context(anyio.create_task_group())
         tasks.start_soon(link.run, pipeline.publish_everything, MQTTv311 if embedded else MQTTv50)
-        for task in (pipeline.run, pipeline.keep_time, pipeline.keep_house):
+        for task in (pipeline.run, pipeline.think, pipeline.keep_time, pipeline.keep_house):
             tasks.start_soon(task)
         if demo:
             from tomd.daemon.demo import run_demo
 
-            tasks.start_soon(run_demo, settings.broker(), model.matcher, lambda: link.online)
+            tasks.start_soon(
+                run_demo,
+                settings.broker(),
+                model.matcher if model else None,
+                bool(settings.llm.model),
+                lambda: link.online,
+            )
         await anext(signals)
         tasks.cancel_scope.cancel()
 

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import fields
 
 from tomd.clients.broker import Address
+from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import Format
 from tomd.inference.runner import Device
@@ -41,7 +42,7 @@ class State(Struct):
 
 
 class SiteSettings(Struct):
-    path: str = ""
+    path: str = ""  # empty when positions are turned off
     device: Device = "auto"
 
 
@@ -57,6 +58,7 @@ class Settings(Struct):
     http: Http = field(default_factory=Http)
     state: State = field(default_factory=State)
     site: SiteSettings = field(default_factory=SiteSettings)
+    llm: LlmSettings = field(default_factory=LlmSettings)
     ingest: IngestRules = field(default_factory=IngestRules)
     trips: TripRules = field(default_factory=TripRules)
     publish: Publish = field(default_factory=Publish)
@@ -76,8 +78,10 @@ def load_settings(path: Path | None) -> Settings:
         settings = msgspec.convert(table, Settings)
         loopback(settings.mqtt.listen, "mqtt.listen")
         loopback(settings.http.listen, "http.listen")
+        _turn_on_engines(settings, table)
         _resolve_paths(settings, path)
         settings.broker()
+        settings.llm.key()
     except ValueError as error:
         raise TomdError(f"{path}: {str(error).replace('`$.', '`')}") from error
     return settings
@@ -110,6 +114,13 @@ def _check_keys(table: dict[str, Any], kind: type[Struct], prefix: str = "") -> 
             _check_keys(value, known[key], f"{key}.")
 
 
+def _turn_on_engines(settings: Settings, table: dict[str, Any]) -> None:
+    if "site" in table or "llm" not in table:
+        settings.site.path = settings.site.path or str(BUNDLED.parent / "campus")
+    if "llm" in table:
+        settings.llm.model = settings.llm.model or DEFAULT_MODEL
+
+
 def _resolve_paths(settings: Settings, path: Path) -> None:
     def beside(name: str) -> str:
         return str(path.parent / Path(name).expanduser())
@@ -117,6 +128,9 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
     state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     own_folder = state_home / "tomd" / f"{path.stem}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     settings.state.dir = beside(settings.state.dir or str(own_folder))
-    settings.site.path = beside(settings.site.path or str(BUNDLED.parent / "campus"))
+    settings.site.path = settings.site.path and beside(settings.site.path)
+    settings.llm.key_file = settings.llm.key_file and beside(settings.llm.key_file)
+    if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
+        settings.llm.model = beside(settings.llm.model)
     settings.mqtt.password_file = settings.mqtt.password_file and beside(settings.mqtt.password_file)
     settings.mqtt.ca_file = settings.mqtt.ca_file and beside(settings.mqtt.ca_file)

@@ -1,105 +1,63 @@
-"""Says where agents are heading, as the posteriors that robots receive."""
+"""Turns agents into the posteriors that robots receive."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-
-import numpy as np
+from collections.abc import Sequence
+from operator import itemgetter
 
 from tomd.inference.agent import Agent
-from tomd.inference.crowd import Crowd
-from tomd.inference.evidence import Evidence
-from tomd.inference.matching import Matcher
-from tomd.inference.messages import Goal, Position, Posterior, Status, Waypoint
-from tomd.inference.predictor import OpenTrip, Prediction, Predictor
-from tomd.inference.runner import CROWD_FILE, HORIZONS, MODEL_FILE, Device, Runner
-from tomd.inference.site import Site
-from tomd.inference.trips import TripCutter, TripRules
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.particles import beliefs
+from tomd.inference.headings import Forecast, Headings
+from tomd.inference.messages import DIGITS, Engine, Goal, Position, Posterior, Status
+from tomd.inference.model import Model
+from tomd.inference.trips import TripRules
 
 VERSION = 1
-DIGITS = 6  # of a probability
-PAUSED = 15.0  # seconds without a step after which the agent is expected to stay put
-
-
-class Model:
-    """A trained site, loaded."""
-
-    def __init__(self, folder: Path, device: Device = "auto") -> None:
-        self.site = Site.load(folder)
-        self.runner = Runner(folder / MODEL_FILE, self.site, device)
-        self.matcher, self.crowd = Matcher(self.site), Crowd.load(folder / CROWD_FILE)
-
-    def cutter(self, rules: TripRules) -> TripCutter:
-        return TripCutter(self.matcher, self.crowd.reach, rules)
-
-    def predictor(self) -> Predictor:
-        return Predictor(Evidence(self.matcher, self.crowd), self.runner)
 
 
 class Forecaster:
-    def __init__(self, model: Model, rules: TripRules, top: int = 5, waypoints: bool = False) -> None:
-        self._model, self._rules, self._waypoints = model, rules, waypoints
-        self._top = min(top, len(model.site.places))
-        self._places = [(place.id, place.name, place.lat, place.lon) for place in model.site.places]
-        self.predictor = model.predictor()
-
-    def expires(self, agent: Agent) -> float:
-        """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
-        rules = self._rules
-        return agent.t + max(
-            rules.lost_after, min(2.5 * agent.interval, rules.silence) * (agent.interval <= rules.silence)
-        )
+    def __init__(self, model: Model | None, rules: TripRules, top: int = 5, waypoints: bool = False) -> None:
+        self._rules, self._top = rules, top
+        self._headings = Headings(model, top, waypoints) if model else None
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
         """Agents that have expired by `now` are `lost`, and keep the goals that they last had."""
-        moving = [agent for agent in agents if agent.journey.steps]
-        forecasts = self._forecasts(moving) if moving else iter(())
-        posteriors = []
+        headings, posteriors = self._headings, []
+        moving = [agent for agent in agents if agent.journey.steps and not self._reads(agent.episode)]
+        on_the_way = headings.on_the_way(moving) if headings and moving else iter(())
         for agent in agents:
-            last, expires = agent.journey.last, self.expires(agent)
-            status: Status = "lost" if now >= expires else "tracking" if agent.journey.steps else "arrived"
-            goals, other, waypoints = next(forecasts) if agent.journey.steps else self._at_rest(agent)
-            position = Position(last.lat, last.lon) if last else None
-            posteriors.append(
-                Posterior(
-                    VERSION, agent.name, agent.seq, agent.t, expires, status, "hivae", goals, other, position, waypoints
+            episode, last, expires = agent.episode, agent.journey.last, self._expires(agent)
+            pending = episode.pending if episode else 0
+            engine: Engine
+            if not headings or self._reads(episode):
+                forecast, engine, arrived = (
+                    self._from_text(episode),
+                    "autotom",
+                    episode and episode.ended and not pending,
                 )
-            )
+            elif agent.journey.steps:
+                forecast, engine, arrived = next(on_the_way), "fused" if episode and episode.weighed else "hivae", False
+            else:
+                forecast, engine, arrived = headings.at_rest(agent), "hivae", True
+            status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
+            (goals, other, waypoints), position = forecast, Position(last.lat, last.lon) if last else None
+            head = VERSION, agent.name, agent.seq - pending, agent.t, expires
+            posteriors.append(Posterior(*head, status, engine, goals, other, position, waypoints, pending))
         return posteriors
 
-    def _at_rest(self, agent: Agent) -> tuple[list[Goal], float, None]:
-        self.predictor.release(agent.name)
-        column = self._model.matcher.columns.get(agent.journey.place or "")
-        if column is None:
-            return [], 1.0, None
-        place, name, lat, lon = self._places[column]
-        return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
+    def release(self, agent: str) -> None:
+        if self._headings:
+            self._headings.predictor.release(agent)
 
-    def _forecasts(self, agents: list[Agent]) -> Iterator[tuple[list[Goal], float, list[Waypoint] | None]]:
-        prediction = self.predictor.predict(
-            [OpenTrip(agent.name, agent.memory, agent.journey.steps) for agent in agents]
-        )
-        rows = np.arange(len(agents))[:, None]
-        best = np.argsort(-prediction.p[:, :-1], axis=1)[:, : self._top]
-        p = prediction.p[rows, best].astype(float).round(DIGITS)
-        other = np.maximum(1 - p.sum(1), 0).round(DIGITS)
-        places = self._places
-        goals = [
-            Goal(place, name, share, lat, lon, eta)
-            for (place, name, lat, lon), share, eta in zip(
-                map(places.__getitem__, best.ravel().tolist()),
-                p.ravel().tolist(),
-                prediction.eta[rows, best].round().ravel().tolist(),
-            )
-        ]
-        lists = (goals[first : first + self._top] for first in range(0, len(goals), self._top))
-        waypoints = self._ahead(agents, prediction) if self._waypoints else [None] * len(agents)
-        return zip(lists, other.tolist(), waypoints)
+    def _reads(self, episode: Episode | None) -> bool:
+        """Whether text alone speaks for the agent."""
+        return episode is not None and not episode.is_fused
 
-    def _ahead(self, agents: list[Agent], prediction: Prediction) -> Sequence[list[Waypoint] | None]:
-        steps = [agent.journey.steps[-1] for agent in agents]
-        walking = np.array([agent.t - step.t < PAUSED for agent, step in zip(agents, steps)])
-        xy = self._model.matcher.metres(steps)[:, None] + prediction.ahead * walking[:, None, None]
-        return [
-            [Waypoint(agent.t + seconds, lat, lon) for seconds, (lat, lon) in zip(HORIZONS, points)]
-            for agent, points in zip(agents, self._model.site.projection.to_degrees(xy).round(7).tolist())
-        ]
+    def _from_text(self, episode: Episode | None) -> Forecast:
+        best = sorted(beliefs(episode).items() if episode else (), key=itemgetter(1), reverse=True)[: self._top]
+        goals = [Goal(goal, goal, round(p, DIGITS)) for goal, p in best]
+        return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None
+
+    def _expires(self, agent: Agent) -> float:
+        """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
+        rules, interval = self._rules, agent.interval if agent.interval <= self._rules.silence else 0
+        return agent.t + max(rules.lost_after, min(2.5 * interval, rules.silence))

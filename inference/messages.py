@@ -17,11 +17,15 @@ STATUS = "tomd/status"
 MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_BATCH = 50_000
 MAX_NAME = 200
+MAX_TEXT, MAX_CONTEXT, MAX_GOALS = 1_000, 4_000, 256
+DIGITS = 6  # of a probability
 
 Format = Literal["json", "msgpack"]
 Status = Literal["tracking", "arrived", "lost"]
+Engine = Literal["hivae", "autotom", "fused"]
 Reason = Literal["malformed", "limit", "future", "retained", "off_map", "coarse", "late", "duplicate", "unsupported"]
 Name = Annotated[str, Meta(max_length=MAX_NAME)] | int
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class Event(Struct, omit_defaults=True, gc=False):
@@ -36,8 +40,19 @@ class Event(Struct, omit_defaults=True, gc=False):
     accuracy: float | None = None
     trip: Name | None = None
     end: bool | None = None
-    action: str | None = None
-    utterance: str | None = None
+    action: Text | None = None
+    utterance: Text | None = None
+    state: Text | None = None
+    context: Annotated[str, Meta(max_length=MAX_CONTEXT)] | None = None
+    goals: Annotated[list[Annotated[str, Meta(max_length=MAX_NAME)]], Meta(max_length=MAX_GOALS)] | None = None
+
+    @property
+    def has_position(self) -> bool:
+        return self.lat is not None or self.node is not None
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.action or self.utterance or self.state or self.context or self.goals)
 
 
 class Refusal(Struct, frozen=True):
@@ -76,11 +91,12 @@ class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
     t: float
     expires: float
     status: Status
-    engine: Literal["hivae", "autotom", "fused"]
+    engine: Engine
     goals: list[Goal]
     other: float
     position: Position | None = None
     waypoints: list[Waypoint] | None = None
+    pending: int = 0
 
 
 ENCODERS: dict[Format, Callable[[Any], bytes]] = {
@@ -108,7 +124,7 @@ def decode_posterior(payload: bytes) -> Posterior:
     return decode(payload, type=Posterior)
 
 
-def decode_events(topic: str, payload: bytes, zone: tzinfo) -> list[Event | Refusal]:
+def decode_events(topic: str, payload: bytes, zone: tzinfo | None) -> list[Event | Refusal]:
     """A message's events in order, each with its agent. A bad one does not spoil its neighbours."""
     if len(payload) > MAX_MESSAGE_BYTES:
         return [Refusal("limit", f"a message may hold {MAX_MESSAGE_BYTES} bytes")]
@@ -152,18 +168,18 @@ def _convert(item: object) -> Event | Refusal:
     try:
         return msgspec.convert(item, Event, strict=False)
     except msgspec.ValidationError as error:
-        return Refusal("malformed", str(error))
+        return Refusal("limit" if "of length <=" in str(error) else "malformed", str(error))
 
 
-def _complete(event: Event, agent: str, zone: tzinfo) -> Event | Refusal:
+def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
     # The topic wins over the field, because the topic is what a broker's access rules guard.
     event.agent = agent = agent or ("" if event.agent is None else str(event.agent))
     if not is_agent_id(agent):
         return Refusal("malformed", f"name the agent in the topic or an `agent` field: {AGENT_RULE}")
     if (event.lat is None) != (event.lon is None):
         return Refusal("malformed", "a fix needs both `lat` and `lon`")
-    if event.lat is None and event.node is None and not (event.end or event.action or event.utterance):
-        return Refusal("malformed", "an event needs `lat` and `lon`, `node`, or `end`")
+    if not (event.has_position or event.has_text or event.end):
+        return Refusal("malformed", "an event needs `lat` and `lon`, `node`, `action`, `utterance` or `end`")
     if isinstance(event.t, str):
         try:
             event.t = unix_time(event.t, zone)
@@ -182,8 +198,8 @@ def _complete(event: Event, agent: str, zone: tzinfo) -> Event | Refusal:
     return event
 
 
-def unix_time(text: str, zone: tzinfo) -> float:
-    """Reads Unix seconds or ISO 8601. A time without an offset is on the clock of `zone`."""
+def unix_time(text: str, zone: tzinfo | None) -> float:
+    """Reads Unix seconds or ISO 8601. A time without an offset is on the clock of `zone`, or the machine's."""
     try:
         return float(text)
     except ValueError:

@@ -55,7 +55,7 @@ class Trip(Struct):
         return steps, known, arrival and Arrival(arrival.steps, self.goal or arrival.place)
 
 
-def read_trips(path: Path, zone: tzinfo) -> list[Trip]:
+def read_trips(path: Path, zone: tzinfo | None) -> list[Trip]:
     """Trips in the order in which they began. Node visits have no coordinates yet."""
     trips: dict[tuple[str, str], Trip] = {}
     with open_table(path, _COLUMNS, ("agent", "trip", "time")) as table:

@@ -109,7 +109,7 @@ def coordinates(lat: str, lon: str) -> tuple[float, float]:
     return north, east
 
 
-def moment(cell: str, zone: tzinfo) -> float:
+def moment(cell: str, zone: tzinfo | None) -> float:
     """Unix seconds from seconds, milliseconds, ISO 8601, or a date that can be read in only one way."""
     try:
         t = unix_time(cell.replace(",", "."), zone)
@@ -120,7 +120,7 @@ def moment(cell: str, zone: tzinfo) -> float:
     return t / 1000 if t >= _YEAR_5138 else t
 
 
-def _spelled_date(cell: str, zone: tzinfo) -> float:
+def _spelled_date(cell: str, zone: tzinfo | None) -> float:
     try:
         # Different defaults expose a date with a missing part, as different orders expose an ambiguous one.
         dotted, year_first = re.match(r"\d\d?\.", cell) is not None, re.match(r"\d{4}\D", cell) is not None

@@ -1,15 +1,18 @@
 """Decides which events count, and keeps each agent up to date with those that do."""
 
+import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from tomd.inference.agent import Agent
-from tomd.inference.matching import USUAL_ACCURACY, Matcher, Step
-from tomd.inference.messages import Event, Refusal
+from tomd.inference.autotom.listener import MAX_PENDING, Listener
+from tomd.inference.matching import USUAL_ACCURACY, Step
+from tomd.inference.messages import ENCODERS, Event, Refusal
 from tomd.inference.trips import Arrival, TripCutter
 
 CLOCK_SKEW = 60.0  # seconds that a sender's clock may be ahead
@@ -32,20 +35,19 @@ class Admission(NamedTuple):
 class Tracker:
     def __init__(
         self,
-        matcher: Matcher,
-        cutter: TripCutter,
+        cutter: TripCutter | None,
         rules: IngestRules,
+        listener: Listener | None = None,
         load: Callable[[str], Agent | None] = lambda name: None,
     ) -> None:
-        """`load` finds an agent that is not in memory."""
+        """It follows positions if it has a `cutter`, and text if it has a `listener`. `load` finds an agent that is
+        not in memory."""
         self.agents: dict[str, Agent] = {}
-        self._matcher, self._cutter, self._rules, self._load = matcher, cutter, rules, load
+        self._cutter, self._rules, self._listener, self._load = cutter, rules, listener, load
 
     def admit(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> Admission:
         """Applies the acceptable events, in order."""
-        fixes = np.array([(event.lat, event.lon) for event in events if event.lat is not None]).reshape(-1, 2)
-        off_map = iter(self._matcher.off_map(fixes, self._rules.max_off_map).tolist())
-        admission = Admission([], [], {})
+        admission, off_map = Admission([], [], {}), self._off_map(events)
         for event, was_retained in zip(events, retained):
             refusal = self._check(event, was_retained, event.lat is not None and next(off_map), now)
             if refusal or (refusal := _check_order(agent := self.find(cast(str, event.agent)), event)):
@@ -63,21 +65,44 @@ class Tracker:
         """Takes an accepted event. Recovery calls this too, with the logged events and their arrival times."""
         self.agents[agent.name] = agent
         t = max(now, agent.t) if event.t is None else cast(float, event.t)
-        agent.count(max(t, agent.t), cast(str | None, event.id), now)
-        step = self._matcher.visit(t, cast(str, event.node)) if event.node is not None else None
-        if step is None and event.lat is not None and event.lon is not None:
-            step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
-        if step is not None:
-            label = cast(str | None, event.trip)
-            if arrival := self._cutter.observe(agent.journey, step, label, timed=event.t is not None):
-                self.teach(agent, [arrival])
-        if event.end and (arrival := self._cutter.finish(agent.journey)):
-            self.teach(agent, [arrival])
+        agent.count(max(t, agent.t), now)
+        if event.id is not None or event.has_text:
+            agent.remember(_identities(event))
+        if event.has_position:
+            agent.moved = t
+        if self._cutter:
+            self._move(self._cutter, agent, event, t)
+        if self._listener:
+            self._listener.hear(agent, event, t)
+        else:
+            agent.episode = None  # from before text was turned off
         return agent
 
     def teach(self, agent: Agent, arrivals: Iterable[Arrival]) -> None:
-        for arrival in arrivals:
-            agent.memory = agent.memory.learn(arrival, self._matcher.site.projection)
+        if self._cutter:
+            for arrival in arrivals:
+                agent.memory = agent.memory.learn(arrival, self._cutter.matcher.site.projection)
+
+    def _move(self, cutter: TripCutter, agent: Agent, event: Event, t: float) -> None:
+        step = cutter.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
+        if step is None and event.lat is not None and event.lon is not None:
+            step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
+        if step and (arrival := cutter.observe(agent.journey, step, cast(str | None, event.trip), event.t is not None)):
+            self._arrive(agent, arrival)
+        if event.end and (arrival := cutter.finish(agent.journey)):
+            self._arrive(agent, arrival)
+
+    def _arrive(self, agent: Agent, arrival: Arrival) -> None:
+        self.teach(agent, [arrival])
+        if agent.episode and agent.episode.is_fused and agent.episode.t <= arrival.steps[-1].t:
+            agent.episode = None  # what was said was about this trip
+
+    def _off_map(self, events: Sequence[Event]) -> Iterator[bool]:
+        """For each event that has a fix."""
+        if not self._cutter:
+            return repeat(False)
+        fixes = np.array([(event.lat, event.lon) for event in events if event.lat is not None]).reshape(-1, 2)
+        return map(bool, self._cutter.matcher.off_map(fixes, self._rules.max_off_map).tolist())
 
     def _check(self, event: Event, retained: bool, off_map: bool, now: float) -> Refusal | None:
         t, rules = cast(float | None, event.t), self._rules
@@ -86,12 +111,14 @@ class Tracker:
             return Refusal("future", f"`t` is ahead of this machine's clock; {hint}")
         if retained and (t is None or now - t > rules.max_age):
             return Refusal("retained", "a retained event needs a `t` within ingest.max_age")
-        if event.node in self._matcher.points:
+        if not (self._cutter and event.has_position):
+            if event.end or (self._listener and event.has_text):
+                return None
+            return Refusal("unsupported", "positions need a [site] in the settings, and text an [llm]")
+        if event.node in self._cutter.matcher.points:
             return None
         if event.lat is None:
-            if event.node is not None:
-                return Refusal("off_map", "`node` is not on this site's map")
-            return None if event.end else Refusal("unsupported", "this daemon follows positions, not text")
+            return Refusal("off_map", "`node` is not on this site's map")
         if event.accuracy is not None and not (event.accuracy <= rules.max_accuracy and math.isfinite(event.accuracy)):
             return Refusal("coarse", "`accuracy` is past ingest.max_accuracy")
         if off_map:
@@ -100,11 +127,27 @@ class Tracker:
 
 
 def _check_order(agent: Agent, event: Event) -> Refusal | None:
-    if event.id in agent.ids:
-        return Refusal("duplicate", "this `id` has been seen")
-    t = cast(float | None, event.t)
-    # An `end` on its own may share the time of the position that it follows.
-    closes = t == agent.t and event.lat is None and event.node is None and agent.journey.steps
-    if t is not None and t <= agent.t and not closes:
-        return Refusal("late", "`t` is no newer than the agent's last event")
-    return None
+    t, episode = cast(float | None, event.t), agent.episode
+    if event.id is not None or event.has_text:
+        if any(identity in agent.ids for identity in _identities(event)):
+            return Refusal("duplicate", "this `id`, or this text at this `t`, has been seen")
+        if event.has_text and episode and episode.pending >= MAX_PENDING:
+            return Refusal("limit", f"{MAX_PENDING} of the agent's actions are already waiting for the LLM")
+    if t is None:
+        return None
+    if event.has_position:
+        late = t <= agent.moved
+    else:
+        # An `end` on its own may share the time of the event that it follows, but only once.
+        is_open = bool(agent.journey.steps or (episode and not episode.ended))
+        late = not event.has_text and (t < agent.t or (t == agent.t and not is_open))
+    return Refusal("late", "`t` is no newer than the agent's last position") if late else None
+
+
+def _identities(event: Event) -> list[str]:
+    """What a second delivery of the event would be known by."""
+    identities = [] if event.id is None else [cast(str, event.id)]
+    if event.t is not None and event.has_text:
+        text = ENCODERS["json"]([event.t, event.action, event.utterance, event.state, event.context, event.goals])
+        identities.append(hashlib.blake2b(text, digest_size=12).hexdigest())
+    return identities

@@ -57,7 +57,7 @@ class Arrival(NamedTuple):
 
 class TripCutter:
     def __init__(self, matcher: Matcher, reach: float, rules: TripRules) -> None:
-        self._matcher, self._reach, self._rules = matcher, reach, rules
+        self.matcher, self._reach, self._rules = matcher, reach, rules
         self._metres_east = float(matcher.site.projection.scale[1])
 
     def observe(self, journey: Journey, step: Step, label: str | None = None, timed: bool = True) -> Arrival | None:
@@ -88,8 +88,8 @@ class TripCutter:
         return Arrival(steps, journey.place) if went_somewhere else None
 
     def place_at(self, step: Step) -> str | None:
-        place = self._matcher.place_at(step, self._reach)
-        return None if place == self._matcher.unlisted else self._matcher.site.places[place].id
+        place = self.matcher.place_at(step, self._reach)
+        return None if place == self.matcher.unlisted else self.matcher.site.places[place].id
 
     def _begin(self, journey: Journey, steps: list[Step], label: str | None) -> None:
         journey.steps, journey.label, journey.place = steps, label, None
@@ -144,7 +144,7 @@ class TripCutter:
         and slow progress does not."""
         recent = [*steps[max(bisect_left(steps, step.t - seconds, key=attrgetter("t")) - 1, 0) :], step]
         times, then = [each.t for each in recent], step.t - np.linspace(0, seconds, 18)
-        thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self._matcher.metres(recent).T]
+        thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self.matcher.metres(recent).T]
         return math.hypot(*(means[0] - means[2] for means in thirds))
 
     def _is_outlier(self, journey: Journey, last: Step, step: Step) -> bool:

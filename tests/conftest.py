@@ -5,9 +5,11 @@ import pytest
 from hypothesis import settings
 
 from support import Daemon, Mosquitto, tomd, write_town
-from tomd.inference.forecaster import Forecaster, Model
+from tomd.inference.autotom.listener import Listener
+from tomd.inference.forecaster import Forecaster
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import Event
+from tomd.inference.model import Model
 from tomd.inference.site import Site
 from tomd.inference.tracker import IngestRules, Tracker
 from tomd.inference.trips import TripRules
@@ -52,7 +54,7 @@ class Engine:
     """The daemon's core, with no sockets and no clock."""
 
     def __init__(self, model, **options):
-        self.tracker = Tracker(model.matcher, model.cutter(TripRules()), IngestRules())
+        self.tracker = Tracker(model.cutter(TripRules()), IngestRules(), Listener(600, model.site))
         self.forecaster = Forecaster(model, TripRules(), top=len(model.site.places), **options)
 
     def take(self, events, agent="ada"):

@@ -1,5 +1,6 @@
 """A small town to walk in, and real processes to talk to."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -95,6 +96,19 @@ def eventually(condition, seconds=20):
     return result
 
 
+async def until(posteriors, condition, seconds=20):
+    async with asyncio.timeout(seconds):
+        return await anext(posterior async for posterior in posteriors if condition(posterior))
+
+
+def get(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5) as response:
+            return response.read().decode()
+    except OSError:
+        return None
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -105,12 +119,10 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def program(name):
+def program(name, package="mosquitto and its clients"):
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     if path is None:
-        (pytest.fail if os.environ.get("TOMD_NO_SKIPS") else pytest.skip)(
-            f"needs {name}: install mosquitto and its clients"
-        )
+        (pytest.fail if os.environ.get("TOMD_NO_SKIPS") else pytest.skip)(f"needs {name}: install {package}")
     return path
 
 
@@ -176,11 +188,7 @@ class Daemon(Process):
         return self.config.with_name("log").read_text()
 
     def get(self, path):
-        try:
-            with urllib.request.urlopen(f"http://127.0.0.1:{self.http_port}{path}", timeout=5) as response:
-                return response.read().decode()
-        except OSError:
-            return None
+        return get(f"http://127.0.0.1:{self.http_port}{path}")
 
     def metric(self, name):
         return next(

@@ -12,7 +12,7 @@ from tomd.export.training.learner import Learner
 from tomd.export.training.lessons import Lessons, Moments, Replay
 from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 from tomd.inference.recorded import Trip
 
 OURS = "tomd"

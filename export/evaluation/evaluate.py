@@ -15,8 +15,8 @@ from tomd.export.training.hivae import HiVAE
 from tomd.export.training.learner import Learner
 from tomd.export.training.train import Curriculum
 from tomd.inference.errors import TomdError
-from tomd.inference.forecaster import Model
 from tomd.inference.habits import DAY
+from tomd.inference.model import Model
 from tomd.inference.recorded import Trip
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tomd.export.training.lessons import Moments
 from tomd.inference.arrays import Array
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 from tomd.inference.predictor import OpenTrip, Prediction
 from tomd.inference.recorded import Trip
 from tomd.inference.tracker import IngestRules, Tracker
@@ -22,7 +22,7 @@ class Served:
         """History is learned as `tomd history` learns it."""
         self._cutter, self._predictor = model.cutter(TripRules()), model.predictor()
         self._matcher = model.matcher
-        self.tracker = Tracker(model.matcher, self._cutter, IngestRules(max_age=math.inf))
+        self.tracker = Tracker(self._cutter, IngestRules(max_age=math.inf))
         for trip in history:
             agent = self.tracker.agents[trip.agent] = self.tracker.find(trip.agent)
             if arrival := trip.follow(self._cutter)[2]:

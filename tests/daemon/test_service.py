@@ -12,17 +12,12 @@ import aiomqtt
 import msgpack
 import pytest
 
-from support import DAY, MONDAY, Mosquitto, eventually, fixes, program, sit, tomd, until_now, walk
+from support import DAY, MONDAY, Mosquitto, eventually, fixes, program, sit, tomd, until, until_now, walk
 from tomd.clients import Event, Robot, Sensor
 from tomd.daemon.store import Store
 from tomd.inference.recorded import Trip, write_trips
 
 REPLAY = {"ingest": {"max_age": math.inf}}
-
-
-async def until(posteriors, condition):
-    async with asyncio.timeout(20):
-        return await anext(posterior async for posterior in posteriors if condition(posterior))
 
 
 async def send(daemon, events, seq=None, agent="ada"):

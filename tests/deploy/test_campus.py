@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, Daemon
 from tomd.clients import Robot
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 
 CAMPUS = ROOT / "deploy/campus"
 EXTRAS = ["matplotlib", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import ROOT, failure, tomd
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips, write_trips
 from tomd.inference.tracker import IngestRules
 

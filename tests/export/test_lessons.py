@@ -12,7 +12,7 @@ from tomd.export.training.hivae import Architecture, HiVAE
 from tomd.export.training.lessons import Lessons, Replay
 from tomd.export.training.train import save
 from tomd.inference.crowd import Crowd
-from tomd.inference.forecaster import Model
+from tomd.inference.model import Model
 
 CUT = 90  # the trip in the middle of which the future is rewritten
 

@@ -13,7 +13,7 @@ HERE = dict(zip(("lat", "lon"), latlon(0, 0)))
 
 @pytest.fixture
 def tracker(matcher):
-    return Tracker(matcher, TripCutter(matcher, matcher.usual_reach, TripRules()), IngestRules())
+    return Tracker(TripCutter(matcher, matcher.usual_reach, TripRules()), IngestRules())
 
 
 def refusals(tracker, *events, retained=False):

@@ -1,0 +1,63 @@
+"""Runs AutoToM's filter for each agent that has something waiting, beside the pipeline and never in its way."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat
+
+import anyio
+import structlog
+
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.metrics import Metrics
+from tomd.inference.agent import Agent
+from tomd.inference.autotom.backends import open_reasoner
+from tomd.inference.autotom.particles import advance
+from tomd.inference.autotom.reasoner import LlmError, Reasoner
+from tomd.inference.autotom.settings import LlmSettings
+from tomd.inference.errors import first_error
+
+log = structlog.get_logger()
+
+
+class Thinker:
+    def __init__(self, settings: LlmSettings, ledger: Ledger, metrics: Metrics) -> None:
+        self._settings, self._ledger, self._metrics = settings, ledger, metrics
+        self._busy, self._waiting = set[str](), asyncio.Queue[str]()
+
+    def notice(self, agents: Iterable[Agent]) -> None:
+        for agent in agents:
+            if agent.episode and agent.name not in self._busy and agent.episode.is_due:
+                self._busy.add(agent.name)
+                self._waiting.put_nowait(agent.name)
+
+    async def run(self, publish: Callable[[list[Agent]], None]) -> None:
+        """Goes on until cancelled. A server that is not up yet is waited for."""
+        for delay in _delays():
+            try:
+                async with open_reasoner(self._settings) as reasoner, anyio.create_task_group() as tasks:
+                    log.info("llm ready", model=self._settings.model, method=reasoner.method)
+                    while True:
+                        tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
+            except* LlmError as errors:
+                self._metrics.llm_failed(first_error(errors))
+                await anyio.sleep(delay)
+
+    async def _follow(self, name: str, reasoner: Reasoner, publish: Callable[[list[Agent]], None]) -> None:
+        """Whatever comes during one step is the next step's work."""
+        ledger, delays = self._ledger, _delays()
+        while name in ledger.shown and (episode := ledger.agents[name].episode) and episode.is_due:
+            try:
+                await advance(episode, name, reasoner)
+            except LlmError as error:
+                self._metrics.llm_failed(error)
+                await anyio.sleep(next(delays))
+            else:
+                delays = _delays()
+                if name in ledger.shown:
+                    ledger.save([name])  # answers cost time or money, and cannot be replayed from the log
+                    publish([ledger.agents[name]])
+        self._busy.discard(name)
+
+
+def _delays() -> Iterator[float]:
+    return chain([0.5, 1, 2, 4, 8], repeat(15))

@@ -1,0 +1,1 @@
+"""AutoToM: goals from what an agent does and says, with a language model for the likelihoods."""

@@ -1,0 +1,48 @@
+"""All that the filter asks of a language model."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from tomd.inference.errors import TomdError, first_error
+from tomd.inference.messages import MAX_NAME
+
+PROPOSALS = 8
+
+Result = TypeVar("Result")
+
+
+class LlmError(TomdError):
+    """No usable answer came. Its text never quotes a prompt, a reply or a key, so it is safe to log."""
+
+
+class Scene(NamedTuple):
+    agent: str  # only for taking turns: no prompt names the agent
+    context: str
+    observations: list[str]
+
+
+class Reasoner(Protocol):
+    method: str
+
+    async def weigh(self, scene: Scene, wanted: Mapping[str, int]) -> dict[str, list[float]]:
+        """For each goal, log P(observation | goal) / P(observation), from the observation that `wanted` gives on.
+        Both probabilities are given the observations before."""
+
+    async def propose(self, scene: Scene, known: list[str]) -> list[str]:
+        """Goals that might explain the scene."""
+
+
+async def together(*calls: Coroutine[Any, Any, Result]) -> list[Any]:
+    """Runs the calls at once. The first to fail cancels the rest."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(call) for call in calls]
+    except* LlmError as errors:
+        raise first_error(errors) from None
+    return [task.result() for task in tasks]
+
+
+def as_goals(proposals: Iterable[str]) -> list[str]:
+    goals = (" ".join(proposal.split()).rstrip(".") for proposal in proposals)
+    return [goal for goal in goals if 0 < len(goal) <= MAX_NAME and goal.isprintable()]

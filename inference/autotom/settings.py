@@ -1,0 +1,37 @@
+"""The `[llm]` section of the settings."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class LlmSettings(Struct):
+    model: str = ""  # empty when text is turned off
+    cache_mb: Annotated[float, Meta(ge=0)] = 512.0
+    url: str | None = None
+    key_env: str = "TOMD_LLM_KEY"
+    key_file: str | None = None
+    concurrency: Annotated[int, Meta(ge=1, le=4_096)] = 32
+    timeout: Annotated[float, Meta(gt=0, le=3_600)] = 60.0
+    tokens_an_hour: Annotated[float, Meta(gt=0)] = 20e6
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.url or "http://unused")
+        if url.scheme not in ("http", "https") or not url.hostname or url.username or url.query:
+            raise ValueError("llm.url is like http://127.0.0.1:8000/v1, and holds no key; see llm.key_file")
+
+    @property
+    def base_url(self) -> str:
+        url = (self.url or "").rstrip("/")
+        return url if urlsplit(url).path else f"{url}/v1"
+
+    def key(self) -> str:
+        key = (Path(self.key_file).read_text() if self.key_file else os.environ.get(self.key_env, "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("the LLM's key must be one line of ASCII")
+        return key

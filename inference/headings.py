@@ -1,0 +1,75 @@
+"""Says where agents on the map are heading, from how they move and from what they have said or done on the way."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tomd.inference.agent import Agent
+from tomd.inference.arrays import Array
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.listener import going_to
+from tomd.inference.autotom.particles import UNLISTED, beliefs, prior
+from tomd.inference.messages import DIGITS, Goal, Waypoint
+from tomd.inference.model import Model
+from tomd.inference.predictor import OpenTrip, Prediction
+from tomd.inference.runner import HORIZONS
+
+PAUSED = 15.0  # seconds without a step after which the agent is expected to stay put
+HEARSAY = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
+
+Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other` and the waypoints
+
+
+class Headings:
+    def __init__(self, model: Model, top: int, waypoints: bool) -> None:
+        self._model, self._waypoints = model, waypoints
+        self._top = min(top, len(model.site.places))
+        self._places = [(place.id, place.name, place.lat, place.lon) for place in model.site.places]
+        self._as_goals = [going_to(place) for place in model.site.places]
+        self.predictor = model.predictor()
+
+    def at_rest(self, agent: Agent) -> Forecast:
+        self.predictor.release(agent.name)
+        column = self._model.matcher.columns.get(agent.journey.place or "")
+        if column is None:
+            return [], 1.0, None
+        place, name, lat, lon = self._places[column]
+        return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
+
+    def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
+        prediction = self.predictor.predict([OpenTrip(each.name, each.memory, each.journey.steps) for each in agents])
+        for row, agent in enumerate(agents):
+            if agent.episode and agent.episode.is_fused:
+                fused = prediction.p[row] * self._likelihoods(agent.episode) ** HEARSAY
+                prediction.p[row] = fused / fused.sum()
+        rows = np.arange(len(agents))[:, None]
+        best = np.argsort(-prediction.p[:, :-1], axis=1)[:, : self._top]
+        p = prediction.p[rows, best].astype(float).round(DIGITS)
+        other = np.maximum(1 - p.sum(1), 0).round(DIGITS)
+        goals = [
+            Goal(place, name, share, lat, lon, eta)
+            for (place, name, lat, lon), share, eta in zip(
+                map(self._places.__getitem__, best.ravel().tolist()),
+                p.ravel().tolist(),
+                prediction.eta[rows, best].round().ravel().tolist(),
+            )
+        ]
+        lists = (goals[first : first + self._top] for first in range(0, len(goals), self._top))
+        waypoints = self._ahead(agents, prediction) if self._waypoints else [None] * len(agents)
+        return zip(lists, other.tolist(), waypoints)
+
+    def _likelihoods(self, episode: Episode) -> Array:
+        """Of the episode under each goal, up to a factor: the filter's posterior over its prior."""
+        believed = beliefs(episode)
+        unlisted = max(1 - sum(believed.values()), 1e-12) / UNLISTED
+        listed = (believed[goal] / prior(episode) if goal in believed else unlisted for goal in self._as_goals)
+        return np.array([*listed, unlisted])
+
+    def _ahead(self, agents: list[Agent], prediction: Prediction) -> Sequence[list[Waypoint] | None]:
+        steps = [agent.journey.steps[-1] for agent in agents]
+        walking = np.array([agent.moved - step.t < PAUSED for agent, step in zip(agents, steps)])
+        xy = self._model.matcher.metres(steps)[:, None] + prediction.ahead * walking[:, None, None]
+        return [
+            [Waypoint(agent.moved + seconds, lat, lon) for seconds, (lat, lon) in zip(HORIZONS, points)]
+            for agent, points in zip(agents, self._model.site.projection.to_degrees(xy).round(7).tolist())
+        ]

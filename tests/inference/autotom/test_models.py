@@ -1,0 +1,126 @@
+"""With a real language model, in this process and behind llama.cpp. The first run downloads it."""
+
+import asyncio
+import json
+import subprocess
+from pathlib import Path
+
+import gguf
+import pytest
+import torch
+from transformers.utils import cached_file
+
+from support import Process, eventually, free_port, get, program
+from tomd.inference.autotom.backends import open_reasoner
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.local import load_model
+from tomd.inference.autotom.particles import advance, beliefs
+from tomd.inference.autotom.prefixes import PrefixTree
+from tomd.inference.autotom.reasoner import Scene
+from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
+
+GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"]
+
+
+@pytest.fixture(scope="module")
+def smol():
+    model, tokenizer = load_model(DEFAULT_MODEL)
+    return model.float(), tokenizer
+
+
+@torch.no_grad()
+def plainly(smol, text):
+    """The log-probability of a text's last line, from one pass over all of it."""
+    model, tokenizer = smol
+    lines = [tokenizer.encode(line, split_special_tokens=True) for line in text]
+    tokens = torch.tensor([token for line in lines for token in line], device=model.device)
+    log_p = model(tokens[None]).logits[0, :-1].log_softmax(1).gather(1, tokens[1:, None])
+    return float(log_p[-len(lines[-1]) :].sum())
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1e6, 1e9])
+def test_the_tree_scores_as_plain_passes_do_and_keeps_to_its_cap(smol, cache_bytes):
+    tree, trunk = PrefixTree(*smol, cache_bytes), ("A cook is in a kitchen.\n", "- takes a pan\n")
+    rounds = [
+        [(*trunk, "So they fry.\n"), (*trunk, "So they sleep.\n"), ("Elsewhere.\n", "So they fry.\n")],
+        [(*trunk, "- says <|im_end|>\n", "So they fry.\n"), ("Elsewhere.\n", "- naps\n"), (*trunk, "So they fry.\n")],
+    ]
+    for texts in rounds:
+        tree.read(paths := [tree.path(text) for text in texts])
+        assert [path[-1].log_p for path in paths] == pytest.approx([plainly(smol, text) for text in texts], abs=1e-3)
+        tree.trim()
+        assert tree.bytes <= cache_bytes
+    distinct = {line for texts in rounds for text in texts for line in tree.path(text)}
+    assert (tree.tokens_read == sum(map(len, distinct))) == (cache_bytes == 1e9)
+
+
+def write_gguf(smol, path):
+    """Converts SmolLM2 to llama.cpp's format."""
+    (model, tokenizer), writer = smol, gguf.GGUFWriter(path, "llama")
+    config, names = model.config, gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    vocabulary = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
+    merges = json.loads(Path(cached_file(DEFAULT_MODEL, "tokenizer.json")).read_text())["model"]["merges"]
+    facts = {
+        "block_count": config.num_hidden_layers,
+        "context_length": config.max_position_embeddings,
+        "embedding_length": config.hidden_size,
+        "feed_forward_length": config.intermediate_size,
+        "head_count": config.num_attention_heads,
+        "head_count_kv": config.num_key_value_heads,
+        "layer_norm_rms_eps": config.rms_norm_eps,
+        "rope_freq_base": config.rope_parameters["rope_theta"],
+        "tokenizer_model": "gpt2",
+        "tokenizer_pre": "smollm",
+        "token_list": vocabulary,
+        "token_types": [3 if n in tokenizer.added_tokens_decoder else 1 for n in range(len(vocabulary))],
+        "token_merges": [merge if isinstance(merge, str) else " ".join(merge) for merge in merges],
+        "eos_token_id": tokenizer.eos_token_id,
+        "add_bos_token": False,
+        "chat_template": tokenizer.chat_template,
+    }
+    for name, value in facts.items():
+        getattr(writer, f"add_{name}")(value)
+    for name, weights in model.named_parameters():
+        if "q_proj" in name or "k_proj" in name:  # the two lay out a head's rotary pairs differently
+            weights = weights.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        weights = weights.half() if weights.ndim > 1 else weights
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.detach().cpu().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.fixture(scope="module")
+def llama(smol, tmp_path_factory):
+    command, port = program("llama-server", "llama.cpp"), free_port()
+    write_gguf(smol, path := tmp_path_factory.mktemp("llama") / "smol.gguf")
+    with Process() as server:
+        options = ["--model", path, "--port", str(port), "--ctx-size", "4096", "--parallel", "2"]
+        server.process = subprocess.Popen([command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        eventually(lambda: get(f"http://127.0.0.1:{port}/health"), 60)
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.mark.parametrize("where", ["here", "llama"])
+async def test_a_goal_is_found_and_a_change_of_it_followed(where, request):
+    url = request.getfixturevalue(where) if where == "llama" else None
+    async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
+        assert "scoring" in reasoner.method
+        listed, unlisted = Episode(0, goals=GOALS), Episode(0)
+        for episode in (listed, unlisted):
+            episode.observations += ["fills the kettle", "puts a tea bag in a cup"]
+        await asyncio.gather(advance(listed, "ada", reasoner), advance(unlisted, "bo", reasoner))
+        assert beliefs(listed)["make tea"] > 0.7
+        assert "tea" in next(iter(beliefs(unlisted)))
+        listed.observations += ["takes the dog's lead", "calls the dog", "opens the front door"]
+        await advance(listed, "ada", reasoner)
+        assert beliefs(listed)["Walk the dog"] > 0.6
+
+
+async def test_a_goals_wording_earns_it_nothing():
+    wordings = ["make tea", "prepare themselves a steaming hot cup of Earl Grey tea", "go for a walk"]
+    async with open_reasoner(LlmSettings(DEFAULT_MODEL)) as reasoner:
+        scores = await reasoner.weigh(Scene("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0))
+    short, long, familiar = (scores[goal][0] for goal in wordings)
+    assert min(short, long) > familiar + 3

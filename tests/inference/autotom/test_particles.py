@@ -1,0 +1,139 @@
+"""The filter's arithmetic, with a back end that reads its likelihoods from a table."""
+
+import math
+from collections import Counter
+from itertools import pairwise, product
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.paraphrases import new_ideas
+from tomd.inference.autotom.particles import OPEN_PRIOR, PARTICLES, SWITCH, UNLISTED, WINDOW, advance, beliefs
+from tomd.inference.autotom.reasoner import LlmError
+
+GOALS = ["brew tea", "walk dog", "read book"]
+
+
+class Table:
+    def __init__(self, score=lambda goal, action: 2 if action in goal else -2, ideas=lambda scene: []):
+        self.score, self.ideas, self.asked, self.longest = score, ideas, Counter(), 0
+
+    async def weigh(self, scene, wanted):
+        self.longest = max(self.longest, len(scene.observations))
+        self.asked.update((goal, action) for goal, first in wanted.items() for action in scene.observations[first:])
+        return {goal: [self.score(goal, each) for each in scene.observations[first:]] for goal, first in wanted.items()}
+
+    async def propose(self, scene, known):
+        return self.ideas(scene)
+
+
+async def follow(table, actions, goals=(), size=1, episode=None):
+    episode = episode or Episode(0, goals=list(goals))
+    for first in range(0, len(actions), size):
+        episode.observations += actions[first : first + size]
+        while episode.is_due:
+            await advance(episode, "ada", table)
+    return episode
+
+
+def enumerated(score, goals, each, actions):
+    """The posterior of the last goal, summed over every sequence of goals. None is anything else."""
+    prior, totals = dict.fromkeys(goals, each) | {None: 1 - each * len(goals)}, Counter()
+    for path in product(prior, repeat=len(actions)):
+        moves = math.prod((1 - SWITCH) * (a == b) + SWITCH * prior[b] for a, b in pairwise(path))
+        totals[path[-1]] += prior[path[0]] * moves * math.exp(sum(score(g, a) for g, a in zip(path, actions) if g))
+    return {goal: totals[goal] / totals.total() for goal in goals}
+
+
+tables = st.lists(st.floats(-6, 6), min_size=15, max_size=15).map(
+    lambda v: lambda g, a: v[GOALS.index(g) * 5 + int(a) % 5]
+)
+
+
+@settings(max_examples=40)
+@given(tables, st.integers(1, 5), st.integers(1, 5))
+async def test_a_closed_list_is_filtered_exactly_however_the_actions_queue_up(score, count, size):
+    actions = [str(n) for n in range(count)]
+    episode = await follow(Table(score), actions, GOALS, size)
+    assert beliefs(episode) == pytest.approx(enumerated(score, GOALS, (1 - UNLISTED) / 3, actions))
+
+
+@settings(max_examples=40)
+@given(tables)
+async def test_a_goal_proposed_late_or_often_is_believed_as_if_it_had_been_known_all_along(score):
+    table, actions = Table(score, lambda scene: GOALS[: len(scene.observations)] * 2), list("01234")
+    assert beliefs(await follow(table, actions)) == pytest.approx(enumerated(score, GOALS, OPEN_PRIOR, actions))
+    assert table.asked == Counter(product(GOALS, actions))
+
+
+@settings(max_examples=10)
+@given(tables, st.integers(1, 40))
+async def test_a_long_episode_stays_exact_at_a_bounded_cost(score, size):
+    table, actions = Table(score), [str(n) for n in range(203)]
+    prior = dict.fromkeys(GOALS, (1 - UNLISTED) / 3) | {None: UNLISTED}
+    p = prior
+    for action in actions:
+        p = {g: ((1 - SWITCH) * p[g] + SWITCH * prior[g]) * math.exp(score(g, action) if g else 0) for g in p}
+        p = {goal: share / sum(p.values()) for goal, share in p.items()}
+    assert beliefs(await follow(table, actions, GOALS, size)) == pytest.approx({g: p[g] for g in GOALS}, abs=1e-9)
+    assert table.longest < 2 * WINDOW
+    assert set(table.asked.values()) == {1}
+
+
+@pytest.mark.parametrize("goals", [GOALS, []])
+async def test_a_change_of_goal_is_followed(goals):
+    table = Table(ideas=lambda scene: [goal for goal in GOALS if scene.observations[-1] in goal])
+    episode = await follow(table, ["tea"] * 50, goals)
+    assert beliefs(episode)["brew tea"] > 0.9
+    assert beliefs(await follow(table, ["dog"] * 5, episode=episode))["walk dog"] > 0.8
+
+
+@pytest.mark.parametrize("goals", [GOALS, []])
+async def test_unexplained_actions_move_mass_to_other_and_leave_particles(goals):
+    believed = beliefs(await follow(Table(ideas=lambda scene: GOALS), ["tea"] + ["juggle"] * 4, goals))
+    assert len(believed) == 3
+    assert sum(believed.values()) < 0.1
+
+
+async def test_equally_good_proposals_fill_the_set_and_no_more():
+    table = Table(lambda goal, action: 0, lambda scene: [f"idea{len(scene.observations)}x{n}" for n in range(50)])
+    assert len(beliefs(await follow(table, list("abcdef")))) == PARTICLES
+
+
+async def test_a_new_list_is_weighed_on_the_earlier_actions_and_old_answers_are_kept():
+    episode = await follow(table := Table(), ["dog", "walk"], GOALS[::2])
+    episode.goals = GOALS
+    assert beliefs(episode) == {}
+    await advance(episode, "ada", table)
+    assert beliefs(episode) == pytest.approx(beliefs(await follow(Table(), ["dog", "walk"], GOALS)))
+    assert set(table.asked.values()) == {1}
+
+
+async def test_a_failure_leaves_the_episode_as_it_was():
+    def score(goal, action):
+        if goal == "walk dog":
+            raise LlmError
+        return 1
+
+    table = Table(score, lambda scene: GOALS[: len(scene.observations)])
+    episode = await follow(table, ["one"])
+    episode.observations.append("two")
+    before = msgspec.to_builtins(episode)
+    with pytest.raises(LlmError):
+        await advance(episode, "ada", table)
+    assert msgspec.to_builtins(episode) == before
+
+
+def test_paraphrases_merge_and_opposites_do_not():
+    proposed = [
+        "Making some tea",
+        "prepare a cup of tea",
+        "turn on the light",
+        "turn the lights on",
+        "turn off the light",
+    ]
+    ideas = new_ideas([*proposed, "have a mug", "to", "watch television"], ["make tea", "Watch TV"], ["takes a mug"])
+    assert ideas == ["turn on the light", "turn off the light"]

@@ -1,0 +1,140 @@
+"""The remote back end, against a scripted server."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+from email.utils import formatdate
+
+import pytest
+from aiohttp import web
+
+from scripted import Scripted, refusal, reply, said
+from tomd.inference.autotom.backends import open_reasoner
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.particles import advance, beliefs
+from tomd.inference.autotom.reasoner import LlmError, Scene
+from tomd.inference.autotom.server import ATTEMPTS
+from tomd.inference.autotom.settings import LlmSettings
+
+METHODS = {
+    "vllm": "prompt scoring",
+    "openai": "answer-token probabilities",
+    "anthropic": "stated probabilities",  # it ignores `logprobs`
+    "reasoning": "stated probabilities",  # it refuses them
+}
+
+
+@asynccontextmanager
+async def backend(vendor="openai", **settings):
+    async with (
+        Scripted(vendor).serving() as server,
+        open_reasoner(LlmSettings("m", url=server.url, **settings)) as reasoner,
+    ):
+        server.requests.clear()
+        yield server, reasoner
+
+
+def weigh(reasoner, action="boils tea", goals=("brew tea",), agent="ada"):
+    return reasoner.weigh(Scene(agent, "", [action]), dict.fromkeys(goals, 0))
+
+
+@pytest.mark.parametrize("vendor", METHODS)
+async def test_each_vendor_is_used_in_the_best_way_that_it_allows(vendor):
+    async with backend(vendor) as (server, reasoner):
+        episode = Episode(0, observations=["boils water for tea", "lets it brew"])
+        await advance(episode, "secret-name", reasoner)
+    assert reasoner.method == METHODS[vendor]
+    assert list(beliefs(episode)) == ["brew tea", "walk the dog", "read a book"]
+    assert beliefs(episode)["brew tea"] > 0.2 > 0.05 > beliefs(episode)["walk the dog"]
+    assert "secret-name" not in str(server.requests)
+
+
+@pytest.mark.parametrize("vendor", ["vllm", "openai"])
+@pytest.mark.parametrize(("goals", "rounds"), [(["brew tea", "walk dog", "read book"], 1), ([], 2)])
+async def test_a_step_is_one_round_of_calls_or_two_with_a_proposal(vendor, goals, rounds):
+    async with backend(vendor, concurrency=100) as (server, reasoner):
+        waiting, depth = [], 0
+        server.gate = lambda body: waiting.append(asyncio.Event()) or waiting[-1].wait()
+        step = asyncio.create_task(advance(Episode(0, goals=goals, observations=["tea", "brew"]), "ada", reasoner))
+        while not (await asyncio.wait([step], timeout=0.4))[0]:
+            depth += bool(waiting)
+            while waiting:
+                waiting.pop().set()
+    assert depth == rounds
+
+
+async def test_many_agents_fill_the_limit_and_a_greedy_one_waits_its_turn():
+    async with backend(concurrency=8) as (server, reasoner):
+        server.gate = lambda body: asyncio.sleep(0.02)
+        greedy = asyncio.create_task(weigh(reasoner, goals=[f"goal {n}" for n in range(250)], agent="greedy"))
+        await asyncio.sleep(0.01)
+        await asyncio.gather(*(weigh(reasoner, f"action {n}", agent=str(n)) for n in range(100)))
+        assert not greedy.done()
+        await greedy
+    assert (server.most_running, len(server.requests)) == (8, 350)
+
+
+async def test_an_answer_is_paid_for_once():
+    async with backend() as (server, reasoner):
+        assert await weigh(reasoner) == await weigh(reasoner, agent="bo")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)])
+async def test_retry_after_is_honoured(header):
+    async with backend() as (server, reasoner):
+        server.fault = lambda body: refusal(429, **{"Retry-After": header()}) if len(server.requests) == 1 else None
+        began = time.monotonic()
+        assert (await weigh(reasoner))["brew tea"][0] > 0
+    assert time.monotonic() - began >= 0.95
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "calls", "message"),
+    [
+        (lambda: refusal(503), ATTEMPTS, "503"),
+        (lambda: refusal(401), 1, "is the key right"),
+        (lambda: refusal(400), 1, "400"),
+        (lambda: refusal(429, **{"Retry-After": "600"}), 1, "asks for a wait"),
+        (lambda: refusal(307, Location="/v1/elsewhere"), 1, "307"),
+        (lambda: web.Response(text="<html>"), 1, "malformed"),
+        (lambda: web.json_response([]), 1, "malformed"),
+        (lambda: reply({}), 1, "malformed"),
+        (lambda: said(None), 1, "malformed"),
+        (lambda: said("Quite likely"), 1, "malformed"),
+        (lambda: said('{"probability": 7}'), 1, "malformed"),
+        (lambda: said('{"probability": NaN}'), 1, "malformed"),
+        (lambda: said('{"probability": true}'), 1, "malformed"),
+    ],
+)
+async def test_a_fault_is_an_error_that_quotes_nothing_and_is_not_remembered(fault, calls, message):
+    async with backend("anthropic") as (server, reasoner):
+        server.fault = lambda body: fault()
+        with pytest.raises(LlmError, match=message) as raised:
+            await weigh(reasoner)
+        assert (len(server.requests), "secret" in str(raised.value)) == (calls, False)
+        server.fault = lambda body: None
+        assert "wait" in message or (await weigh(reasoner))["brew tea"][0] > 0
+
+
+async def test_an_answer_that_is_neither_yes_nor_no_is_an_error():
+    async with backend() as (server, reasoner):
+        server.fault = lambda body: said("Hm", {"content": [{"top_logprobs": [{"token": "Hm", "logprob": 0}]}]})
+        with pytest.raises(LlmError, match="malformed"):
+            await weigh(reasoner)
+
+
+async def test_a_call_that_hangs_times_out():
+    async with backend(timeout=0.3) as (server, reasoner):
+        server.gate = lambda body: asyncio.Event().wait()
+        with pytest.raises(LlmError, match="did not answer"):
+            await weigh(reasoner)
+    assert len(server.requests) == ATTEMPTS
+
+
+async def test_a_spent_budget_stops_the_calls():
+    async with backend(tokens_an_hour=1_000, concurrency=1) as (server, reasoner):
+        with pytest.raises(LlmError, match="tokens_an_hour"):
+            await weigh(reasoner, goals=[f"goal {n}" for n in range(50)])
+    assert len(server.requests) == 9  # at 101 tokens each, and one went on finding out the method
