@@ -1,8 +1,9 @@
 """Token scoring on a server's `/completions`, in the two ways that servers allow."""
 
-import json
 import math
 from typing import Any
+
+import msgspec
 
 from tomd.inference.autotom.reasoner import together
 from tomd.inference.autotom.server import Server
@@ -54,17 +55,22 @@ class Forced(_Completions):
         return await together(*(self._force(agent, "".join(prompt), ending) for ending in endings))
 
     async def _force(self, agent: str, prompt: str, ending: str) -> float:
-        def read(reply: Any) -> float:
-            choice = reply["choices"][0]
-            if choice["text"] != ending:
-                raise ValueError("the grammar was ignored")
-            return math.fsum(
-                log_probability(each["logprob"]) for each in choice["logprobs"]["content"] if each["bytes"]
-            )
+        # A grammar of text could be spelled in odd tokens, whose probability means nothing. So it names the tokens.
+        tokens = await self._server.ask(agent, "../tokenize", _tokens, content=ending, parse_special=False)
 
-        grammar, limit = f"root ::= {json.dumps(ending, ensure_ascii=False)}", len(ending.encode()) + 1
-        body = {"prompt": prompt, "grammar": grammar, "logprobs": 1, "temperature": 0, "max_tokens": limit}
+        def read(reply: Any) -> float:
+            chosen = reply["choices"][0]["logprobs"]["content"]
+            if [each["id"] for each in chosen] != tokens:
+                raise ValueError("the grammar was ignored")
+            return math.fsum(log_probability(each["logprob"]) for each in chosen)
+
+        grammar = "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
+        body = {"prompt": prompt, "grammar": grammar, "logprobs": 1, "temperature": 0, "max_tokens": len(tokens)}
         return await self._server.ask(agent, "completions", read, **body)
+
+
+def _tokens(reply: Any) -> list[int]:
+    return msgspec.convert(reply["tokens"], list[int])
 
 
 def log_probability(value: float) -> float:

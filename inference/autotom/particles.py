@@ -70,7 +70,9 @@ async def advance(episode: Episode, agent: str, reasoner: Reasoner) -> None:
     )
     if is_open:
         share = _with_other([particle.start for particle in particles])[-1] * each / (1 - each * len(particles))
-        newcomers = [Particle(goal, share, []) for goal in new_ideas(proposed, goals, scene.observations)[:PROPOSALS]]
+        newcomers = [
+            Particle(goal, float(share), []) for goal in new_ideas(proposed, goals, scene.observations)[:PROPOSALS]
+        ]
         particles = _pruned(particles + await _weighed(newcomers, scene, reasoner), each)
     episode.particles, episode.weighed = particles, count
 

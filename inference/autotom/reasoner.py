@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-from tomd.inference.errors import TomdError, first_error
+from tomd.inference.errors import TomdError
 from tomd.inference.messages import MAX_NAME
 
 PROPOSALS = 8
-
-Result = TypeVar("Result")
 
 
 class LlmError(TomdError):
@@ -33,14 +31,14 @@ class Reasoner(Protocol):
         """Goals that might explain the scene."""
 
 
-async def together(*calls: Coroutine[Any, Any, Result]) -> list[Any]:
+async def together(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
     """Runs the calls at once. The first to fail cancels the rest."""
+    tasks = [asyncio.create_task(call) for call in calls]
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(call) for call in calls]
-    except* LlmError as errors:
-        raise first_error(errors) from None
-    return [task.result() for task in tasks]
+        return list(await asyncio.gather(*tasks))
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 def as_goals(proposals: Iterable[str]) -> list[str]:

@@ -39,9 +39,9 @@ async def test_a_slow_llm_stalls_neither_positions_nor_other_agents_and_loses_no
         behind = await until(posteriors, lambda posterior: posterior.pending == 3)
         assert (behind.seq, behind.goals, behind.other) == (0, [], 1)
         await sensor.visit("bo", "0-0")
-        await sensor.act("cy", "calls the dog", goals=GOALS)
+        await sensor.act("cy", "calls the dog")
         assert (await until(posteriors, weighed)).agent == "bo"
-        assert (await until(posteriors, weighed)).goals[0].id == "walk dog"
+        assert (await until(posteriors, weighed)).goals[0].id == "walk the dog"
         release.set()
         done = await until(posteriors, weighed)
     assert (done.agent, done.seq, done.engine, done.goals[0].name) == ("ada", 3, "autotom", "brew tea")

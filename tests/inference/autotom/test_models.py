@@ -18,6 +18,7 @@ from tomd.inference.autotom.particles import advance, beliefs
 from tomd.inference.autotom.prefixes import PrefixTree
 from tomd.inference.autotom.reasoner import Scene
 from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.autotom.tokens import ending, prompt
 
 GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"]
 
@@ -83,7 +84,6 @@ def write_gguf(smol, path):
     for name, weights in model.named_parameters():
         if "q_proj" in name or "k_proj" in name:  # the two lay out a head's rotary pairs differently
             weights = weights.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        weights = weights.half() if weights.ndim > 1 else weights
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.detach().cpu().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -102,11 +102,20 @@ def llama(smol, tmp_path_factory):
         yield f"http://127.0.0.1:{port}"
 
 
-@pytest.mark.parametrize("where", ["here", "llama"])
-async def test_a_goal_is_found_and_a_change_of_it_followed(where, request):
-    url = request.getfixturevalue(where) if where == "llama" else None
-    async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
-        assert "scoring" in reasoner.method
+async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, llama):
+    text, endings = prompt("", ["fills the kettle"]), [ending(goal) for goal in GOALS]
+    episode = Episode(0, goals=GOALS[:2], observations=["fills the kettle"])
+    async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=llama)) as reasoner:
+        scores = await reasoner.completer.score("ada", text, endings)
+        samples = await reasoner.completer.sample("ada", text, 3)
+        await advance(episode, "ada", reasoner)
+    assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], rel=0.02)
+    assert any(sample.endswith(".") for sample in samples)
+    assert beliefs(episode)["make tea"] > 0.6
+
+
+async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followed():
+    async with open_reasoner(LlmSettings(DEFAULT_MODEL)) as reasoner:
         listed, unlisted = Episode(0, goals=GOALS), Episode(0)
         for episode in (listed, unlisted):
             episode.observations += ["fills the kettle", "puts a tea bag in a cup"]
