@@ -86,7 +86,6 @@ def main():
     parser.add_argument("map")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--timezone", default="UTC")
-    parser.add_argument("--by-trip", type=int, metavar="N", help="also give the score for each N trips of an agent")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
     if not (folder / "site/model.onnx").exists():
@@ -99,9 +98,6 @@ def main():
             results = asyncio.run(score(broker.url, site, history, trips))
     scores = summarise(np.concatenate(results))
     print(f"Brier {scores.brier}, mean {scores.mean_brier}; top-1 {scores.top1}; ECE {scores.overall_ece}")
-    for first in range(0, len(results), arguments.by_trip) if arguments.by_trip else ():
-        brier = np.concatenate(results[first : first + arguments.by_trip])["brier"].mean()
-        print(f"trips {first + 1} to {first + arguments.by_trip}: {brier:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Events a second, CPU for each event, and latency, through mosquitto: tomd with default settings beside `echo.py`.
+"""Events a second, CPU for each event, and latency, through mosquitto: tomd with default settings beside `peers.py`.
 
     python -m benchmarks.speed [--agents 2000] [--history 20] [--site SITE]
 
@@ -22,6 +22,7 @@ import psutil
 import uvloop
 from msgspec.structs import replace
 
+from benchmarks.peers import PEERS
 from tests.support import ROOT, Daemon, Mosquitto, Process
 from tomd.export.simulation.people import Community, Person
 from tomd.export.simulation.routing import Ground
@@ -31,7 +32,7 @@ from tomd.inference.messages import ENCODERS, EVENTS, GOALS, STATUS
 from tomd.inference.site import Site
 
 PEOPLE = 50  # simulated; the agents take turns at their lives
-FIXES_AT_MOST, SECONDS_AT_MOST = 100_000, 100  # for each measurement
+FIXES_AT_MOST, SECONDS_AT_MOST = 100_000, 20  # for each measurement
 
 
 class Walkers:
@@ -115,13 +116,12 @@ async def measure(port, pid, walkers, learns):
     }
 
 
-class Echo(Process):
-    def __init__(self, folder, site, broker):
-        self._port = broker.port
-
-    def start(self):
-        self.process = subprocess.Popen([sys.executable, Path(__file__).with_name("echo.py"), str(self._port)])
-        return self
+def start(name, folder, site, broker):
+    if name == "tomd":
+        return Daemon(folder, site, broker).start()
+    peer = Process()
+    peer.process = subprocess.Popen([sys.executable, "-m", "benchmarks.peers", name, site, str(broker.port)])
+    return peer
 
 
 def main():
@@ -130,18 +130,18 @@ def main():
     parser.add_argument("--history", type=int, default=20, help="past trips for each agent")
     parser.add_argument("--site", type=Path, default=ROOT / "deploy/campus")
     arguments = parser.parse_args()
-    columns = []
-    for kind in (Daemon, Echo):
+    columns = {}
+    for name in ("tomd", *PEERS):
         walkers = Walkers(Site.load(arguments.site), arguments.agents, arguments.history)
         with (
             TemporaryDirectory() as scratch,
             Mosquitto(Path(scratch)).start("allow_anonymous true", "max_queued_messages 0") as broker,
-            kind(Path(scratch), arguments.site.resolve(), broker).start() as service,
+            start(name, Path(scratch), arguments.site.resolve(), broker) as service,
         ):
-            columns.append(uvloop.run(measure(broker.port, service.process.pid, walkers, learns=kind is Daemon)))
-    print(f"{'':40}{'tomd':>9}{'echo':>9}{'ratio':>7}")
-    for name, ours in columns[0].items():
-        print(f"{name:40}{ours:9.0f}{columns[1][name]:9.0f}{ours / columns[1][name]:7.2f}")
+            columns[name] = uvloop.run(measure(broker.port, service.process.pid, walkers, learns=name == "tomd"))
+    print(" " * 40 + "".join(f"{name:>9}" for name in columns))
+    for row in columns["tomd"]:
+        print(f"{row:40}" + "".join(f"{column[row]:9.0f}" for column in columns.values()))
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def test_eval_scores_every_rival_and_runs_every_experiment(trained, files, tmp_p
     assert drift["after"][0] > min(drift["after"][3:])
     assert {"personal B", "published BD", "no memory", "no planner", "no network"} <= set(results["ablations"])
     misses = results["probes"]["waypoint_metres"]
-    assert misses["tomd"][-1] < misses["standing still"][-1] / 2
+    assert min(misses, key=lambda name: misses[name][-1]) == "tomd"
     assert {path.stem for path in tmp_path.iterdir()} >= {"brier", "calibration", "false-goal", "drift", "ablations"}
 
 

@@ -14,7 +14,7 @@ from tomd.export.training.train import save
 from tomd.inference.crowd import Crowd
 from tomd.inference.model import Model
 
-CUT = 90  # the trip in the middle of which the future is rewritten
+CUT = 50  # the trip in the middle of which the future is rewritten
 
 
 def early(rows):
