@@ -16,7 +16,16 @@ import numpy as np
 
 from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd
-from tomd.inference.habits import CROWD_CONTEXT, CROWD_FEATURES, HABIT_CONTEXT, HABIT_FEATURES, Habits, recall, shrink
+from tomd.inference.habits import (
+    CROWD_CONTEXT,
+    CROWD_FEATURES,
+    HABIT_CONTEXT,
+    HABIT_FEATURES,
+    TOO_FAST,
+    Habits,
+    recall,
+    shrink,
+)
 from tomd.inference.matching import SLACK, Matcher, Matches, Step
 from tomd.inference.memory import Memory
 from tomd.inference.routes import Routes, count_passing
@@ -98,6 +107,8 @@ class Evidence:
         at = self.matcher.match(steps)
         move = (at.xy - state["xy"]).astype(np.float32)
         stride, interval = np.hypot(*move.T), at.t - state["t"]
+        # Untimed events that arrive in a burst say nothing of speed.
+        interval = np.where(stride > TOO_FAST * interval, stride / state["usual_pace"], interval)
         keep = np.exp(-stride[:, None] / SCALES)
         for name, amount in [
             ("metres", stride),

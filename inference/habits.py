@@ -18,7 +18,7 @@ from tomd.inference.memory import MICRO, Memory
 from tomd.inference.routes import Routes
 
 HOUR, DAY = 3_600, 86_400
-WALKING_PACE = 1.3  # metres a second
+WALKING_PACE, TOO_FAST = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
 CHANGE_RATE = 1 / 500  # of a change of routine, for each trip
 
@@ -112,7 +112,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
     traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
     routed = trips["points"] > 0
-    paces = trips["pace"][-20:]
+    paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < TOO_FAST)][-20:]
     return Habits(
         np.array(features),
         np.append(np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])), traits),

@@ -54,7 +54,7 @@ class Memory(Struct, frozen=True):
         goals = self.goals if arrival.place in self.goals else [*self.goals, arrival.place]
         route, metres = _resample(arrival.steps, projection)
         route = np.round(route * MICRO).astype("<i4")
-        pace = metres / max(last.t - first.t, 1)
+        pace = metres / max(last.t - first.t, 1e-3)
         trip = np.array([(first.t, last.t, route[0], goals.index(arrival.place), len(route), pace)], PAST_TRIP)
 
         at, routes_at = index * PAST_TRIP.itemsize, int(trips["points"][:index].sum()) * _POINT_BYTES

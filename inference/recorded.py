@@ -15,7 +15,7 @@ from msgspec import Struct
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import USUAL_ACCURACY, Matcher, Step
 from tomd.inference.messages import AGENT_RULE, Event, is_agent_id
-from tomd.inference.tables import COORDINATES, coordinates, moment, number, open_table
+from tomd.inference.tables import COORDINATES, coordinates, moment, number, open_table, ungrouped
 from tomd.inference.tracker import IngestRules
 from tomd.inference.trips import Arrival, Journey, TripCutter
 
@@ -74,12 +74,16 @@ def read_trips(path: Path, zone: tzinfo | None) -> list[Trip]:
             if node:
                 trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
             else:
-                metres = number(accuracy, "accuracy") if accuracy else 0
+                metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
                 trip.steps.append(Step(t, *coordinates(lat, lon), metres if metres > 0 else USUAL_ACCURACY))
     if not trips:
         raise TomdError(f"{path} has no trips")
     for trip in trips.values():
         trip.steps.sort(key=attrgetter("t"))
+    if 0 < max(trip.steps[-1].t - trip.steps[0].t for trip in trips.values()) < 1:
+        raise TomdError(
+            f"{path}: every trip lasts under a second; if times are a spreadsheet's days, format them as dates"
+        )
     return sorted(trips.values(), key=lambda trip: trip.steps[0].t)
 
 

@@ -9,6 +9,7 @@ from datetime import datetime, tzinfo
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 from dateutil import parser
 
@@ -50,7 +51,7 @@ class Table:
                     )
                 cells += [""] * (width - len(cells))
             cells.append("")
-            row = [cells[pick].strip() for pick in picks]
+            row = [normalize("NFC", cells[pick].strip()) for pick in picks]
             if any(row):
                 yield row
 
@@ -100,6 +101,12 @@ def number(cell: str, name: str) -> float:
     if not math.isfinite(value):
         raise ValueError(f"{name} {cell!r} is not a number")
     return value
+
+
+def ungrouped(cell: str, decimal: str) -> str:
+    """A number without its thousands separators. `decimal` is a neighbour that shows the file's decimal mark."""
+    mark = "." if "," in decimal else ","
+    return re.sub(rf"[\s{mark}]", "", cell) if re.fullmatch(rf"[1-9]\d?\d?([\s{mark}]\d\d\d)+", cell) else cell
 
 
 def coordinates(lat: str, lon: str) -> tuple[float, float]:

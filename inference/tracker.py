@@ -16,6 +16,7 @@ from tomd.inference.messages import ENCODERS, Event, Refusal
 from tomd.inference.trips import Arrival, TripCutter
 
 CLOCK_SKEW = 60.0  # seconds that a sender's clock may be ahead
+INSTANT = 1e-6  # seconds between untimed events that arrive together, which keeps their trips apart
 
 Positive = Annotated[float, Meta(gt=0)]
 
@@ -64,7 +65,7 @@ class Tracker:
     def apply(self, agent: Agent, event: Event, now: float) -> Agent:
         """Takes an accepted event. Recovery calls this too, with the logged events and their arrival times."""
         self.agents[agent.name] = agent
-        t = max(now, agent.t) if event.t is None else cast(float, event.t)
+        t = max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
         agent.count(max(t, agent.t), now)
         if event.id is not None or event.has_text:
             agent.remember(_identities(event))

@@ -97,6 +97,14 @@ def test_the_eta_follows_the_agents_own_pace(engine, pace):
     )
 
 
+def test_untimed_trips_in_one_burst_all_teach_habits_but_not_a_pace(engine):
+    tomd, there = engine(), [{"node": f"0-{n}"} for n in range(9)]
+    tomd.take([event for way in (there, there[::-1]) * 3 for event in (*way, {"end": True})])
+    assert len(tomd.tracker.agents["ada"].memory.trips) == 6
+    best = tomd.take(there[:6]).goals[0]
+    assert (best.id, best.eta) == ("station", pytest.approx(3 * BLOCK / 1.3, abs=1))
+
+
 def test_waypoints_lie_ahead_and_come_only_on_request(engine):
     events = fixes(walk("0-0 0-5", noise=2))
     assert engine().take(events).waypoints is None

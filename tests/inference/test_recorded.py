@@ -2,7 +2,7 @@ import pytest
 
 from support import latlon
 from tomd.inference.errors import TomdError
-from tomd.inference.recorded import load_trips, write_trips
+from tomd.inference.recorded import load_trips, read_trips, write_trips
 from tomd.inference.tracker import IngestRules
 
 ROWS = [["ada", "1", f"2025-03-14 09:0{n}:00", *map(str, latlon(0, 120 * n)), "station"] for n in range(5)]
@@ -62,6 +62,7 @@ def test_a_file_reads_like_a_clean_one_with(load, content):
         (text().replace("48.1,", "north,", 1), "line 2: lat 'north' is not a number"),
         (with_times(lambda n: f"03/04/2025 09:0{n}"), "line 2: .* more than one date"),
         (with_times(lambda n: f"09:0{n}"), "line 2: .* more than one date"),
+        (with_times(lambda n: str(45730.375 + n / 1440)), "a spreadsheet's days"),
         (text().replace("ada", "Åda").encode("latin-1"), "not UTF-8"),
         ("agent,trip,time,node\nada,1,5,9-9", "node '9-9' is not on this site's map"),
     ],
@@ -69,6 +70,13 @@ def test_a_file_reads_like_a_clean_one_with(load, content):
 def test_a_bad_file_gets_a_message_that_names_the_cause(load, content, message):
     with pytest.raises(TomdError, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("row", ['48.1;11.3;"1,200"', "48,1;11,3;1.200", "48.1;11.3;1\xa0200", "48,1;11,3;1200,000"])
+def test_a_thousands_separator_is_not_a_decimal_mark_and_accents_are_spelled_one_way(tmp_path, row):
+    (tmp_path / "trips.csv").write_text(f"agent;trip;time;lat;lon;accuracy\nA\u030ake;1;5;{row}")
+    (trip,) = read_trips(tmp_path / "trips.csv", None)
+    assert (trip.agent, trip.steps[0].accuracy) == ("\xc5ke", 1200)
 
 
 def test_trips_come_back_as_they_were_written(load, tmp_path):
