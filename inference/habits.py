@@ -20,11 +20,11 @@ from tomd.inference.routes import Routes
 HOUR, DAY = 3_600, 86_400
 WALKING_PACE, TOO_FAST = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
-CHANGE_RATE = 1 / 500  # of a change of routine, for each trip
+CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
 
 CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
 HABIT_FEATURES = (
-    *("lifelong", "current", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
+    *("current", "lifelong", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
     *("varied", "varied_like_this"),
     *(
         "visits",
@@ -37,7 +37,7 @@ HABIT_FEATURES = (
     ),
 )
 HABIT_CONTEXT = (
-    *("trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
+    *("former_trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
     *("origin_tells", "hour_tells", "both_tell", "returns"),
 )
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
@@ -78,7 +78,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     hour, day = _clock_likeness(trips["began"], t, site.zone)
     like_this = here * hour
     lifelong = shrink(count(), everyone, 5)
-    habit = shrink(count(current), (lifelong + everyone) / 2, 5)
+    habit = shrink(count(current), everyone, 5)
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
     hours = trips["began"] // (3 * HOUR) % 8
@@ -90,7 +90,9 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     both = from_here * at_this_hour / habit
     both = shrink(count(like_this), (habit + both / both.sum()) / 2)
     shares = [
-        *(everyone, crowd_from_here, crowd_at_this_hour, lifelong, habit),
+        *(everyone, crowd_from_here, crowd_at_this_hour, habit),
+        # As a ratio it is 1 until a routine changes, so training on steady people cannot teach the model to lean on it.
+        lifelong / habit,
         shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
         *(from_here, at_this_hour, both),
         shrink(count((current + here) * hour * day), both),
@@ -105,7 +107,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
         np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
     ]
     rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
-    totals = [len(goals), current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    totals = [(1 - current).sum(), current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
     # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
     usual = habit[goals]
     tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
@@ -175,4 +177,4 @@ def _since_last_change(goals: Array, broader: Array) -> Array:
             break
         weights[first : first + certain] = 0
         first += certain
-    return np.maximum(weights, 0.01)
+    return np.maximum(weights, 1 / max(len(goals), 100))  # an old routine counts for one trip in all

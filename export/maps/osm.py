@@ -16,6 +16,7 @@ _NO_WALKING = {
     *("abandoned", "bus_guideway", "busway", "construction", "motorway", "motorway_link", "no", "planned"),
     *("proposed", "raceway", "razed"),
 }
+_FOR_PEOPLE = {"corridor", "cycleway", "elevator", "footway", "path", "pedestrian", "steps"}
 
 
 def read_osm(path: Path) -> Survey:
@@ -48,10 +49,13 @@ def _objects(path: Path) -> Iterator[object]:
 
 
 def _is_walkable(tags: TagList) -> bool:
-    """Private paths stay, since on a campus most are, and so do cycleways."""
+    """Private paths stay, since on a campus most are, and so do cycleways. Roads under the ground go: nobody walks
+    there, and they would draw in the fixes of people above."""
     highway = tags.get("highway")
     if highway is None or highway in _NO_WALKING:
         return False
+    if tags.get("tunnel") == "yes" and tags.get("layer", "").startswith("-") and highway not in _FOR_PEOPLE:
+        return tags.get("foot") in ("yes", "designated")
     return highway == "cycleway" or tags.get("foot", tags.get("access")) != "no"
 
 
@@ -60,5 +64,5 @@ def _add_way(survey: Survey, way: Way) -> bool:
     for a, b in pairwise(way.nodes):
         if a.location.valid() and b.location.valid() and a.ref != b.ref:
             survey.paths.add_nodes_from((str(node.ref), {"lat": node.lat, "lon": node.lon}) for node in (a, b))
-            survey.paths.add_edge(str(a.ref), str(b.ref))
+            survey.paths.add_edge(str(a.ref), str(b.ref), tunnel=way.tags.get("tunnel") == "yes")
     return all(node.location.valid() for node in way.nodes)

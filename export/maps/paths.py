@@ -44,7 +44,8 @@ class Paths:
         if np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
             raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
         self._densify()
-        self.vertices = list(graph)
+        # Where a door may be. A tunnel that passes under a building's entrance does not lead to it.
+        self.vertices = [v for v in graph if not all(edge.get("tunnel") for edge in graph[v].values())] or list(graph)
         self.tree = cKDTree(self.xy(self.vertices))
 
     def latlon(self, vertices: list[Hashable]) -> Array:
@@ -105,14 +106,14 @@ class Paths:
             self.notes.append(f"{len(islands) - len(gaps)} small or distant islands were left out")
 
     def _densify(self) -> None:
-        for a, b, metres in list(self.graph.edges(data="metres")):
+        for a, b, edge in list(self.graph.edges(data=True)):
             if (pieces := math.ceil(self._apart(a, b) / SPACING)) > 1:
                 xy = np.linspace(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"], pieces + 1)[1:-1]
                 between = [next(self._made_up) for _ in xy]
                 for vertex, point, (lat, lon) in zip(between, xy, self.projection.to_degrees(xy)):
                     self.graph.add_node(vertex, xy=point, lat=lat, lon=lon)
                 self.graph.remove_edge(a, b)
-                nx.add_path(self.graph, [a, *between, b], metres=metres / pieces)
+                nx.add_path(self.graph, [a, *between, b], **edge | {"metres": edge["metres"] / pieces})
 
     def _apart(self, a: Hashable, b: Hashable) -> float:
         return math.dist(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"])

@@ -69,5 +69,5 @@ def _survey(graph: nx.MultiDiGraph, junctions: bool) -> Survey:
         parts = np.hypot(*np.diff(Projection(line).to_metres(line), axis=0).T) + 1e-9
         parts *= data.get("length", parts.sum()) / parts.sum()
         for (a, b), metres in zip(pairwise([str(u), *bends, str(v)]), parts):
-            paths.add_edge(a, b, metres=metres)
+            paths.add_edge(a, b, metres=metres, tunnel=data.get("tunnel") == "yes")
     return survey

@@ -33,8 +33,8 @@ class Feature:
 
 @dataclass
 class Survey:
-    """`paths` has `lat` and `lon` on its vertices, and maybe `metres` on its edges. A vertex whose key is not text was
-    made up by the import. One marked `junction` stays a node even where only one path runs through it."""
+    """`paths` has `lat` and `lon` on its vertices, and maybe `metres` and `tunnel` on its edges. A vertex whose key is
+    not text was made up by the import. One marked `junction` stays a node even where only one path runs through it."""
 
     paths: nx.Graph = field(default_factory=nx.Graph)
     features: list[Feature] = field(default_factory=list)

@@ -39,6 +39,7 @@ NODES = {
     31: (-5, 300),
     40: (-200, 0),
 }
+NODES |= {17: (11, 90), 41: (200, 0)}
 NODE_TAGS = {
     14: {"entrance": "main"},
     15: {"amenity": "cafe", "name": "Reading Room Café"},
@@ -52,6 +53,8 @@ WAYS = {
     3: ([5, 6], {"highway": "path"}),  # a nearby island
     4: ([7, 8], {"highway": "path"}),  # a distant fragment
     5: ([1, 40], {"highway": "motorway"}),
+    6: ([4, 17], {"highway": "footway", "tunnel": "yes", "layer": "-1"}),  # it ends under the library's entrance
+    7: ([1, 41, 4], {"highway": "service", "tunnel": "yes", "layer": "-3"}),
     10: ([10, 14, 11, 12, 13, 10], {"building": "yes", "name": "Library"}),
     20: ([20, 21, 22, 23, 20], {"building": "yes", "name": "Gym"}),
 }
@@ -83,7 +86,7 @@ def test_an_extract_gives_one_graph_and_one_place_for_each_destination(tmp_path,
     matcher, report = build(write_osm(tmp_path / name))
     assert metres_to(matcher, "1") == pytest.approx({"Library": 90, "Gym": 300, "Canteen": 590}, abs=11)
     assert metres_to(matcher, "3")["Library"] == pytest.approx(310, abs=11)
-    assert not {"7", "40"} & set(matcher.points)
+    assert not {"7", "40", "41"} & set(matcher.points)
     for finding in (
         "1 ways run off",
         "1 islands were joined",
