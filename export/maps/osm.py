@@ -54,7 +54,7 @@ def _is_walkable(tags: TagList) -> bool:
     highway = tags.get("highway")
     if highway is None or highway in _NO_WALKING:
         return False
-    if tags.get("tunnel") == "yes" and tags.get("layer", "").startswith("-") and highway not in _FOR_PEOPLE:
+    if tags.get("tunnel") == "yes" and "-" in (tags.get("layer") or "") and highway not in _FOR_PEOPLE:
         return tags.get("foot") in ("yes", "designated")
     return highway == "cycleway" or tags.get("foot", tags.get("access")) != "no"
 
