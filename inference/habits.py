@@ -37,7 +37,7 @@ HABIT_FEATURES = (
     ),
 )
 HABIT_CONTEXT = (
-    *("former_trips", "current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
+    *("current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
     *("origin_tells", "hour_tells", "both_tell", "returns"),
 )
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
@@ -90,9 +90,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     both = from_here * at_this_hour / habit
     both = shrink(count(like_this), (habit + both / both.sum()) / 2)
     shares = [
-        *(everyone, crowd_from_here, crowd_at_this_hour, habit),
-        # As a ratio it is 1 until a routine changes, so training on steady people cannot teach the model to lean on it.
-        lifelong / habit,
+        *(everyone, crowd_from_here, crowd_at_this_hour, habit, lifelong),
         shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
         *(from_here, at_this_hour, both),
         shrink(count((current + here) * hour * day), both),
@@ -107,7 +105,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
         np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
     ]
     rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
-    totals = [(1 - current).sum(), current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    totals = [current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
     # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
     usual = habit[goals]
     tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current

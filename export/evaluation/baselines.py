@@ -10,7 +10,7 @@ from tomd.export.training.lessons import Lessons
 from tomd.inference.evidence import FEATURES
 from tomd.inference.matching import Matcher
 
-_SEEN = [FEATURES.index(name) for name in ("regret", "current", "lifelong", "unlisted")]
+_SEEN = [FEATURES.index(name) for name in ("regret", "lifelong", "unlisted")]
 
 
 class BToM(Learner):
@@ -26,10 +26,10 @@ class BToM(Learner):
         self.habit, self.unlisted = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(-3.0))
 
     def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
-        detour, current, over_current, unlisted = lessons.evidence[..., _SEEN].float().unbind(-1)
+        detour, habit, unlisted = lessons.evidence[..., _SEEN].float().unbind(-1)
         logits = -self.log_rationality.exp() * detour.expm1() + self.unlisted * unlisted
         if self.extended:
-            logits = logits + self.habit * (current + over_current)
+            logits = logits + self.habit * habit
         return logits, self.goal_loss(logits, lessons, sampled=True)
 
 

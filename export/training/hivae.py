@@ -78,7 +78,8 @@ class SharedScorer(nn.Module):
         super().__init__()
         hidden, latents = shape.hidden, shape.levels * shape.latent
         self.linear = hidden == 0
-        self.evidence = Standardised(FEATURES, hidden or 1, shape.without)
+        # Trained on steady people, it would lean on the lifelong habit, and cling to it after a routine has changed.
+        self.evidence = Standardised(FEATURES, hidden or 1, shape.without | {"lifelong"})
         if not self.linear:
             self.context = Standardised(CONTEXT, hidden, shape.without)
             self.situation = _network(hidden + latents, hidden, 2 * hidden + len(FEATURES))

@@ -58,7 +58,7 @@ def test_eval_scores_every_rival_and_runs_every_experiment(trained, files, tmp_p
     misled = results["false_goal"]["tomd"]
     assert misled["by_progress"][-1] < 0.1 < misled["peak"]
     drift = results["drift"]["tomd"]
-    assert drift["after"][0] > min(drift["after"][3:])
+    assert drift["after"][0] > drift["before"] + 0.1 > sum(drift["after"][3:]) / 7
     assert {"personal B", "published BD", "no memory", "no planner", "no network"} <= set(results["ablations"])
     misses = results["probes"]["waypoint_metres"]
     assert min(misses, key=lambda name: misses[name][-1]) == "tomd"

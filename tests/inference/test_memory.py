@@ -69,7 +69,7 @@ def test_habits_by_hour_follow_the_local_clock_into_summer_time(matcher):
 def test_a_new_routine_replaces_the_old_one(matcher):
     memory = remember(matcher, [("0-0 0-8" if n < 200 else "0-0 8-0", MONDAY + n * DAY) for n in range(215)])
     now = habits(matcher, memory, MONDAY + 215 * DAY)
-    assert share(matcher, now, "lifelong", "park") < 0.15
+    assert share(matcher, now, "lifelong", "park") < 0.1
     assert share(matcher, now, "current", "park") > 0.6
 
 
