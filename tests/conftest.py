@@ -38,7 +38,7 @@ def trained(town, tmp_path_factory):
     from tomd.export.training.train import Curriculum, save
 
     site, matcher = shutil.copytree(town, tmp_path_factory.mktemp("trained") / "town"), Matcher(Site.load(town))
-    curriculum = Curriculum(matcher, [], effort=0.2)
+    curriculum = Curriculum(matcher, [])
     model = HiVAE(matcher, Architecture())
     curriculum.teach(model, math.inf)
     save(site, model, curriculum.crowd, matcher, real_trips=0)
