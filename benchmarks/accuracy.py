@@ -91,7 +91,7 @@ def main():
     if not (folder / "site/model.onnx").exists():
         train(arguments.map, folder, arguments.timezone)
     site = Site.load(folder / "site")
-    history, trips = (read_trips(folder / name, site.zone) for name in ("train.csv", "test.csv"))
+    history, trips = (read_trips(folder / name, site) for name in ("train.csv", "test.csv"))
     with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)).start() as broker:
         settings = {"ingest": {"max_age": math.inf}, "publish": {"top": len(site.places)}}
         with Daemon(Path(scratch), folder / "site", broker, **settings).start():

@@ -28,7 +28,13 @@ class Address:
 
     @classmethod
     def parse(
-        cls, url: str, username: str | None = None, password: str | None = None, ca_file: str | None = None
+        cls,
+        url: str,
+        username: str | None = None,
+        password: str | None = None,
+        ca_file: str | None = None,
+        cert_file: str | None = None,
+        key_file: str | None = None,
     ) -> "Address":
         parts = urlsplit(url)
         try:
@@ -37,15 +43,27 @@ class Address:
             port = 0
         if parts.scheme not in _PORTS or not parts.hostname or not port:
             raise ValueError("a broker's url is mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS")
-        try:
-            tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "mqtts" else None
-        except OSError as error:
-            raise ValueError(f"no certificate can be read from {ca_file}") from error
+        if parts.scheme == "mqtt" and (ca_file or cert_file):
+            raise ValueError("certificates are used only with an mqtts:// url")
+        tls = tls_context(ssl.Purpose.SERVER_AUTH, ca_file, cert_file, key_file) if parts.scheme == "mqtts" else None
         username, password = username or unquote(parts.username or ""), password or unquote(parts.password or "")
         return cls(parts.hostname, port, tls, username or None, password or None)
 
     def __str__(self) -> str:
         return f"{'mqtts' if self.tls else 'mqtt'}://{self.host}:{self.port}"
+
+
+def tls_context(
+    purpose: ssl.Purpose, ca_file: str | None, cert_file: str | None, key_file: str | None
+) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(purpose, cafile=ca_file)
+        if cert_file:
+            context.load_cert_chain(cert_file, key_file, password="")  # never a prompt
+    except OSError as error:
+        files = ", ".join(filter(None, (ca_file, cert_file, key_file)))
+        raise ValueError(f"certificates and an unencrypted key, in PEM, cannot be read from {files}") from error
+    return context
 
 
 def retry_delays() -> Iterator[float]:
@@ -82,18 +100,18 @@ class Connection:
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
         client.pending_calls_threshold = 2**16
-        self._client = await self._stack.enter_async_context(client)
+        self.client = await self._stack.enter_async_context(client)
 
     async def _mend(self, broken: aiomqtt.Client) -> None:
         async with self._mending:
             delays = retry_delays()
-            while self._client is broken:
+            while self.client is broken:
                 await self._close()
                 await asyncio.sleep(next(delays))
                 try:
                     await self._connect()
                 except aiomqtt.MqttError:
-                    self._client = broken
+                    self.client = broken
 
     async def _close(self) -> None:
         with suppress(aiomqtt.MqttError):

@@ -4,30 +4,13 @@ import asyncio
 import math
 import time
 from bisect import bisect_right
-from datetime import tzinfo
 from itertools import accumulate
-from pathlib import Path
 
 from tomd.clients.broker import Address
 from tomd.clients.sensor import Sensor
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import EVENTS, Event, Refusal, decode_events
+from tomd.inference.messages import Event
 
 EVENTS_A_MESSAGE = 1_000
-
-
-def read_events(path: Path, zone: tzinfo | None) -> list[Event]:
-    """JSON Lines, each line as it would be sent to `tomd/events`."""
-    events = []
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            for item in decode_events(EVENTS, line, zone) if line.strip() else ():
-                if isinstance(item, Refusal):
-                    raise TomdError(f"{path}, line {number}: {item.detail}")
-                events.append(item)
-    if not events:
-        raise TomdError(f"{path} has no events")
-    return events
 
 
 async def replay(broker: Address, events: list[Event], speed: float = math.inf, now: bool = False) -> None:

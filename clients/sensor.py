@@ -47,7 +47,7 @@ class Sensor(Connection):
 
     async def _publish(self, topic: str, body: Event | list[Event]) -> None:
         while True:
-            client = self._client
+            client = self.client
             try:
                 return await client.publish(topic, ENCODERS["json"](body), qos=1)
             except aiomqtt.MqttError:

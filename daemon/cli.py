@@ -60,7 +60,9 @@ def _parser() -> argparse.ArgumentParser:
         "source", help=".osm, .osm.pbf, OSMnx .graphml, a floor plan's nodes.csv or folder, or a place name"
     )
     sub.add_argument("--out", type=Path, required=True, metavar="SITE")
-    sub.add_argument("--places", type=Path, metavar="CSV", help="id,name,lat,lon[,node] (default: the map's own)")
+    sub.add_argument(
+        "--places", type=Path, metavar="FILE", help="CSV of id,name,lat,lon, GeoJSON or GPX (default: the map's own)"
+    )
     sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")
     sub.add_argument("--name", help="what to call the site (default: its folder's name)")
     sub.add_argument("--edges", type=Path, metavar="CSV", help="a floor plan's edges (default: edges.csv beside it)")
@@ -78,7 +80,9 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("train", "train", "train HiVAE and export it into the site")
     sub.add_argument("site", type=Path)
-    sub.add_argument("--trips", type=Path, metavar="CSV", help="real trips (default: simulated ones only)")
+    sub.add_argument(
+        "--trips", type=Path, metavar="FILE", help="real trips or raw tracks (default: simulated ones only)"
+    )
     sub.add_argument("--model", choices=["personal", "published"], default="personal")
     sub.add_argument("--minutes", type=_positive, default=8, help="the time allowed (default: %(default)s)")
     sub.add_argument("--seed", type=_whole, default=0)
@@ -99,13 +103,18 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("trips", type=Path, metavar="CSV")
 
     sub = command("replay", "replay", "publish recorded events", configured=True)
-    sub.add_argument("file", type=Path, help="a trips CSV, or JSON Lines of events")
+    sub.add_argument("file", type=Path, help="trips as CSV or GPX, or events as JSON Lines")
     sub.add_argument("--speed", type=_positive, help="times real time (default: all at once, or 1 with --now)")
     sub.add_argument("--now", action="store_true", help="move the recording's times to the present")
 
     sub = command("watch", "watch", "show live posteriors", configured=True)
     sub.add_argument("agent", nargs="?", help="default: everyone")
     sub.add_argument("--json", action="store_true", help="print each posterior as a line of JSON")
+
+    command("forget", "forget", "erase an agent everywhere", configured=True).add_argument("agent")
+    command("pseudonym", "pseudonym", "print the name that an agent is published under", configured=True).add_argument(
+        "agent"
+    )
     return parser
 
 

@@ -5,40 +5,44 @@ import math
 import sys
 import time
 from argparse import Namespace
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tomd.daemon.loading import load
 from tomd.daemon.settings import Settings, load_settings
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, is_agent_id
 from tomd.inference.model import Model
-from tomd.inference.recorded import load_trips, read_trips, write_trips
+from tomd.inference.recorded import load_trips, read_events, write_trips
 from tomd.inference.runner import MODEL_FILE
 from tomd.inference.site import Site, time_zone
 from tomd.inference.tracker import IngestRules
+from tomd.inference.trips import TripRules
 
 
 def serve(arguments: Namespace) -> None:
     from tomd.daemon import service
 
-    settings, model = _load(arguments)
+    settings, model = load(arguments.config)
     if not arguments.demo:
-        return service.serve(settings, model)
+        return service.serve(settings, model, arguments.config)
     with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
-        return service.serve(settings, model, demo=True)
+        return service.serve(settings, model, arguments.config, demo=True)
 
 
 def check(arguments: Namespace) -> None:
-    settings, model = _load(arguments)
+    settings, model = load(arguments.config)
     if model:
-        site, real_trips = model.site, int(model.runner.about["real_trips"])
+        site = model.site
         print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
-        print(f"model   trained on {real_trips or 'no'} real trips; runs on {model.runner.provider}")
+        print(f"model   trained on {model.real_trips or 'no'} real trips; runs on {model.runner.provider}")
     if settings.llm.model:
         print(f"llm     {settings.llm.model}, by {asyncio.run(_llm_method(settings))}")
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
+    for source in settings.source:
+        print(f"source  {source.name}, on {source.topic}")
     print(f"state   {settings.state.dir}")
 
 
@@ -91,8 +95,8 @@ def evaluate(arguments: Namespace) -> None:
     from tomd.export.evaluation import evaluate, report
 
     model = Model(arguments.site)
-    trips = load_trips(arguments.trips, model.matcher, IngestRules())
-    history = load_trips(arguments.history, model.matcher, IngestRules()) if arguments.history else []
+    read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), cutter=model.cutter(TripRules()))
+    trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
     plan = evaluate.Plan(
         arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
     )
@@ -107,7 +111,7 @@ def evaluate(arguments: Namespace) -> None:
 def history(arguments: Namespace) -> None:
     from tomd.daemon.history import import_history
 
-    settings, model = _load(arguments)
+    settings, model = load(arguments.config)
     if model is None:
         raise TomdError("trips need a [site] in the settings")
     trips, agents = import_history(arguments.trips, settings, model)
@@ -117,12 +121,8 @@ def history(arguments: Namespace) -> None:
 def replay(arguments: Namespace) -> None:
     from tomd.clients import replay
 
-    settings, path = load_settings(arguments.config), arguments.file
-    zone = Site.load(Path(settings.site.path)).zone if settings.site.path else None
-    if path.suffix.lower() in (".csv", ".tsv"):
-        events = [event for trip in read_trips(path, zone) for event in trip.events()]
-    else:
-        events = replay.read_events(path, zone)
+    settings = load_settings(arguments.config)
+    events = read_events(arguments.file, Site.load(Path(settings.site.path)) if settings.site.path else None)
     asyncio.run(
         replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now)
     )
@@ -134,9 +134,27 @@ def replay(arguments: Namespace) -> None:
 def watch(arguments: Namespace) -> None:
     from tomd.clients import watch
 
-    if arguments.agent is not None and not is_agent_id(arguments.agent):
+    settings = load_settings(arguments.config)
+    agent = None if arguments.agent is None else settings.privacy.names()(_agent(arguments))
+    asyncio.run(watch.watch(settings.broker(), agent, arguments.json))
+
+
+def forget(arguments: Namespace) -> None:
+    from tomd.daemon.forget import forget
+
+    settings = load_settings(arguments.config)
+    for line in forget(_agent(arguments), settings):
+        print(line, flush=True)
+
+
+def pseudonym(arguments: Namespace) -> None:
+    print(load_settings(arguments.config).privacy.names()(_agent(arguments)))
+
+
+def _agent(arguments: Namespace) -> str:
+    if not is_agent_id(arguments.agent):
         raise TomdError(AGENT_RULE)
-    asyncio.run(watch.watch(load_settings(arguments.config).broker(), arguments.agent, arguments.json))
+    return str(arguments.agent)
 
 
 async def _llm_method(settings: Settings) -> str:
@@ -144,15 +162,3 @@ async def _llm_method(settings: Settings) -> str:
 
     async with open_reasoner(settings.llm) as reasoner:
         return reasoner.method
-
-
-def _load(arguments: Namespace) -> tuple[Settings, Model | None]:
-    settings = load_settings(arguments.config)
-    if settings.llm.model and not settings.llm.url and not (find_spec("torch") and find_spec("transformers")):
-        raise TomdError("a local LLM needs tomd's extra: pip install '.[llm]'; or set llm.url")
-    if not settings.site.path:
-        return settings, None
-    model = Model(Path(settings.site.path), settings.site.device)
-    if settings.publish.waypoints and model.runner.about["waypoints"] != "True":
-        raise TomdError("publish.waypoints needs the personal model; this site has the published one")
-    return settings, model

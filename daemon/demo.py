@@ -9,12 +9,14 @@ import anyio
 import numpy as np
 import structlog
 
-from tomd.clients import Address, Event, Posterior, Robot, Sensor
+from tomd.clients import Event, Posterior, Robot, Sensor
 from tomd.clients.helper import errands
 from tomd.clients.replay import EVENTS_A_MESSAGE
+from tomd.daemon.settings import Settings
 from tomd.export.simulation.demo import demo_events
 from tomd.export.simulation.household import CONTEXT, GOALS, Household
 from tomd.inference.matching import Matcher
+from tomd.inference.model import Model
 
 RESIDENT = "resident"
 STEP = 0.4  # seconds
@@ -22,17 +24,17 @@ STEP = 0.4  # seconds
 log = structlog.get_logger()
 
 
-async def run_demo(broker: Address, matcher: Matcher | None, has_llm: bool, is_online: Callable[[], bool]) -> None:
+async def run_demo(settings: Settings, model: Model | None, is_online: Callable[[], bool]) -> None:
     while not is_online():
         await anyio.sleep(0.05)
     async with (
-        Sensor(broker) as sensor,
-        Robot(broker, RESIDENT, expired=True) as robot,
+        Sensor(settings.broker()) as sensor,
+        Robot(settings.broker(), settings.privacy.names()(RESIDENT), expired=True) as robot,
         anyio.create_task_group() as tasks,
     ):
-        if matcher:
-            tasks.start_soon(_walk, sensor, matcher)
-        if has_llm:
+        if model:
+            tasks.start_soon(_walk, sensor, model.matcher)
+        if settings.llm.model:
             tasks.start_soon(_keep_house, sensor, aiter(robot))
 
 

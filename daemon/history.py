@@ -18,9 +18,10 @@ _TRIPS_AN_ENTRY = 200  # the daemon learns an entry between two batches, so one 
 def import_history(path: Path, settings: Settings, model: Model) -> tuple[int, int]:
     """Returns how many trips and agents there were, once they have all been learned."""
     cutter, arrivals = model.cutter(settings.trips), defaultdict[str, list[Arrival]](list)
-    for trip in load_trips(path, model.matcher, settings.ingest):
-        if arrival := trip.follow(cutter)[2]:
-            arrivals[trip.agent].append(arrival)
+    allows, name = settings.privacy.allows(), settings.privacy.names()
+    for trip in load_trips(path, model.matcher, settings.ingest, cutter):
+        if allows(trip.agent) and (arrival := trip.follow(cutter)[2]):
+            arrivals[name(trip.agent)].append(arrival)
     with Store.open(Path(settings.state.dir)) as store:
         for agent, own in arrivals.items():
             for first in range(max(0, len(own) - MAX_TRIPS), len(own), _TRIPS_AN_ENTRY):
@@ -32,4 +33,5 @@ def import_history(path: Path, settings: Settings, model: Model) -> tuple[int, i
                     pass
             else:
                 time.sleep(0.1)
+        store.database.empty_journal()
     return sum(map(len, arrivals.values())), len(arrivals)

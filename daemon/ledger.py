@@ -1,94 +1,172 @@
 """Keeps the agents in memory and the agents on disk in step."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import cast
+from typing import TypeVar, cast
+
+import structlog
 
 from tomd.daemon.settings import Settings
-from tomd.daemon.store import Store
+from tomd.daemon.store import Logged, Store
 from tomd.inference.agent import Agent
 from tomd.inference.autotom.listener import Listener
+from tomd.inference.errors import fault
 from tomd.inference.messages import Event, Refusal
 from tomd.inference.model import Model
 from tomd.inference.tracker import Tracker
 
-_SAVED_AT_ONCE = 200
+AT_ONCE = 200  # agents written between two turns of the event loop
+
+Item = TypeVar("Item")
+
+log = structlog.get_logger()
 
 
 class Ledger:
     def __init__(self, store: Store, model: Model | None, settings: Settings) -> None:
         """Recovers whatever was logged and not yet saved."""
-        self._store = store
-        listener = Listener(settings.trips.silence, model.site if model else None) if settings.llm.model else None
-        self._tracker = Tracker(model.cutter(settings.trips) if model else None, settings.ingest, listener, store.load)
+        self.store, self._settings = store, settings
+        self._tracker = Tracker(None, settings.ingest, load=self._load)
+        self.use(model)
         self.agents = self._tracker.agents
-        self.agents.update((agent.name, agent) for agent in store.shown())
-        self.shown = set(self.agents)  # whose posterior the broker may be retaining
-        self._unsaved: set[str] = set()
-        self._max_age = settings.ingest.max_age
-        for arrived, events in store.logged():
-            for seq, event in events:
-                agent = self._tracker.find(cast(str, event.agent))
-                if seq > agent.seq:
-                    self._note(self._tracker.apply(agent, event, arrived))
+        self.shown = set(store.shown())  # whose posterior the broker may be retaining
+        self.logged = 0  # events since the last checkpoint
+        self._unsaved, self._hidden = set[str](), set[str]()
+        self._uncommitted: list[tuple[float, Logged]] = []
+        for arrived, seq, event in self._log():
+            agent = self.agent(cast(str, event.agent))
+            if self._replay(agent, seq, event, arrived):
+                self._note(agent)
+
+    @property
+    def is_stalled(self) -> bool:
+        """A batch is committed as soon as it is recorded, unless the disk refuses."""
+        return bool(self._uncommitted or self._hidden)
+
+    def use(self, model: Model | None) -> None:
+        settings, site = self._settings, model.site if model else None
+        self._tracker.cutter = model.cutter(settings.trips) if model else None
+        self._tracker.listener = Listener(settings.trips.silence, site) if settings.llm.model else None
+
+    def agent(self, name: str) -> Agent:
+        """Brings it into memory."""
+        return self.agents.get(name) or self.agents.setdefault(name, self._tracker.find(name))
 
     def record(
         self, events: Sequence[Event], retained: Sequence[bool], now: float
-    ) -> tuple[list[Agent], list[Refusal]]:
-        """Applies and commits the acceptable events. Returns the agents with fresh news, and the refusals."""
+    ) -> tuple[list[Agent], dict[int, Refusal]]:
+        """Applies the acceptable events, which `commit` makes durable. Returns the agents with fresh news."""
         accepted, refusals, touched = self._tracker.admit(events, retained, now)
         if accepted:
-            self._store.append(now, accepted)
+            self._uncommitted.append((now, accepted))
+            self.logged += len(accepted)
         return [agent for agent in touched.values() if self._note(agent)], refusals
+
+    def hide(self, name: str) -> None:
+        if name in self.shown:
+            self.shown.remove(name)
+            self._hidden.add(name)
+
+    def commit(self) -> None:
+        """If the disk refuses, it may be called again."""
+        while self._uncommitted:
+            self.store.append(*self._uncommitted[0])
+            del self._uncommitted[0]
+        if self._hidden:
+            self.save(list(self._hidden))
+
+    def save(self, names: list[str]) -> None:
+        self.store.save([(self.agent(name), name in self.shown) for name in names])
+        self._unsaved.difference_update(names)
+        self._hidden.difference_update(names)
 
     def checkpoint(self) -> Iterator[None]:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
-        end, names = self._store.log_end(), iter(list(self._unsaved))
-        while some := list(islice(names, _SAVED_AT_ONCE)):
-            self.save([name for name in some if name in self._unsaved])
+        end, self.logged = self.store.log_end(), 0
+        for names in in_parts(list(self._unsaved)):
+            self.save([name for name in names if name in self._unsaved])
             yield
-        self._store.trim_log(end)
+        self.store.trim_log(end)
 
     def release(self, names: list[str]) -> None:
-        """Lets agents leave memory, once their posteriors are cleared."""
+        """Lets agents leave memory, once their posteriors are cleared. What they said goes, if it is over."""
+        self._unsaved |= self.shown.intersection(names)
         self.shown.difference_update(names)
-        self.save(names)
         for name in names:
-            del self.agents[name]
+            if (episode := (agent := self.agent(name)).episode) and not episode.pending:
+                is_over = episode.label is None and time.time() - episode.t > self._settings.trips.silence
+                agent.episode = None if episode.ended or is_over else episode
+                self._unsaved.add(name)
+        self.save([name for name in names if name in self._unsaved])
+        self._drop(names)
 
-    def forget_unheard(self, since: float) -> list[str]:
-        """Call it after a checkpoint, so that the log holds nothing of those forgotten."""
-        names = []
-        for name in self._store.forget_unheard(since):
-            if name in self.agents and self.agents[name].heard >= since:
-                self.save([name])  # heard again since it was saved
-            else:
-                self.agents.pop(name, None)
-                self.shown.discard(name)
-                self._unsaved.discard(name)
-                names.append(name)
-        return names
+    def unheard(self, since: float) -> list[str]:
+        """Some of the agents last heard before then. One that is unsaved would come back from the log."""
+        names = self.store.unheard(since, AT_ONCE)
+        return [name for name in names if name not in self._unsaved]
+
+    def expire(self, names: list[str], since: float) -> None:
+        self.store.expire(names, since)
+        self._drop(names)
+
+    def erase(self, name: str) -> None:
+        self.commit()
+        self.store.erase(name)
+        self._drop([name])
 
     def take_history(self) -> bool:
         """Learns the next entry of the inbox, if there is one. Learning it twice after a crash changes nothing."""
-        if (entry := self._store.next_history()) is None:
+        if (entry := self.store.next_history()) is None:
             return False
         number, name, arrivals = entry
         agent = self._tracker.find(name)
-        self._tracker.teach(agent, arrivals)
-        agent.heard = time.time()
-        self._store.save([(agent, name in self.shown)])
-        self._store.drop_history(number)
+        if arrivals := [each for each in arrivals if not agent.erased or each.steps[0].t > agent.erased.t]:
+            self._tracker.teach(agent, arrivals)
+            agent.heard = time.time()
+            self.store.save([(agent, name in self.shown)])
+            if name not in self.agents:
+                self.store.release(name)
+        self.store.drop_history(number)
         return True
 
     def _note(self, agent: Agent) -> bool:
         """Returns whether the agent's newest event came soon enough to be published."""
         self._unsaved.add(agent.name)
-        if fresh := agent.heard - agent.t <= self._max_age:
+        if fresh := agent.heard - agent.t <= self._settings.ingest.max_age:
             self.shown.add(agent.name)
         return fresh
 
-    def save(self, names: list[str]) -> None:
-        self._store.save((self.agents[name], name in self.shown) for name in names)
-        self._unsaved.difference_update(names)
+    def _drop(self, names: list[str]) -> None:
+        for name in names:
+            self.agents.pop(name, None)
+            self.store.release(name)
+        for members in (self.shown, self._unsaved, self._hidden):
+            members.difference_update(names)
+
+    def _load(self, name: str) -> Agent | None:
+        """An unsaved agent is missing from memory only when an event has failed on it. The log then has the rest."""
+        agent = self.store.load(name)
+        if name in self._unsaved:
+            agent = agent or Agent(name)
+            for arrived, seq, event in self._log():
+                if event.agent == name:
+                    self._replay(agent, seq, event, arrived)
+        return agent
+
+    def _log(self) -> Iterator[tuple[float, int, Event]]:
+        return ((arrived, seq, event) for _, arrived, events in self.store.logged() for seq, event in events)
+
+    def _replay(self, agent: Agent, seq: int, event: Event, arrived: float) -> bool:
+        if is_new := seq > agent.seq:
+            try:
+                self._tracker.apply(agent, event, arrived)
+            except Exception as error:  # it was accepted once, but by another site or version
+                log.warning("logged event set aside", detail=fault(error))
+            agent.seq = seq
+        return is_new
+
+
+def in_parts(items: Iterable[Item], size: int = AT_ONCE) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -1,10 +1,12 @@
 """The daemon's own MQTT connection, on gmqtt: it is fast, and it can hold an acknowledgement until after the commit."""
 
 import asyncio
+import secrets
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
 
 import anyio
 import gmqtt
@@ -13,65 +15,104 @@ from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
 from tomd.clients.broker import Address, retry_delays
+from tomd.daemon.inbox import Inbox, Message
 from tomd.inference.errors import TomdError
-from tomd.inference.messages import EVENTS, STATUS
+from tomd.inference.messages import MAX_MESSAGE_BYTES, STATUS
 
+SYNC = "tomd/sync"
 KEEPALIVE = 15
 TIMEOUT = 5.0
+SYNC_TIMEOUT = 120.0  # for a broker whose access rules swallow the echo
 SESSION_EXPIRY = 7 * 86_400  # for which the broker queues events while the daemon is down
 UNACKNOWLEDGED = 10_000  # messages that an MQTT 5 broker may send ahead
+MAX_UNSENT = 4 * 2**20  # bytes
 
 _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 
 log = structlog.get_logger()
 
 
-class Message(NamedTuple):
-    topic: str
-    payload: bytes
-    retained: bool
-
-
 class _Client(gmqtt.Client):  # type: ignore[misc]
+    """Every use of gmqtt's private names is here."""
+
     async def reconnect(self, delay: bool = False) -> None:
         """Each connection gets a new client, so an acknowledgement can never go out on the wrong one."""
 
+    def deliver_to(self, receive: Callable[[Message], None]) -> None:
+        """gmqtt's own way to acknowledge later is a task for each message, which costs more than parsing it."""
+        acknowledge = self._package_handler._send_puback
+
+        def at_least_once(mid: int, payload: bytes, topic: str, properties: dict[str, Any]) -> None:
+            receive(Message(topic, payload, properties["retain"], partial(acknowledge, mid)))
+
+        self._package_handler._handle_qos_1_publish_packet = at_least_once
+        self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, flags["retain"]))
+
+    def read_only_after(self, wait: Callable[[], Awaitable[object]]) -> None:
+        """A socket that is not read fills up, and the broker then keeps what it has."""
+        read = self._connection._protocol.read
+
+        async def patient_read(size: int) -> Any:
+            await wait()
+            return await read(size)
+
+        self._connection._protocol.read = patient_read
+
+    @property
+    def unsent(self) -> int:
+        return int(self._connection._transport.get_write_buffer_size())
+
+    def abort(self) -> None:
+        if self._connection:
+            self._connection._transport.abort()
+
 
 class Link:
-    def __init__(self, address: Address, client_id: str, durable: bool) -> None:
+    def __init__(self, address: Address, inbox: Inbox, client_id: str, durable: bool) -> None:
         """A `durable` session outlives the connection."""
-        self.online = False
-        self._address, self._client_id, self._durable = address, client_id, durable
+        self._address, self._inbox, self._client_id, self._durable = address, inbox, client_id, durable
+        self.is_ready = False  # whether `online` has been said on this connection
         self._client: _Client | None = None
-        self._waiting: list[Message] = []
-        self._arrived = asyncio.Event()
-        self._committed: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._echoes: dict[bytes, asyncio.Future[bool]] = {}
 
-    async def wait(self) -> None:
-        """Until there is a message to take."""
-        await self._arrived.wait()
+    @property
+    def online(self) -> bool:
+        return self._client is not None
 
-    @contextmanager
-    def take(self) -> Iterator[list[Message]]:
-        """Every waiting message. They are acknowledged if the block ends without an error."""
-        messages, committed = self._waiting, self._committed
-        self._waiting, self._committed = [], committed.get_loop().create_future()
-        self._arrived.clear()
-        yield messages
-        committed.set_result(0)
+    def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
+        """At QoS 0. With no connection it is dropped, since everything is sent again on the next."""
+        if self._client:
+            self._client.publish(gmqtt.Message(topic, payload, retain=retain))
 
-    def publish(self, topic: str, payload: bytes) -> None:
-        """Retained, at QoS 0. With no connection it is dropped, since everything is sent again on the next."""
-        if self._client is not None and self.online:
-            self._client.publish(gmqtt.Message(topic, payload, retain=True))
+    async def drain(self) -> None:
+        """Until the broker has taken most of what was published."""
+        while self._client and self._client.unsent > MAX_UNSENT:
+            await anyio.sleep(0.01)
 
-    async def run(self, on_connect: Callable[[], None], version: int = MQTTv50) -> None:
-        """Stays connected until cancelled."""
-        delays, ever_online = retry_delays(), False
+    async def sync(self) -> bool:
+        """Until the broker has all that was published, and all that it had queued is committed. False if it is gone."""
+        if not self._client:
+            return False
+        token = secrets.token_hex(8).encode()
+        self._echoes[token] = echo = asyncio.get_running_loop().create_future()
+        self._client.publish(SYNC, token, qos=1)
+        try:
+            await asyncio.wait([echo], timeout=SYNC_TIMEOUT)
+        finally:
+            self._echoes.pop(token, None)
+        return not echo.done() or echo.result()
+
+    async def run(
+        self, topics: Sequence[str], former: Sequence[str], on_connect: Callable[[], Awaitable[None]], is_embedded: bool
+    ) -> None:
+        """Stays connected until cancelled. The session may still hold `former` subscriptions."""
+        delays, ever_online, version = retry_delays(), False, MQTTv311 if is_embedded else MQTTv50
         while True:
+            await self._inbox.has_room.wait()
             try:
-                async with self._connection(version) as closed:
-                    on_connect()
+                async with self._connection(version, [*topics, SYNC], former) as closed:
+                    await on_connect()
+                    self.is_ready = True
                     self.publish(STATUS, b"online")
                     log.info("online", broker=str(self._address))
                     delays, ever_online = retry_delays(), True
@@ -81,7 +122,8 @@ class Link:
                 # A broker that lacks MQTT 5 hangs up at the greeting.
                 if not ever_online:
                     version = MQTTv311 if version == MQTTv50 else MQTTv50
-                log.warning("broker hung up", broker=str(self._address))
+                hint = "does it want a client certificate?" if self._address.tls else "does it want mqtts://?"
+                log.warning("broker hung up", broker=str(self._address), hint=hint)
             except (MQTTConnectError, OSError) as error:
                 hopeless = isinstance(error, ssl.SSLCertVerificationError) or getattr(error, "_code", 0) in _NOT_ALLOWED
                 if hopeless and not ever_online:
@@ -90,57 +132,76 @@ class Link:
             await anyio.sleep(next(delays))
 
     @asynccontextmanager
-    async def _connection(self, version: int) -> AsyncIterator[anyio.Event]:
-        client, closed = self._new_client(), anyio.Event()
+    async def _connection(self, version: int, topics: list[str], former: Sequence[str]) -> AsyncIterator[anyio.Event]:
+        client, closed, address = self._new_client(), anyio.Event(), self._address
         try:
             with anyio.fail_after(TIMEOUT), anyio.CancelScope() as greeting:
 
                 def on_disconnect(*_: object) -> None:
-                    self.online = self.online and self._client is not client
                     closed.set()
                     greeting.deadline = anyio.current_time() + 0.1  # long enough for a refusal to be raised
 
                 client.on_disconnect = on_disconnect
-                address = self._address
                 await client.connect(address.host, address.port, address.tls or False, KEEPALIVE, version)
-                await self._subscribe(client)
             if closed.is_set():
                 raise _Dropped
-            self._client, self.online = client, True
+            client.read_only_after(self._inbox.has_room.wait)
+            await self._subscribe(client, topics, former, closed)
+            self._client = client
             yield closed
         finally:
+            self.publish(STATUS, b"offline")
+            self._client, self.is_ready = None, False
+            for token in list(self._echoes):
+                self._settle(token, False)
             with anyio.move_on_after(1, shield=True), suppress(OSError):
-                self.publish(STATUS, b"offline")
-                self.online = False
-                await anyio.sleep(0.05 if self._client is client else 0)  # the last acknowledgements are on their way
                 await client.disconnect()
+            client.abort()
 
     def _new_client(self) -> _Client:
         client = _Client(
             self._client_id,
             clean_session=not self._durable,
-            optimistic_acknowledgement=False,
             will_message=gmqtt.Message(STATUS, b"offline", qos=1, retain=True),
             session_expiry_interval=SESSION_EXPIRY if self._durable else 0,
             receive_maximum=UNACKNOWLEDGED,
+            maximum_packet_size=2 * MAX_MESSAGE_BYTES,
         )
-        client.on_message = self._receive
+        client.deliver_to(self._receive)
         if self._address.username:
             client.set_auth_credentials(self._address.username, self._address.password)
         return client
 
-    async def _subscribe(self, client: _Client) -> None:
-        granted: asyncio.Queue[tuple[int, ...]] = asyncio.Queue()
-        client.on_subscribe = lambda _client, _mid, codes, _properties: granted.put_nowait(codes)
-        client.subscribe(f"{EVENTS}/#", qos=1)
-        if max(await granted.get()) > 2:
-            raise TomdError(f"{self._address} does not allow tomd to subscribe to {EVENTS}/#")
+    async def _subscribe(self, client: _Client, topics: list[str], former: Sequence[str], closed: anyio.Event) -> None:
+        """The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive."""
+        granted, answered = list[int](), anyio.Event()
 
-    async def _receive(self, _: _Client, topic: str, payload: bytes, qos: int, properties: dict[str, Any]) -> int:
-        """gmqtt acknowledges the message when this returns."""
-        self._waiting.append(Message(topic, payload, properties["retain"]))
-        self._arrived.set()
-        return await self._committed if qos else 0
+        def on_subscribe(_client: _Client, _mid: int, codes: tuple[int, ...], _properties: object) -> None:
+            granted.extend(codes)
+            answered.set()
+
+        def on_disconnect(*_: object) -> None:
+            closed.set()
+            answered.set()
+
+        client.on_subscribe, client.on_disconnect = on_subscribe, on_disconnect
+        for topic in set(former) - set(topics):
+            client.unsubscribe(topic)
+        client.subscribe([gmqtt.Subscription(topic, qos=1) for topic in topics])
+        await answered.wait()
+        if closed.is_set():
+            raise _Dropped
+        if refused := [topic for topic, code in zip(topics, granted) if code > 2]:
+            raise TomdError(f"{self._address} does not allow tomd to subscribe to {refused[0]}")
+
+    def _receive(self, message: Message) -> None:
+        self._inbox.put(message)
+        if message.topic == SYNC:
+            self._inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, message.payload, True)))
+
+    def _settle(self, token: bytes, result: bool) -> None:
+        if echo := self._echoes.pop(token, None):
+            echo.set_result(result)
 
 
 class _Dropped(Exception):

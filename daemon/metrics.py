@@ -1,42 +1,108 @@
-"""What the daemon counts. No label names an agent."""
+"""What the daemon counts, for the log, the page and Prometheus. Nothing here names an agent or quotes an event."""
 
 import time
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from typing import get_args
 
 import structlog
-from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from msgspec import Struct
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from tomd.inference.messages import Reason, Refusal
+from tomd.daemon.inbox import Ignored, Message
+from tomd.inference.messages import Event, Reason, Refusal
 
-LOG_EVERY = 10.0  # seconds between lines for one reason
+LOG_EVERY = 10.0  # seconds between lines for one source and reason
+QUIET_EVERY = 600.0  # the same, for what is no error
+
+_OLD = "accepted, but older than ingest.max_age, so not published; are the sender's clock and time unit right?"
+_TOTALS = {
+    "batches": "Batches of messages handled",
+    "posteriors_published": "Posteriors sent to the broker",
+    "llm_errors": "Steps that the LLM failed",
+    "engine_errors": "Times that an engine threw",
+    "disk_errors": "Writes that the state folder refused",
+    "reloads": "Sites swapped in",
+    "reload_errors": "Sites refused",
+}
+_OUTCOMES = {
+    "accepted": ("events_accepted", "Events committed"),
+    "old": ("events_old", "Events committed too late to be published"),
+    "ignored": ("messages_ignored", "Pings, status messages and the like"),
+}
 
 log = structlog.get_logger()
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.accepted = Counter("tomd_events_accepted", "Events committed", registry=registry)
-        self.batches = Counter("tomd_batches", "Batches of messages handled", registry=registry)
-        self.published = Counter("tomd_posteriors_published", "Posteriors sent to the broker", registry=registry)
-        self.agents = Gauge("tomd_agents", "Agents in memory", registry=registry)
-        self._llm_errors = Counter("tomd_llm_errors", "Steps that the LLM failed", registry=registry)
-        refused = Counter("tomd_events_refused", "Events refused", ["reason"], registry=registry)
-        self._refused = {reason: refused.labels(reason) for reason in get_args(Reason)}
-        self._totals, self._quiet_until = defaultdict[str, int](int), defaultdict[str, float](float)
+class Tally(Struct):
+    count: int = 0
+    hint: str = ""  # the latest
+    last: float = 0.0
 
-    def refuse(self, refusal: Refusal) -> None:
-        self._refused[refusal.reason].inc()
-        self._warn("event refused", refusal.reason, refusal.detail)
 
-    def llm_failed(self, error: BaseException) -> None:
-        self._llm_errors.inc()
-        self._warn("llm failed", "llm", str(error))
+class Metrics(Collector):
+    def __init__(self, sources: Iterable[str]) -> None:
+        self.totals = Counter[str]()
+        self.sources = {source: {name: Tally() for name in (*_OUTCOMES, *get_args(Reason))} for source in sources}
+        self.gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self.provider = ""
+        self._quiet_until: dict[tuple[str, ...], float] = {}
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
 
-    def _warn(self, what: str, reason: str, detail: str) -> None:
-        self._totals[reason] += 1
-        if time.monotonic() >= self._quiet_until[reason]:
-            self._quiet_until[reason] = time.monotonic() + LOG_EVERY
-            log.warning(what, reason=reason, detail=detail, total=self._totals[reason])
+    def count(self, messages: list[Message], now: float, max_age: float) -> None:
+        self.totals["batches"] += 1
+        for message in messages:
+            for item in message.items:
+                if isinstance(item, Event):
+                    accepted = self.sources[message.source]["accepted"]
+                    accepted.count, accepted.last = accepted.count + 1, now
+                    if isinstance(item.t, float) and now - item.t > max_age:
+                        self._note(message.source, "old", _OLD, now)
+                elif isinstance(item, Refusal):
+                    self._note(message.source, item.reason, item.detail, now)
+                else:
+                    self._note(message.source, "ignored", item.why if isinstance(item, Ignored) else "cleared", now)
+
+    def failed(self, total: str, what: str, detail: object) -> None:
+        self.totals[total] += 1
+        if self._is_due(LOG_EVERY, total):
+            log.warning(what, detail=str(detail), total=self.totals[total])
+
+    def collect(self) -> Iterator[Metric]:
+        for name, about in _TOTALS.items():
+            yield CounterMetricFamily(f"tomd_{name}", about, self.totals[name])
+        for name, about, value in self.gauges:
+            yield GaugeMetricFamily(f"tomd_{name}", about, value())
+        outcomes = {
+            outcome: CounterMetricFamily(f"tomd_{name}", about, labels=["source"])
+            for outcome, (name, about) in _OUTCOMES.items()
+        }
+        refused = CounterMetricFamily("tomd_events_refused", "Events refused", labels=["source", "reason"])
+        hints = GaugeMetricFamily("tomd_hint", "The latest hint for each outcome", labels=["source", "outcome", "hint"])
+        for source, tallies in self.sources.items():
+            for outcome, tally in tallies.items():
+                outcomes.get(outcome, refused).add_metric([source, outcome], tally.count)
+                if tally.hint:
+                    hints.add_metric([source, outcome, tally.hint], 1)
+        device = GaugeMetricFamily("tomd_provider", "Where the model runs", labels=["provider"])
+        if self.provider:
+            device.add_metric([self.provider], 1)
+        yield from (*outcomes.values(), refused, hints, device)
+
+    def _note(self, source: str, outcome: str, hint: str, now: float) -> None:
+        tally = self.sources[source][outcome]
+        tally.count, tally.hint, tally.last = tally.count + 1, hint, now
+        if outcome not in _OUTCOMES:
+            if self._is_due(LOG_EVERY, source, outcome):
+                log.warning("event refused", source=source, reason=outcome, hint=hint, total=tally.count)
+        elif self._is_due(QUIET_EVERY, source, outcome):
+            log.info(f"message {outcome}", source=source, hint=hint, total=tally.count)
+
+    def _is_due(self, every: float, *key: str) -> bool:
+        if is_due := time.monotonic() >= self._quiet_until.get(key, 0):
+            self._quiet_until[key] = time.monotonic() + every
+        return is_due

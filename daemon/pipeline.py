@@ -4,108 +4,82 @@ Whatever has arrived is one batch. Nothing waits for a batch to fill, so an idle
 one spreads each commit and each ONNX call over many events.
 """
 
-import math
 import time
-from collections.abc import Iterable, Sequence
+from itertools import count
 
 import anyio
-from anyio.lowlevel import checkpoint
+import structlog
 
+from tomd.daemon.database import Unwritable
+from tomd.daemon.inbox import Cleared, Inbox, Message
+from tomd.daemon.intake import Intake
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.link import Link, Message
 from tomd.daemon.metrics import Metrics
-from tomd.daemon.settings import Settings
-from tomd.daemon.thinker import Thinker
+from tomd.daemon.publisher import Publisher
 from tomd.inference.agent import Agent
-from tomd.inference.forecaster import Forecaster
-from tomd.inference.habits import DAY
-from tomd.inference.messages import ENCODERS, GOALS, Event, Refusal, decode_events
-from tomd.inference.model import Model
+from tomd.inference.messages import Event, Refusal
 
-TICK = 0.5  # seconds between looks at the clock
-CHECKPOINT_EVERY = 30.0
+RETRY = 0.5  # seconds
+
+log = structlog.get_logger()
 
 
 class Pipeline:
-    def __init__(self, link: Link, ledger: Ledger, model: Model | None, settings: Settings, metrics: Metrics) -> None:
-        self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
-        self._zone, self._encode = model.site.zone if model else None, ENCODERS[settings.publish.format]
-        self._forecaster = Forecaster(model, settings.trips, settings.publish.top, settings.publish.waypoints)
-        self._thinker = Thinker(settings.llm, ledger, metrics)
-        self._replaying = math.isinf(settings.ingest.max_age)
-        self._expiring: dict[str, float] = {}  # agents not yet published as lost, and when they will be
-        metrics.agents.set_function(lambda: len(ledger.agents))
+    def __init__(self, intake: Intake, ledger: Ledger, publisher: Publisher, metrics: Metrics, max_age: float) -> None:
+        self.intake = intake
+        self._ledger, self._publisher, self._metrics, self._max_age = ledger, publisher, metrics, max_age
 
-    async def run(self) -> None:
+    async def run(self, inbox: Inbox) -> None:
         while True:
-            await self._link.wait()
-            with self._link.take() as messages:
-                agents = self._commit(messages)
-            self._publish(agents)
+            messages, now = await inbox.take(), time.time()
+            agents = self._admit(messages, now)
+            await self._commit()
+            for message in messages:
+                if message.acknowledge:
+                    message.acknowledge()
+            self._publisher.publish(agents)
+            self._metrics.count(messages, now, self._max_age)
+            await self._publisher.drain()
 
-    async def think(self) -> None:
-        if self._settings.llm.model:
-            await self._thinker.run(self._publish)
-
-    def publish_everything(self) -> None:
-        """After a connection is made, since the broker may have lost what it retained."""
-        self._publish([self._ledger.agents[name] for name in self._ledger.shown])
-
-    async def keep_time(self) -> None:
-        """Publishes `lost`. It changes no agent."""
-        while not self._replaying:
-            await anyio.sleep(TICK)
-            now = time.time()
-            self._publish([self._ledger.agents[name] for name, expires in self._expiring.items() if expires <= now])
-
-    async def keep_house(self) -> None:
-        while True:
-            for _ in self._ledger.checkpoint():
-                await checkpoint()
-            if self._link.online:  # what is retained can be cleared only through the broker
-                self._retire(time.time())
-            for _ in range(math.ceil(min(CHECKPOINT_EVERY, self._settings.publish.clear_after) / TICK)):
-                while self._ledger.take_history():
-                    await checkpoint()
-                await anyio.sleep(TICK)
-
-    def _commit(self, messages: list[Message]) -> list[Agent]:
-        events, retained = list[Event](), []
+    def _admit(self, messages: list[Message], now: float) -> list[Agent]:
+        events, retained, has_cleared = list[Event](), [], False
         for message in messages:
-            # An empty message is a sender clearing what it had retained.
-            for item in decode_events(message.topic, message.payload, self._zone) if message.payload else ():
-                if isinstance(item, Refusal):
-                    self._metrics.refuse(item)
-                else:
+            self.intake.read(message, now)
+            for item in message.items:
+                if isinstance(item, Event):
                     events.append(item)
                     retained.append(message.retained)
-        agents, refusals = self._ledger.record(events, retained, time.time())
-        for refusal in refusals:
-            self._metrics.refuse(refusal)
-        self._metrics.accepted.inc(len(events) - len(refusals))
-        self._metrics.batches.inc()
+                elif isinstance(item, Cleared):
+                    has_cleared = True
+        agents, refusals = self._ledger.record(events, retained, now)
+        if refusals:
+            _mark(messages, {id(events[index]): refusal for index, refusal in refusals.items()})
+        if has_cleared:
+            self._withdraw(messages)
         return agents
 
-    def _publish(self, agents: Sequence[Agent]) -> None:
-        for posterior in self._forecaster.posteriors(agents, -math.inf if self._replaying else time.time()):
-            self._link.publish(f"{GOALS}/{posterior.agent}", self._encode(posterior))
-            if posterior.status == "lost":
-                self._expiring.pop(posterior.agent, None)
+    def _withdraw(self, messages: list[Message]) -> None:
+        """An agent's last word counts, whether that is an accepted event or a clearing."""
+        last = {item.agent: item for each in messages for item in each.items if isinstance(item, Event | Cleared)}
+        for item in last.values():
+            if isinstance(item, Cleared) and item.agent in self._ledger.shown:
+                self._ledger.hide(item.agent)
+                self._publisher.clear(item.agent)
+
+    async def _commit(self) -> None:
+        """While it fails, nothing is acknowledged, so the broker keeps this batch and all that follows."""
+        for attempt in count():
+            try:
+                self._ledger.commit()
+            except Unwritable as error:
+                self._metrics.failed("disk_errors", "not acknowledging events", error)
+                await anyio.sleep(RETRY)
             else:
-                self._expiring[posterior.agent] = posterior.expires
-        self._metrics.published.inc(len(agents))
-        self._thinker.notice(agents)
+                if attempt:
+                    log.info("acknowledging events again")
+                return
 
-    def _retire(self, now: float) -> None:
-        """Agents silent for long leave the broker and memory, and in the end the disk."""
-        ledger, since = self._ledger, now - self._settings.publish.clear_after
-        idle = [name for name, agent in ledger.agents.items() if agent.heard < since and name not in self._expiring]
-        self._clear(name for name in idle if name in ledger.shown)
-        ledger.release(idle)
-        self._clear(ledger.forget_unheard(now - self._settings.state.keep_days * DAY))
 
-    def _clear(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._link.publish(f"{GOALS}/{name}", b"")
-            self._forecaster.release(name)
-            self._expiring.pop(name, None)
+def _mark(messages: list[Message], refusals: dict[int, Refusal]) -> None:
+    for message in messages:
+        message.items = [refusals.get(id(item), item) for item in message.items]

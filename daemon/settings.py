@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import ipaddress
 import os
+import ssl
 import tomllib
 from importlib.resources import files
 from pathlib import Path
@@ -13,10 +14,12 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import fields
 
-from tomd.clients.broker import Address
+from tomd.clients.broker import Address, tls_context
+from tomd.daemon.privacy import Privacy
+from tomd.daemon.sources.source import Source, check_topics, with_preset
 from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.errors import TomdError
-from tomd.inference.messages import Format
+from tomd.inference.messages import EVENTS, Format
 from tomd.inference.runner import Device
 from tomd.inference.tracker import IngestRules, Positive
 from tomd.inference.trips import TripRules
@@ -30,10 +33,34 @@ class Mqtt(Struct):
     username: str | None = None
     password_file: str | None = None
     ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def password(self) -> str | None:
+        return _secret(self.password_file, "TOMD_MQTT_PASSWORD")
+
+    def address(self) -> tuple[str, int]:
+        if self.password_file and not self.username and not self.url:
+            raise ValueError("mqtt.password_file needs mqtt.username")
+        if self.username and not self.password() and not self.url:
+            raise ValueError("mqtt.username needs mqtt.password_file, or TOMD_MQTT_PASSWORD")
+        return _listener(self.listen, "mqtt", None if self.username else "mqtt.username and mqtt.password_file")
 
 
 class Http(Struct):
     listen: str = "127.0.0.1:8080"
+    password_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def password(self) -> str | None:
+        return _secret(self.password_file, "TOMD_HTTP_PASSWORD")
+
+    def address(self) -> tuple[str, int]:
+        return _listener(self.listen, "http", None if self.password() else "http.password_file or TOMD_HTTP_PASSWORD")
+
+    def tls(self) -> ssl.SSLContext | None:
+        return tls_context(ssl.Purpose.CLIENT_AUTH, None, self.cert_file, self.key_file) if self.cert_file else None
 
 
 class State(Struct):
@@ -50,6 +77,7 @@ class Publish(Struct):
     top: Annotated[int, Meta(ge=1)] = 5
     format: Format = "json"
     waypoints: bool = False
+    combined: bool = False
     clear_after: Positive = 3_600.0
 
 
@@ -62,56 +90,85 @@ class Settings(Struct):
     ingest: IngestRules = field(default_factory=IngestRules)
     trips: TripRules = field(default_factory=TripRules)
     publish: Publish = field(default_factory=Publish)
+    privacy: Privacy = field(default_factory=Privacy)
+    source: list[Source] = field(default_factory=list)
 
     def broker(self) -> Address:
-        mqtt = self.mqtt
-        password = Path(mqtt.password_file).read_text().rstrip("\r\n") if mqtt.password_file else None
-        url = mqtt.url or f"mqtt://{mqtt.listen}"
-        return Address.parse(url, mqtt.username, password or os.environ.get("TOMD_MQTT_PASSWORD"), mqtt.ca_file)
+        mqtt, (host, port) = self.mqtt, self.mqtt.address()
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = mqtt.url or f"mqtt://{joined(host, port)}"
+        return Address.parse(url, mqtt.username, mqtt.password(), mqtt.ca_file, mqtt.cert_file, mqtt.key_file)
+
+    def topics(self) -> list[str]:
+        return list(dict.fromkeys([f"{EVENTS}/#", *(source.topic for source in self.source)]))
+
+
+_SECTIONS: dict[str, Any] = {entry.name: entry.type for entry in fields(Settings)} | {"source": Source}
 
 
 def load_settings(path: Path | None) -> Settings:
     path = (path or BUNDLED).resolve()
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        _check_keys(table, Settings)
-        settings = msgspec.convert(table, Settings)
-        loopback(settings.mqtt.listen, "mqtt.listen")
-        loopback(settings.http.listen, "http.listen")
+        _check_keys(table, _SECTIONS)
+        if isinstance(table.get("source"), dict):
+            raise ValueError("write [[source]], in double brackets")
+        sources = [with_preset(source) for source in msgspec.convert(table.get("source", []), list[dict[str, Any]])]
+        settings = msgspec.convert(table | {"source": sources}, Settings)
         _turn_on_engines(settings, table)
         _resolve_paths(settings, path)
-        settings.broker()
-        settings.llm.key()
+        check_topics(settings.source)
+        for check in (
+            settings.broker,
+            settings.http.address,
+            settings.http.tls,
+            settings.llm.key,
+            settings.privacy.names,
+        ):
+            check()
     except ValueError as error:
         raise TomdError(f"{path}: {str(error).replace('`$.', '`')}") from error
     return settings
 
 
-def loopback(listen: str, key: str) -> tuple[str, int]:
-    """Neither listener asks for credentials, so neither may be reachable from another machine."""
-    host, _, port = listen.rpartition(":")
-    if not (port.isdecimal() and 0 < int(port) < 2**16):
-        raise ValueError(f"{key} must be HOST:PORT, such as 127.0.0.1:8080")
-    host = "127.0.0.1" if host == "localhost" else host.strip("[]")
+def is_loopback(host: str) -> bool:
     try:
-        if ipaddress.ip_address(host).is_loopback:
-            return host, int(port)
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
-        pass
-    raise ValueError(f"{key} must be a loopback address, since it asks for no credentials")
+        return False
 
 
-def _check_keys(table: dict[str, Any], kind: type[Struct], prefix: str = "") -> None:
-    known = {entry.name: entry.type for entry in fields(kind)}
+def joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _listener(listen: str, section: str, lacks: str | None) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(f"{section}.listen must be HOST:PORT, such as 127.0.0.1:8080")
+    host = "127.0.0.1" if host == "localhost" else host.strip("[]")
+    if lacks and not is_loopback(host):
+        raise ValueError(f"{section}.listen must be a loopback address, unless it has credentials: set {lacks}")
+    return host, int(port)
+
+
+def _secret(file: str | None, variable: str) -> str | None:
+    secret = Path(file).read_text().rstrip("\r\n") if file else os.environ.get(variable)
+    if file and not secret:
+        raise ValueError(f"{file} is empty")
+    return secret or None
+
+
+def _check_keys(table: dict[str, Any], known: dict[str, Any], prefix: str = "") -> None:
     for key, value in table.items():
         if key not in known:
-            everything = [f"{part.name}.{entry.name}" for part in fields(Settings) for entry in fields(part.type)]
-            misplaced = [name for name in everything if name.endswith(f".{key}")]
+            misplaced = [f"{name}.{key}" for name, kind in _SECTIONS.items() if key in kind.__struct_fields__]
             misspelt = [prefix + name for name in difflib.get_close_matches(key.lower(), known, 1)]
             hint = f"did you mean {(misspelt or misplaced)[0]}?" if misspelt or misplaced else f"use {', '.join(known)}"
             raise ValueError(f"unknown setting {prefix}{key}; {hint}")
-        if isinstance(value, dict) and not prefix:
-            _check_keys(value, known[key], f"{key}.")
+        for section in value if isinstance(value, list) else [value]:
+            if isinstance(section, dict) and not prefix:
+                _check_keys(section, dict.fromkeys(known[key].__struct_fields__), f"{key}.")
 
 
 def _turn_on_engines(settings: Settings, table: dict[str, Any]) -> None:
@@ -129,8 +186,9 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
     own_folder = state_home / "tomd" / f"{path.stem}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     settings.state.dir = beside(settings.state.dir or str(own_folder))
     settings.site.path = settings.site.path and beside(settings.site.path)
-    settings.llm.key_file = settings.llm.key_file and beside(settings.llm.key_file)
     if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
         settings.llm.model = beside(settings.llm.model)
-    settings.mqtt.password_file = settings.mqtt.password_file and beside(settings.mqtt.password_file)
-    settings.mqtt.ca_file = settings.mqtt.ca_file and beside(settings.mqtt.ca_file)
+    for section in (settings.mqtt, settings.http, settings.llm, settings.privacy):
+        for key in section.__struct_fields__:
+            if key.endswith("_file") and (name := getattr(section, key)):
+                setattr(section, key, beside(name))

@@ -2,62 +2,54 @@
 
 An accepted event is appended to `log` before it is acknowledged. From time to time the agents that changed are
 written to `agents`, and the log up to that point is deleted. Each logged event carries the `seq` that it gave its
-agent, so recovery can skip those that a snapshot already holds.
+agent, so recovery can skip those that a snapshot already holds. Habits are large and change rarely, so they are kept
+apart, in `memories`.
 
-`history` is an inbox through which `tomd history` reaches a running daemon.
+`history` and `forgetting` are inboxes, through which commands reach a running daemon.
 """
 
-import secrets
+import hmac
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal, cast
 
 import filelock
 import msgspec
+from msgspec.structs import replace
 
-from tomd.inference.agent import Agent
+from tomd.daemon.database import Database, checked, sealed
+from tomd.inference.agent import Agent, Erasure
 from tomd.inference.errors import TomdError, first_error
+from tomd.inference.memory import Memory
 from tomd.inference.messages import Event
 from tomd.inference.trips import Arrival
 
-FORMAT = 1
-
-_SCHEMA = """
-CREATE TABLE about (client_id TEXT NOT NULL);
-CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL NOT NULL, events BLOB NOT NULL);
-CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL NOT NULL, shown INTEGER NOT NULL, state BLOB NOT NULL);
-CREATE INDEX agents_heard ON agents (heard);
-CREATE INDEX agents_shown ON agents (name) WHERE shown;
-CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL, arrivals BLOB NOT NULL);
-"""
-
 Logged = list[tuple[int, Event]]
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode_agent = msgspec.msgpack.Decoder(Agent).decode
+Note = Literal["client_id", "salt", "topics", "clock"]
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        self.path = folder / "state.db"
-        self.path.touch(0o600)  # SQLite gives its other files the same mode
-        self._lock = filelock.FileLock(folder / "lock", mode=0o600)
-        self._db = sqlite3.connect(self.path, timeout=30, isolation_level=None)
+    def __init__(self, database: Database, lock: filelock.BaseFileLock) -> None:
+        self.database, self._lock = database, lock
+        self._memories: dict[str, Memory] = {}  # as they are on disk, for the agents in memory
+        self._salt = self.note("salt")
 
     @classmethod
     @contextmanager
     def open(cls, folder: Path) -> Iterator["Store"]:
-        store = cls(folder)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        path, lock = folder / "state.db", filelock.FileLock(folder / "lock", mode=0o600)
         try:
-            store._prepare()
-            yield store
+            with Database.open(path) as database:
+                yield cls(database, lock)
         except* (sqlite3.Error, msgspec.DecodeError) as errors:
-            raise TomdError(f"{store.path} cannot be used: {first_error(errors)}") from errors
+            advice = "restore it from a backup, or move it away to start afresh"
+            raise TomdError(f"{path} cannot be used: {first_error(errors)}; {advice}") from errors
         finally:
-            store._db.close()
-            store._lock.release(force=True)
+            lock.release(force=True)
 
     def claim(self) -> bool:
         """Becomes the one process that may change agents, unless another is."""
@@ -67,67 +59,120 @@ class Store:
             return False
         return True
 
-    @property
-    def client_id(self) -> str:
-        """The broker keeps this state folder's session under this name."""
-        return str(self._db.execute("SELECT client_id FROM about").fetchone()[0])
+    def note(self, name: Note) -> Any:
+        return self.database.read(f"SELECT {name} FROM about").fetchone()[0]
+
+    def set_note(self, name: Note, value: object) -> None:
+        self.database.write(f"UPDATE about SET {name} = ?", value)
 
     def append(self, arrived: float, events: Logged) -> None:
-        self._db.execute("INSERT INTO log (arrived, events) VALUES (?, ?)", (arrived, _encode(events)))
+        self.database.write("INSERT INTO log (arrived, events, checksum) VALUES (?, ?, ?)", arrived, *sealed(events))
 
-    def logged(self) -> Iterator[tuple[float, Logged]]:
-        for arrived, events in self._db.execute("SELECT arrived, events FROM log ORDER BY id"):
-            yield arrived, msgspec.msgpack.decode(events, type=Logged)
+    def logged(self) -> Iterator[tuple[int, float, Logged]]:
+        for row, arrived, *events in self.database.read("SELECT id, arrived, events, checksum FROM log ORDER BY id"):
+            yield row, arrived, checked(events, Logged)
 
     def log_end(self) -> int:
-        return int(self._db.execute("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
+        return int(self.database.read("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
 
     def trim_log(self, end: int) -> None:
-        self._db.execute("DELETE FROM log WHERE id <= ?", (end,))
+        if end:
+            self.database.write("DELETE FROM log WHERE id <= ?", end)
+            self.database.empty_journal()
 
     def load(self, name: str) -> Agent | None:
-        row = self._db.execute("SELECT state FROM agents WHERE name = ?", (name,)).fetchone()
-        return _decode_agent(row[0]) if row else None
+        """Someone who was forgotten comes back blank, but for their erasure."""
+        read = self.database.read
+        row = read("SELECT state, checksum FROM agents WHERE name = ?", name).fetchone()
+        agent = checked(row, Agent) if row else None
+        if agent and (row := read("SELECT state, checksum FROM memories WHERE name = ?", name).fetchone()):
+            agent.memory = checked(row, Memory)
+        if agent and not agent.erased:
+            return agent
+        row = read("SELECT state, checksum, queued FROM erased WHERE digest = ?", self._digest(name)).fetchone()
+        erasure = replace(checked(row[:2], Erasure), queued=bool(row[2])) if row else None
+        return replace(agent or Agent(name), erased=erasure) if agent or erasure else None
 
-    def shown(self) -> Iterator[Agent]:
+    def shown(self) -> list[str]:
         """Agents whose posterior the broker may be retaining."""
-        return (_decode_agent(state) for (state,) in self._db.execute("SELECT state FROM agents WHERE shown"))
+        return [name for (name,) in self.database.read("SELECT name FROM agents WHERE shown")]
 
     def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
         """Each agent comes with whether it is shown."""
-        rows = ((agent.name, agent.heard, shown, _encode(agent)) for agent, shown in agents)
-        with self._transaction():
-            self._db.executemany("INSERT OR REPLACE INTO agents VALUES (?, ?, ?, ?)", rows)
+        written, nothing = {}, Memory()
+        with self.database.transaction() as write:
+            for agent, shown in agents:
+                state = sealed(replace(agent, memory=nothing))
+                write("REPLACE INTO agents VALUES (?, ?, ?, ?, ?)", (agent.name, agent.heard, shown, *state))
+                if agent.memory.packed_trips and agent.memory is not self._memories.get(agent.name):
+                    write("REPLACE INTO memories VALUES (?, ?, ?)", (agent.name, *sealed(agent.memory)))
+                    written[agent.name] = agent.memory
+        self._memories |= written
 
-    def forget_unheard(self, since: float) -> list[str]:
-        return [name for (name,) in self._db.execute("DELETE FROM agents WHERE heard < ? RETURNING name", (since,))]
+    def release(self, name: str) -> None:
+        self._memories.pop(name, None)
+
+    def unheard(self, since: float, most: int) -> list[str]:
+        return [name for (name,) in self.database.read("SELECT name FROM agents WHERE heard < ? LIMIT ?", since, most)]
+
+    def expire(self, names: list[str], since: float) -> None:
+        """Deletes the agents, and the erasures from before `since`."""
+        with self.database.transaction() as write:
+            write("DELETE FROM erased WHERE t < ?", (since,))
+            for name in names:
+                self._delete(name)
 
     def post_history(self, agent: str, arrivals: list[Arrival]) -> None:
-        self._db.execute("INSERT INTO history (agent, arrivals) VALUES (?, ?)", (agent, _encode(arrivals)))
+        self.database.write(
+            "INSERT INTO history (agent, arrivals, checksum) VALUES (?, ?, ?)", agent, *sealed(arrivals)
+        )
 
     def next_history(self) -> tuple[int, str, list[Arrival]] | None:
-        row = self._db.execute("SELECT id, agent, arrivals FROM history ORDER BY id LIMIT 1").fetchone()
-        return (row[0], row[1], msgspec.msgpack.decode(row[2], type=list[Arrival])) if row else None
+        row = self.database.read("SELECT id, agent, arrivals, checksum FROM history ORDER BY id LIMIT 1").fetchone()
+        return (row[0], row[1], checked(row[2:], list[Arrival])) if row else None
 
     def drop_history(self, entry: int) -> None:
-        self._db.execute("DELETE FROM history WHERE id = ?", (entry,))
+        self.database.write("DELETE FROM history WHERE id = ?", entry)
 
-    def _prepare(self) -> None:
-        if self._version() > FORMAT:
-            raise TomdError(f"{self.path} has format {self._version()}, and this tomd reads {FORMAT}; upgrade tomd")
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-        with self._transaction():
-            if self._version() == 0:
-                for statement in _SCHEMA.split(";"):
-                    self._db.execute(statement)
-                self._db.execute("INSERT INTO about VALUES (?)", (f"tomd{secrets.token_hex(8)}",))
-                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+    def post_forgetting(self, name: str) -> None:
+        self.database.write("REPLACE INTO forgetting VALUES (?, FALSE)", name)
 
-    def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+    def forgetting(self, erased: bool) -> list[str]:
+        """A name stays here after its agent is erased, until the broker has been cleared of it too."""
+        return [name for (name,) in self.database.read("SELECT name FROM forgetting WHERE erased = ?", erased)]
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
+    def drop_forgetting(self, name: str) -> None:
+        self.database.write("DELETE FROM forgetting WHERE name = ? AND erased", name)
+
+    def erase(self, name: str) -> None:
+        agent = self.load(name) or Agent(name)
+        erasure = agent.erased or Erasure(0, set())
+        erasure.t, ids = max(erasure.t, agent.t, time.time()), list(agent.seen)
+        with self.database.transaction() as write:
+            for row, _, events in self.logged():
+                if own := [event for _, event in events if event.agent == name]:
+                    erasure.t = max(erasure.t, *(cast(float, event.t or 0) for event in own))
+                    ids += [str(event.id) for event in own if event.id is not None]
+                    rest = sealed([(seq, event) for seq, event in events if event.agent != name])
+                    write("UPDATE log SET events = ?, checksum = ? WHERE id = ?", (*rest, row))
+            erasure.digests |= {Erasure.digest(name, identity) for identity in ids}
+            self._delete(name)
+            write("DELETE FROM history WHERE agent = ?", (name,))
+            write("REPLACE INTO erased VALUES (?, ?, TRUE, ?, ?)", (self._digest(name), erasure.t, *sealed(erasure)))
+            write("UPDATE forgetting SET erased = TRUE WHERE name = ?", (name,))
+
+    def queued(self) -> list[bytes]:
+        """The erasures whose events the broker may still hold."""
+        return [digest for (digest,) in self.database.read("SELECT digest FROM erased WHERE queued")]
+
+    def drained(self, erasures: list[bytes]) -> None:
+        for digest in erasures:
+            self.database.write("UPDATE erased SET queued = FALSE WHERE digest = ?", digest)
+
+    def _delete(self, name: str) -> None:
+        for table in ("agents", "memories"):
+            self.database.write(f"DELETE FROM {table} WHERE name = ?", name)
+        self.release(name)
+
+    def _digest(self, name: str) -> bytes:
+        return hmac.digest(self._salt, name.encode(), "sha256")[:16]

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, repeat
 
 import anyio
 import structlog
 
+from tomd.daemon.database import Unwritable
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
 from tomd.inference.agent import Agent
@@ -14,7 +16,7 @@ from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.particles import advance
 from tomd.inference.autotom.reasoner import LlmError, Reasoner
 from tomd.inference.autotom.settings import LlmSettings
-from tomd.inference.errors import first_error
+from tomd.inference.errors import fault, first_error
 
 log = structlog.get_logger()
 
@@ -22,7 +24,7 @@ log = structlog.get_logger()
 class Thinker:
     def __init__(self, settings: LlmSettings, ledger: Ledger, metrics: Metrics) -> None:
         self._settings, self._ledger, self._metrics = settings, ledger, metrics
-        self._busy, self._waiting = set[str](), asyncio.Queue[str]()
+        self._busy, self._waiting, self._scope = set[str](), asyncio.Queue[str](), anyio.CancelScope()
 
     def notice(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
@@ -30,32 +32,48 @@ class Thinker:
                 self._busy.add(agent.name)
                 self._waiting.put_nowait(agent.name)
 
+    def start_afresh(self) -> None:
+        """Drops the back end with all its caches, which hold what agents did and said."""
+        self._scope.cancel()
+
     async def run(self, publish: Callable[[list[Agent]], None]) -> None:
         """Goes on until cancelled. A server that is not up yet is waited for."""
         for delay in _delays():
+            self._scope, self._busy, self._waiting = anyio.CancelScope(), set(), asyncio.Queue()
+            self.notice(self._ledger.agents.values())
             try:
-                async with open_reasoner(self._settings) as reasoner, anyio.create_task_group() as tasks:
-                    log.info("llm ready", model=self._settings.model, method=reasoner.method)
-                    while True:
-                        tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
+                with self._scope:
+                    await self._serve(publish)
             except* LlmError as errors:
-                self._metrics.llm_failed(first_error(errors))
+                self._metrics.failed("llm_errors", "llm failed", first_error(errors))
                 await anyio.sleep(delay)
+
+    async def _serve(self, publish: Callable[[list[Agent]], None]) -> None:
+        async with open_reasoner(self._settings) as reasoner, anyio.create_task_group() as tasks:
+            log.info("llm ready", model=self._settings.model, method=reasoner.method)
+            while True:
+                tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
 
     async def _follow(self, name: str, reasoner: Reasoner, publish: Callable[[list[Agent]], None]) -> None:
         """Whatever comes during one step is the next step's work."""
         ledger, delays = self._ledger, _delays()
-        while name in ledger.shown and (episode := ledger.agents[name].episode) and episode.is_due:
+        while name in ledger.shown and (episode := ledger.agent(name).episode) and episode.is_due:
             try:
                 await advance(episode, name, reasoner)
             except LlmError as error:
-                self._metrics.llm_failed(error)
+                self._metrics.failed("llm_errors", "llm failed", error)
                 await anyio.sleep(next(delays))
-            else:
-                delays = _delays()
-                if name in ledger.shown:
+                continue
+            except Exception as error:
+                self._metrics.failed("engine_errors", "action set aside", fault(error))
+                if not episode.pending:
+                    break
+                del episode.observations[episode.weighed]
+            delays = _delays()
+            if name in ledger.shown:
+                with suppress(Unwritable):
                     ledger.save([name])  # answers cost time or money, and cannot be replayed from the log
-                    publish([ledger.agents[name]])
+                publish([ledger.agent(name)])
         self._busy.discard(name)
 
 

@@ -1,12 +1,29 @@
 """All that is kept about one agent. It depends on the agent's own events, the site and the LLM's answers."""
 
+import hashlib
+from itertools import islice
+
 from msgspec import Struct, field
 
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.memory import Memory
+from tomd.inference.messages import MAX_BATCH
 from tomd.inference.trips import Journey
 
-REMEMBERED_IDS = 1_024
+REMEMBERED = 1_024  # ids, at the least
+UNCONFIRMED = 60.0  # seconds for which an acknowledgement may have been lost, so that its event may come again
+
+
+class Erasure(Struct):
+    """What is left of a forgotten agent: enough to know its old events, should they come again."""
+
+    t: float
+    digests: set[bytes]  # of their ids
+    queued: bool = True  # whether the broker may still hold some that have neither a time nor an id
+
+    @staticmethod
+    def digest(agent: str, identity: str) -> bytes:
+        return hashlib.blake2b(f"{agent}\n{identity}".encode(), digest_size=8).digest()
 
 
 class Agent(Struct):
@@ -16,16 +33,24 @@ class Agent(Struct):
     interval: float = 0.0  # between the two newest
     heard: float = 0.0  # when the newest arrived
     moved: float = -1.0  # the time of the newest position
-    ids: dict[str, None] = field(default_factory=dict)  # of the latest events, oldest first
+    paid_until: float = 0.0  # when its events so far would end, had they come at the highest rate allowed
+    seen: dict[str, float] = field(default_factory=dict)  # the ids of the latest events, and when they arrived
     journey: Journey = field(default_factory=Journey)
     memory: Memory = field(default_factory=Memory)
     episode: Episode | None = None
+    erased: Erasure | None = None
 
     def count(self, t: float, now: float) -> None:
         self.interval = t - self.t if self.seq else 0.0
         self.seq, self.t, self.heard = self.seq + 1, t, now
 
-    def remember(self, ids: list[str]) -> None:
-        self.ids.update(dict.fromkeys(ids))
-        while len(self.ids) > REMEMBERED_IDS:
-            del self.ids[next(iter(self.ids))]
+    def remember(self, identity: str, now: float) -> None:
+        self.seen[identity] = now
+        if len(self.seen) % REMEMBERED == 0:
+            recent = sum(abs(now - arrived) < UNCONFIRMED for arrived in self.seen.values())
+            kept = max(REMEMBERED, min(recent, 2 * MAX_BATCH))
+            self.seen = dict(islice(self.seen.items(), len(self.seen) - kept, None))
+
+    def rewind(self) -> None:
+        """After a clock has been put back, the open trip lies in the future. Habits stay."""
+        self.t, self.moved, self.paid_until, self.journey, self.episode = -1.0, -1.0, 0.0, Journey(), None

@@ -1,4 +1,7 @@
-"""The one exception that users are meant to read."""
+"""The one exception that users are meant to read, and what may be said of the others."""
+
+import traceback
+from pathlib import Path
 
 
 class TomdError(Exception):
@@ -8,3 +11,10 @@ class TomdError(Exception):
 def first_error(error: BaseException) -> BaseException:
     """Task groups wrap what their tasks raise, at any depth."""
     return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def fault(error: BaseException) -> str:
+    """Names an unexpected error and where it arose. Its own text is left out, since it may quote an event."""
+    error = first_error(error)
+    places = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+    return f"{type(error).__name__} at {', '.join(places[:-4:-1])}; this is a fault in tomd"

@@ -6,12 +6,13 @@ from operator import itemgetter
 from tomd.inference.agent import Agent
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.autotom.particles import beliefs
-from tomd.inference.headings import Forecast, Headings
+from tomd.inference.headings import Forecast, Headings, open_trip
 from tomd.inference.messages import DIGITS, Engine, Goal, Position, Posterior, Status
 from tomd.inference.model import Model
 from tomd.inference.trips import TripRules
 
 VERSION = 1
+STEPS_AT_ONCE = 16
 
 
 class Forecaster:
@@ -21,27 +22,42 @@ class Forecaster:
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
         """Agents that have expired by `now` are `lost`, and keep the goals that they last had."""
-        moving = [agent for agent in agents if agent.journey.steps and not _only_text(agent.episode)]
+        moving = [agent for agent in agents if _is_moving(agent)]
         on_the_way = self._headings.on_the_way(moving) if self._headings and moving else iter(())
         return [self._posterior(agent, on_the_way, now) for agent in agents]
+
+    def is_ready(self, agent: Agent) -> bool:
+        """Whether its posterior is quick to give. If not, `prepare` makes it so, a little at a time."""
+        if len(agent.journey.steps) <= STEPS_AT_ONCE or not (self._headings and _is_moving(agent)):
+            return True
+        return self._headings.predictor.behind(open_trip(agent)) <= STEPS_AT_ONCE
+
+    def prepare(self, agents: Sequence[Agent]) -> None:
+        if self._headings and (trips := [open_trip(agent) for agent in agents if not self.is_ready(agent)]):
+            self._headings.predictor.catch_up(trips, STEPS_AT_ONCE)
+
+    def unsure(self, agent: Agent, now: float) -> Posterior:
+        """What can be said with no engine at all."""
+        return self._assemble(agent, ([], 1.0, None), "hivae" if self._headings else "autotom", False, now)
 
     def release(self, agent: str) -> None:
         if self._headings:
             self._headings.predictor.release(agent)
 
     def _posterior(self, agent: Agent, on_the_way: Iterator[Forecast], now: float) -> Posterior:
-        episode, last, expires = agent.episode, agent.journey.last, self._expires(agent)
-        pending = episode.pending if episode else 0
-        engine: Engine = "hivae"
+        episode = agent.episode
         if not self._headings or _only_text(episode):
-            goals, other, waypoints = self._from_text(episode)
-            engine, arrived = "autotom", bool(episode and episode.ended and not pending)
-        elif agent.journey.steps:
-            goals, other, waypoints = next(on_the_way)
-            engine, arrived = "fused" if episode and episode.weighed else engine, False
-        else:
-            goals, other, waypoints = self._headings.at_rest(agent)
-            arrived = True
+            arrived = bool(episode and episode.ended and not episode.pending)
+            return self._assemble(agent, self._from_text(episode), "autotom", arrived, now)
+        if agent.journey.steps:
+            return self._assemble(
+                agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", False, now
+            )
+        return self._assemble(agent, self._headings.at_rest(agent), "hivae", True, now)
+
+    def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, arrived: bool, now: float) -> Posterior:
+        (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
+        pending = agent.episode.pending if agent.episode else 0
         status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
         seq, position = agent.seq - pending, Position(last.lat, last.lon) if last else None
         return Posterior(
@@ -57,6 +73,10 @@ class Forecaster:
         """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
         rules, interval = self._rules, agent.interval if agent.interval <= self._rules.silence else 0
         return agent.t + max(rules.lost_after, min(2.5 * interval, rules.silence))
+
+
+def _is_moving(agent: Agent) -> bool:
+    return bool(agent.journey.steps) and not _only_text(agent.episode)
 
 
 def _only_text(episode: Episode | None) -> bool:

@@ -20,6 +20,10 @@ HEARSAY = 0.6  # the power to which text's likelihood is raised: a language mode
 Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other` and the waypoints
 
 
+def open_trip(agent: Agent) -> OpenTrip:
+    return OpenTrip(agent.name, agent.memory, agent.journey.steps)
+
+
 class Headings:
     def __init__(self, model: Model, top: int, waypoints: bool) -> None:
         self._model, self._waypoints = model, waypoints
@@ -37,11 +41,13 @@ class Headings:
         return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
-        prediction = self.predictor.predict([OpenTrip(each.name, each.memory, each.journey.steps) for each in agents])
+        prediction = self.predictor.predict([open_trip(agent) for agent in agents])
         for row, agent in enumerate(agents):
             if agent.episode and agent.episode.is_fused:
                 fused = prediction.p[row] * self._likelihoods(agent.episode) ** HEARSAY
                 prediction.p[row] = fused / fused.sum()
+        if not np.isfinite(prediction.p).all():
+            raise FloatingPointError
         rows = np.arange(len(agents))[:, None]
         best = np.argsort(-prediction.p[:, :-1], axis=1)[:, : self._top]
         p = prediction.p[rows, best].astype(float).round(DIGITS)

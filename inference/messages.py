@@ -1,6 +1,7 @@
 """What goes over MQTT: events in, posteriors out, and their topics."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from datetime import datetime, tzinfo
 from functools import lru_cache
@@ -12,6 +13,7 @@ from msgspec import Meta, Struct
 
 EVENTS = "tomd/events"
 GOALS = "tomd/goals"
+COMBINED = "tomd/posteriors"
 STATUS = "tomd/status"
 
 MAX_MESSAGE_BYTES = 8 * 2**20
@@ -23,14 +25,28 @@ DIGITS = 6  # of a probability
 Format = Literal["json", "msgpack"]
 Status = Literal["tracking", "arrived", "lost"]
 Engine = Literal["hivae", "autotom", "fused"]
-Reason = Literal["malformed", "limit", "future", "retained", "off_map", "coarse", "late", "duplicate", "unsupported"]
+Reason = Literal[
+    "malformed",
+    "limit",
+    "future",
+    "retained",
+    "off_map",
+    "coarse",
+    "late",
+    "duplicate",
+    "unsupported",
+    "not_allowed",
+    "forgotten",
+    "failed",
+]
 Name = Annotated[str, Meta(max_length=MAX_NAME)] | int
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 
 
 class Event(Struct, omit_defaults=True, gc=False):
-    """One sighting of an agent. Once decoded, `t` is a number and every name is text."""
+    """One sighting of an agent: a position, some text, or both."""
 
+    # Once decoded, `t` is a number and every name is text.
     agent: Name | None = None
     t: float | str | None = None
     id: Name | None = None
@@ -76,6 +92,8 @@ class Waypoint(Struct, frozen=True, gc=False):
 
 
 class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A place, with the seconds that it would take to get there; or a goal in words, which has neither."""
+
     id: str
     name: str
     p: float
@@ -85,6 +103,8 @@ class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What an agent is trying to do, as of its newest event. Times are Unix seconds."""
+
     v: int
     agent: str
     seq: int
@@ -104,7 +124,10 @@ ENCODERS: dict[Format, Callable[[Any], bytes]] = {
     "msgpack": msgspec.msgpack.Encoder().encode,
 }
 
-_json_events = msgspec.json.Decoder(Event | Annotated[list[Event], Meta(max_length=MAX_BATCH)], strict=False)
+Body = Event | Annotated[list[Event], Meta(max_length=MAX_BATCH)]
+_json_events, _msgpack_events = msgspec.json.Decoder(Body, strict=False), msgspec.msgpack.Decoder(Body, strict=False)
+# With `float`, a number out of range becomes infinite and fails alone, instead of failing the whole array.
+_json = msgspec.json.Decoder(float_hook=float).decode
 # Wildcards cannot be published to, and brokers drop a client whose topic holds a control code or a non-character.
 _unfit_for_topic = re.compile(
     "[+#\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef"
@@ -126,49 +149,42 @@ def decode_posterior(payload: bytes) -> Posterior:
 
 def decode_events(topic: str, payload: bytes, zone: tzinfo | None) -> list[Event | Refusal]:
     """A message's events in order, each with its agent. A bad one does not spoil its neighbours."""
-    if len(payload) > MAX_MESSAGE_BYTES:
-        return [Refusal("limit", f"a message may hold {MAX_MESSAGE_BYTES} bytes")]
-    try:
-        items = _parse(payload)
-    except RecursionError:
-        return [Refusal("limit", "the message is nested too deeply")]
-    except (ValueError, TypeError, OverflowError):
-        return [Refusal("malformed", "the message is neither JSON nor MessagePack")]
     agent = topic[len(EVENTS) + 1 :]
-    return [_complete(item, agent, zone) if isinstance(item, Event) else item for item in items]
+    if len(payload) <= MAX_MESSAGE_BYTES:
+        try:
+            body = (_msgpack_events if _is_msgpack(payload) else _json_events).decode(payload)
+        except (ValueError, RecursionError):
+            pass  # the slower way finds what is wrong, and with which event
+        else:
+            return [_complete(event, agent, zone) for event in (body if isinstance(body, list) else [body])]
+    items = decode_items(payload)
+    return [items] if isinstance(items, Refusal) else [to_event(item, agent, zone) for item in items]
+
+
+def decode_items(payload: bytes) -> list[Any] | Refusal:
+    """The items of a message's array, or its one item."""
+    if len(payload) > MAX_MESSAGE_BYTES:
+        return Refusal("limit", f"a message may hold {MAX_MESSAGE_BYTES} bytes")
+    try:
+        body = msgpack.unpackb(payload, timestamp=1) if _is_msgpack(payload) else _json(payload.removeprefix(BOM_UTF8))
+    except (RecursionError, msgpack.StackError):
+        return Refusal("limit", "the message is nested too deeply")
+    except (ValueError, TypeError, OverflowError):
+        return Refusal("malformed", "the message is neither JSON nor MessagePack")
+    items = body if isinstance(body, list) else [body]
+    return items if len(items) <= MAX_BATCH else Refusal("limit", f"a message may hold {MAX_BATCH} events")
+
+
+def to_event(item: object, agent: str, zone: tzinfo | None) -> Event | Refusal:
+    try:
+        return _complete(msgspec.convert(item, Event, strict=False), agent, zone)
+    except msgspec.ValidationError as error:
+        return Refusal("limit" if "of length <=" in str(error) else "malformed", str(error))
 
 
 def _is_msgpack(payload: bytes) -> bool:
     """MessagePack's maps and arrays start with a byte that no JSON text starts with."""
     return b"\x80" <= payload[:1] <= b"\xdf"
-
-
-def _parse(payload: bytes) -> list[Event | Refusal]:
-    if _is_msgpack(payload):
-        body = msgpack.unpackb(payload, timestamp=1)
-    else:
-        payload = payload.removeprefix(b"\xef\xbb\xbf")
-        try:
-            events = _json_events.decode(payload)
-            return [*events] if isinstance(events, list) else [events]
-        except msgspec.ValidationError:
-            body = _json_items(payload)
-    items = body if isinstance(body, list) else [body]
-    if len(items) > MAX_BATCH:
-        return [Refusal("limit", f"a message may hold {MAX_BATCH} events")]
-    return [_convert(item) for item in items]
-
-
-def _json_items(payload: bytes) -> Any:
-    # With `float`, a number out of range becomes infinite and fails alone, instead of failing the whole array.
-    return msgspec.json.Decoder(float_hook=float).decode(payload)
-
-
-def _convert(item: object) -> Event | Refusal:
-    try:
-        return msgspec.convert(item, Event, strict=False)
-    except msgspec.ValidationError as error:
-        return Refusal("limit" if "of length <=" in str(error) else "malformed", str(error))
 
 
 def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:

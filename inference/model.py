@@ -17,6 +17,10 @@ class Model:
         self.runner = Runner(folder / MODEL_FILE, self.site, device)
         self.matcher, self.crowd = Matcher(self.site), Crowd.load(folder / CROWD_FILE)
 
+    @property
+    def real_trips(self) -> int:
+        return int(self.runner.about["real_trips"])
+
     def cutter(self, rules: TripRules) -> TripCutter:
         return TripCutter(self.matcher, self.crowd.reach, rules)
 

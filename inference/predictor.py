@@ -16,6 +16,7 @@ from tomd.inference.matching import Step
 from tomd.inference.memory import Memory
 from tomd.inference.routes import Routes
 from tomd.inference.runner import Runner
+from tomd.inference.trips import MAX_STEPS
 
 _CELLS_A_CALL = 16_384  # agents times goals; larger batches fall out of the processor's cache
 
@@ -57,22 +58,31 @@ class Predictor:
         parts = [self._predict(trips[first : first + size]) for first in range(0, len(trips), size)]
         return parts[0] if len(parts) == 1 else Prediction(*map(np.concatenate, zip(*parts)))
 
+    def behind(self, trip: OpenTrip) -> int:
+        """How many of the trip's steps a prediction would have to take in."""
+        return len(trip.steps) - (self._progress[trip.agent].taken if self._is_current(trip) else 0)
+
+    def catch_up(self, trips: Sequence[OpenTrip], steps: int) -> None:
+        """Takes in so many steps of each trip, at most, so that a long backlog need not be one long wait."""
+        self._predict(trips, steps)
+
     def release(self, agent: str) -> None:
         self._progress.pop(agent, None)
 
-    def _predict(self, trips: Sequence[OpenTrip]) -> Prediction:
+    def _predict(self, trips: Sequence[OpenTrip], most: int = MAX_STEPS) -> Prediction:
         self._begin([trip for trip in trips if not self._is_current(trip)])
         batch = [self._progress[trip.agent] for trip in trips]
         state = _unpack([progress.evidence for progress in batch], self._evidence.record)
         encoder = _unpack([progress.encoder for progress in batch], self._runner.record)
-        behind = np.array([len(progress.trip.steps) - progress.taken for progress in batch])
+        fresh = [progress.trip.steps[progress.taken : progress.taken + most] for progress in batch]
+        behind = np.array([len(steps) for steps in fresh])
 
         # Waves are aligned at the newest step, so that the last one serves every agent in a single call.
         for wave in range(behind.max(), 0, -1):
             rows = np.flatnonzero(behind >= wave)
-            movers = [batch[row] for row in rows.tolist()]
+            movers = rows.tolist()
             part = _take(state, rows)
-            self._evidence.advance(part, [m.routes for m in movers], [m.trip.steps[-wave] for m in movers])
+            self._evidence.advance(part, [batch[n].routes for n in movers], [fresh[n][-wave] for n in movers])
             _put(state, rows, part)
             if wave > 1:
                 moving = _take(encoder, rows)
@@ -81,8 +91,8 @@ class Predictor:
         inputs = np.arange(len(batch)), self._evidence.features(state), self._evidence.context(state)
         output = self._runner.step(encoder, state["node"], *inputs)
 
-        for progress, evidence_row, encoder_row in zip(batch, _raw(state).tolist(), _raw(encoder).tolist()):
-            progress.evidence, progress.encoder, progress.taken = evidence_row, encoder_row, len(progress.trip.steps)
+        for progress, steps, *packed in zip(batch, fresh, _raw(state).tolist(), _raw(encoder).tolist()):
+            (progress.evidence, progress.encoder), progress.taken = packed, progress.taken + len(steps)
         return Prediction(output.p, state["left"] / self._evidence.pace(state)[:, None], output.ahead, output.latents)
 
     def _is_current(self, trip: OpenTrip) -> bool:

@@ -1,10 +1,9 @@
-"""Trips as a file records them."""
+"""Trips and events as a file records them."""
 
 import csv
 import math
 import sys
 from collections.abc import Iterable, Iterator
-from datetime import tzinfo
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -12,15 +11,17 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
+from tomd.inference.cells import Bounds, coordinates, moment, number, ungrouped
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import USUAL_ACCURACY, Matcher, Step
-from tomd.inference.messages import AGENT_RULE, Event, is_agent_id
-from tomd.inference.tables import COORDINATES, coordinates, moment, number, open_table, ungrouped
+from tomd.inference.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
+from tomd.inference.site import Site
+from tomd.inference.tables import COORDINATES, JSON_SUFFIXES, open_table
 from tomd.inference.tracker import IngestRules
-from tomd.inference.trips import Arrival, Journey, TripCutter
+from tomd.inference.trips import Arrival, Journey, TripCutter, TripRules
 
 _COLUMNS = {
-    "agent": ("agent id", "user", "person"),
+    "agent": ("agent id", "user", "user id", "person", "device", "device id"),
     "trip": ("trip id",),
     "time": ("t", "timestamp", "datetime"),
     "node": ("node id",),
@@ -32,13 +33,15 @@ _COLUMNS = {
 
 class Trip(Struct):
     agent: str
-    name: str
+    name: str  # empty for a raw track, which has yet to be cut into trips
     steps: list[Step]
     goal: str | None = None  # left out, it is the place where the trip ends
 
     def events(self) -> Iterator[Event]:
         for step in self.steps:
-            event = Event(self.agent, step.t, node=step.node, trip=self.name, end=step is self.steps[-1] or None)
+            event = Event(self.agent, step.t, node=step.node)
+            if self.name:
+                event.trip, event.end = self.name, step is self.steps[-1] or None
             if step.node is None:
                 event.lat, event.lon, event.accuracy = step.lat, step.lon, step.accuracy
             yield event
@@ -54,30 +57,28 @@ class Trip(Struct):
         arrival = cutter.finish(journey)
         return steps, known, arrival and Arrival(arrival.steps, self.goal or arrival.place)
 
+    def cut(self, cutter: TripCutter) -> list["Trip"]:
+        """The trips that the daemon would learn from a raw track."""
+        journey = Journey()
+        arrivals = [arrival for step in self.steps if (arrival := cutter.observe(journey, step))]
+        if last := cutter.fall_silent(journey):
+            arrivals.append(last)
+        return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
 
-def read_trips(path: Path, zone: tzinfo | None) -> list[Trip]:
-    """Trips in the order in which they began. Node visits have no coordinates yet."""
+
+def read_trips(path: Path, site: Site) -> list[Trip]:
+    """Trips in the order in which they began. Node visits have no coordinates yet.
+
+    GPX names nobody, so its agent is the file's name. In a folder of GPX files, it may be a subfolder's.
+    """
     trips: dict[tuple[str, str], Trip] = {}
-    with open_table(path, _COLUMNS, ("agent", "trip", "time")) as table:
-        if not ("node" in table.columns or {"lat", "lon"} <= table.columns):
-            raise TomdError(f"{path} needs a node column, or lat and lon")
-        for agent, name, time, node, lat, lon, accuracy, goal in table:
-            if (trip := trips.get((agent, name))) is None:
-                if not is_agent_id(agent) or not name:
-                    raise ValueError(f"a row needs an agent and a trip; {AGENT_RULE}")
-                trip = trips[agent, name] = Trip(agent, name, [])
-            if goal and goal != trip.goal:
-                if trip.goal:
-                    raise ValueError(f"trip {name} has two goals, {trip.goal!r} and {goal!r}")
-                trip.goal = goal
-            t = moment(time, zone)
-            if node:
-                trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
-            else:
-                metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
-                trip.steps.append(Step(t, *coordinates(lat, lon), metres if metres > 0 else USUAL_ACCURACY))
+    if path.is_dir():
+        for file in sorted(path.rglob("*.[gG][pP][xX]")):
+            _read_rows(file, site, trips, file.with_suffix("").relative_to(path).parts[0])
+    else:
+        _read_rows(path, site, trips, path.stem if path.suffix.lower() == ".gpx" else "")
     if not trips:
-        raise TomdError(f"{path} has no trips")
+        raise TomdError(f"{path} has no trips: no row has a node, or lat and lon")
     for trip in trips.values():
         trip.steps.sort(key=attrgetter("t"))
     if 0 < max(trip.steps[-1].t - trip.steps[0].t for trip in trips.values()) < 1:
@@ -87,24 +88,72 @@ def read_trips(path: Path, zone: tzinfo | None) -> list[Trip]:
     return sorted(trips.values(), key=lambda trip: trip.steps[0].t)
 
 
-def load_trips(path: Path, matcher: Matcher, rules: IngestRules) -> list[Trip]:
-    """Trips on a site, less the rows that the daemon would refuse."""
-    trips = read_trips(path, matcher.site.zone)
-    names = {place.name.casefold(): place.id for place in matcher.site.places}
-    names |= {place.id.casefold(): place.id for place in matcher.site.places}
-    for trip in trips:
-        where = f"{path}, trip {trip.name} of {trip.agent}"
-        if trip.goal and trip.goal not in matcher.columns:
-            if trip.goal.casefold() not in names:
-                raise TomdError(f"{where}: goal {trip.goal!r} is not a place of this site")
-            trip.goal = names[trip.goal.casefold()]
-        steps = [step if step.node is None else matcher.visit(step.t, step.node) for step in trip.steps]
-        if not all(steps):
-            raise TomdError(f"{where}: node {trip.steps[steps.index(None)].node!r} is not on this site's map")
-        trip.steps = _acceptable([step for step in steps if step], matcher, rules)
-    if not any(trip.steps for trip in trips):
-        raise TomdError(f"{path}: no fix is both accurate and near this site's map; are lat and lon swapped?")
-    return [trip for trip in trips if trip.steps]
+def _read_rows(path: Path, site: Site, trips: dict[tuple[str, str], Trip], owner: str) -> None:
+    nodes, bounds = set(site.ids.tolist()), Bounds.around(site.latlon)
+    goals = {place.name.casefold(): place.id for place in site.places}
+    goals |= {place.id.casefold(): place.id for place in site.places}
+    goals |= {place.id: place.id for place in site.places}
+    with open_table(path, _COLUMNS | {"date": ("day",)}, ["agent", "node, or lat and lon"]) as table:
+        for agent, name, time, node, lat, lon, accuracy, goal, date in table:
+            if not (node or lat or lon):
+                continue  # a tracker that had no fix
+            if (trip := trips.get((agent := agent or owner, name))) is None:
+                if not is_agent_id(agent):
+                    raise ValueError(f"a row needs an agent; {AGENT_RULE}")
+                trip = trips[agent, name] = Trip(agent, name, [])
+            if goal:
+                _set_goal(trip, goals.get(goal) or goals.get(goal.casefold()), goal)
+            t = moment(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
+            if not node:
+                metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
+                trip.steps.append(Step(t, *coordinates(lat, lon, bounds), metres if metres > 0 else USUAL_ACCURACY))
+            elif node in nodes:
+                trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
+            else:
+                raise ValueError(f"node {node!r} is not on this site's map")
+
+
+def _set_goal(trip: Trip, place: str | None, written: str) -> None:
+    if place is None:
+        raise ValueError(f"goal {written!r} is not a place of this site")
+    if trip.name and trip.goal not in (None, place):
+        raise ValueError(f"trip {trip.name} has two goals, {trip.goal!r} and {written!r}")
+    trip.goal = place
+
+
+def load_trips(path: Path, matcher: Matcher, rules: IngestRules, cutter: TripCutter | None = None) -> list[Trip]:
+    """Trips on a site, less the rows that the daemon would refuse. Raw tracks are cut as the daemon cuts them."""
+    tracks, cutter = read_trips(path, matcher.site), cutter or TripCutter(matcher, matcher.usual_reach, TripRules())
+    for track in tracks:
+        steps = [(step.node and matcher.visit(step.t, step.node)) or step for step in track.steps]
+        track.steps = _acceptable(steps, matcher, rules)
+    if not any(track.steps for track in tracks):
+        raise TomdError(f"{path}: no fix is both accurate and near this site's map")
+    trips = [trip for track in tracks if track.steps for trip in ([track] if track.name else track.cut(cutter))]
+    if not trips:
+        raise TomdError(f"{path}: no track stops anywhere, or ends at a place; mark the trips with a trip column")
+    return sorted(trips, key=lambda trip: trip.steps[0].t)
+
+
+def read_events(path: Path, site: Site | None) -> list[Event]:
+    """JSON holds events as they are sent, each naming its agent. Any other file holds trips."""
+    if path.suffix.lower() not in JSON_SUFFIXES:
+        if site is None:
+            raise TomdError("trips need a [site] in the settings")
+        return [event for trip in read_trips(path, site) for event in trip.events()]
+    events, zone, bounds = [], site.zone if site else None, Bounds.around(site.latlon) if site else None
+    with open_table(path, dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | _COLUMNS) as table:
+        for record in table.records():
+            if record.get("time") is not None:
+                record["t"] = moment(str(record["time"]), zone)
+            if record.get("lat") is not None:
+                record["lat"], record["lon"] = coordinates(str(record["lat"]), str(record.get("lon")), bounds)
+            if isinstance(event := to_event(record, "", zone), Refusal):
+                raise ValueError(event.detail)
+            events.append(event)
+    if not events:
+        raise TomdError(f"{path} has no events")
+    return events
 
 
 def _acceptable(steps: list[Step], matcher: Matcher, rules: IngestRules) -> list[Step]:

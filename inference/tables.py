@@ -1,140 +1,146 @@
-"""Reads CSV as spreadsheets save it: any separator, a decimal comma, a title above the header, empty rows."""
+"""Reads rows from files as people save them: CSV from any spreadsheet, JSON Lines, GeoJSON and GPX.
+
+Every format gives the same rows, so what a row means is written once, by its reader.
+"""
 
 import csv
-import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime, tzinfo
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from unicodedata import normalize
+from xml.etree import ElementTree
 
-from dateutil import parser
+import msgspec
 
 from tomd.inference.errors import TomdError
-from tomd.inference.messages import unix_time
 
+Columns = Mapping[str, Sequence[str]]  # each with the other names that it goes by
 COORDINATES = {"lat": ("latitude",), "lon": ("lng", "long", "longitude")}
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".geojson")
+
 _HEADER_WITHIN = 20  # lines
-_YEAR_5138 = 1e11  # a larger time is in milliseconds
 
 
 class Table:
-    """Rows as lists of stripped cells in the order of `columns`, with "" for a column that the file lacks."""
+    """`where` follows the reading, so that an error can name its row."""
 
-    def __init__(self, path: Path, file: TextIO, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
-        self.path = path
+    def __init__(self, path: Path, columns: Columns, required: Sequence[str]) -> None:
+        self.path, self.where = path, ""
+        self._columns, self._required = columns, required
         names = {_plain(alias): name for name, aliases in columns.items() for alias in (name, *aliases)}
-        skipped, separator, header = _find_header(list(islice(file, _HEADER_WITHIN)), names)
-        if missing := [name for name in required if name not in header]:
-            raise TomdError(f"{path} has no column {', '.join(missing)}; its columns may be {', '.join(columns)}")
-        if twice := [name for name in columns if header.count(name) > 1]:
-            raise TomdError(f"{path} has two columns that both mean {twice[0]}; rename one")
-        self.columns = set(header) & set(columns)
-        self._width = len(header)
-        self._picks = [header.index(name) if name in header else -1 for name in columns]
-        file.seek(0)
-        self._reader = csv.reader(file, delimiter=separator, skipinitialspace=separator != "\t")
-        self._skipped = skipped
+        self._name = lru_cache(maxsize=1_024)(lambda heading: names.get(_plain(heading), ""))
 
     def __iter__(self) -> Iterator[list[str]]:
-        width, picks = self._width, self._picks
-        for cells in self._reader:
-            if self._reader.line_num <= self._skipped:
-                continue
-            if len(cells) != width:
-                if "".join(cells[width:]).strip():
-                    raise ValueError(
-                        f"{len(cells)} cells under {width} columns; quote any cell that holds the separator"
-                    )
-                cells += [""] * (width - len(cells))
-            cells.append("")
-            row = [normalize("NFC", cells[pick].strip()) for pick in picks]
-            if any(row):
-                yield row
+        """Stripped cells in the order of the columns, with "" for one that is missing."""
+        if self.path.suffix.lower() in (*JSON_SUFFIXES, ".gpx"):
+            rows: Iterable[list[str]] = ([_cell(each.get(name)) for name in self._columns] for each in self.records())
+        else:
+            rows = self._csv()
+        return (row for cells in rows if any(row := [normalize("NFC", cell.strip()) for cell in cells]))
 
-    @property
-    def line(self) -> int:
-        return self._reader.line_num
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Of any format but CSV: maps from the columns to their values, as the file has them."""
+        for record in self._gpx() if self.path.suffix.lower() == ".gpx" else self._json():
+            if not isinstance(record, dict):
+                raise ValueError("expected a JSON object")
+            # A column's own name wins over its other names.
+            named = {self._name(key): value for key, value in record.items()}
+            yield named | {key: value for key, value in record.items() if key in self._columns}
+
+    def _csv(self) -> Iterator[list[str]]:
+        with self.path.open(encoding="utf-8-sig", newline="") as file:
+            skipped, separator, header = self._find_header(file)
+            width, picks = len(header), [header.index(name) if name in header else -1 for name in self._columns]
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=separator != "\t")
+            for cells in reader:
+                if reader.line_num <= skipped:
+                    continue
+                self.where = f"line {reader.line_num}"
+                if "".join(cells[width:]).strip():
+                    raise ValueError(f"{len(cells)} cells under {width} columns; quote any that holds the separator")
+                cells += [""] * (width + 1 - len(cells))
+                yield [cells[pick] for pick in picks]
+
+    def _find_header(self, file: TextIO) -> tuple[int, str, list[str]]:
+        """The line and separator that show the most known columns."""
+        readings = [
+            (number, separator, [self._name(cell) for cell in next(csv.reader([line], delimiter=separator), [])])
+            for number, line in enumerate(islice(file, _HEADER_WITHIN), 1)
+            for separator in ",;\t|"
+        ]
+        number, separator, header = max(readings, key=lambda each: len(set(each[2]) - {""}), default=(0, ",", []))
+        for need in self._required:
+            if not any(set(option.split(" and ")) <= set(header) for option in need.split(", or ")):
+                raise ValueError(f"it needs the column {need}; its columns may be {', '.join(self._columns)}")
+        if twice := [name for name in self._columns if header.count(name) > 1]:
+            raise ValueError(f"two columns both mean {twice[0]}; rename one")
+        return number, separator, header
+
+    def _json(self) -> Iterator[Any]:
+        with self.path.open(encoding="utf-8-sig") as file:
+            whole = self.path.suffix.lower().endswith("json") and self.path.suffix.lower() != ".ndjson"
+            for number, text in enumerate([file.read()] if whole else file, 1):
+                self.where = "" if whole else f"line {number}"
+                body = msgspec.json.decode(text) if text.strip() else []
+                items = body.get("features", [body]) if isinstance(body, dict) else body
+                for index, item in enumerate(msgspec.convert(items, list), 1):
+                    self.where = f"item {index}" if whole else self.where
+                    yield _flat(item) if isinstance(item, dict) and item.get("type") == "Feature" else item
+
+    def _gpx(self) -> Iterator[dict[str, Any]]:
+        """Waypoints are places, and the points of tracks are fixes."""
+        kind = "trkpt" if "time" in self._columns else "wpt"
+        with self.path.open("rb") as file:
+            points = (element for _, element in ElementTree.iterparse(file) if _tag(element) == kind)
+            for number, point in enumerate(points, 1):
+                self.where = f"point {number}"
+                record = {_tag(child): (child.text or "").strip() for child in point} | point.attrib
+                if re.fullmatch(r"[\d-]+T[\d:.]+", record.get("time", "")):
+                    record["time"] += "Z"  # GPX times are in UTC, whether or not they say so
+                yield record
+                point.clear()
 
 
 @contextmanager
-def open_table(path: Path, columns: Mapping[str, Sequence[str]], required: Sequence[str]) -> Iterator[Table]:
-    """A ValueError raised while the table is open is reported with the file and the line being read."""
+def open_table(path: Path, columns: Columns, required: Sequence[str] = ()) -> Iterator[Table]:
+    """A ValueError raised while the table is open is reported with the file and the row being read.
+
+    What a CSV file's header is `required` to have is written as in "node, or lat and lon".
+    """
+    table = Table(path, columns, required)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            table = Table(path, file, columns, required)
-            try:
-                yield table
-            except UnicodeDecodeError:
-                raise
-            except (ValueError, csv.Error) as error:
-                raise TomdError(f"{path}, line {table.line}: {error}") from error
+        yield table
     except (UnicodeDecodeError, csv.Error) as error:
-        raise TomdError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
+        raise TomdError(f"{path} is not UTF-8 text; save it in UTF-8, and a spreadsheet as CSV") from error
+    except (ElementTree.ParseError, RecursionError) as error:
+        raise TomdError(f"{path} cannot be read: {error}") from error
+    except ValueError as error:
+        raise TomdError(f"{path}{table.where and ', '}{table.where}: {error}") from error
 
 
 def _plain(heading: str) -> str:
     return re.sub(r"\(.*\)|[\W_]", "", heading).lower()
 
 
-def _find_header(lines: list[str], names: Mapping[str, str]) -> tuple[int, str, list[str]]:
-    """The line and separator that show the most known columns."""
-    readings = [
-        (number, separator, [names.get(_plain(cell), "") for cell in next(csv.reader([line], delimiter=separator), [])])
-        for number, line in enumerate(lines, 1)
-        for separator in ",;\t|"
-    ]
-    return max(readings, key=lambda reading: len(set(reading[2]) - {""}), default=(0, ",", []))
+def _cell(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
 
 
-def number(cell: str, name: str) -> float:
-    try:
-        value = float(cell)
-    except ValueError:
-        try:
-            value = float(cell.replace(",", ".").replace("−", "-"))
-        except ValueError:
-            value = math.nan
-    if not math.isfinite(value):
-        raise ValueError(f"{name} {cell!r} is not a number")
-    return value
+def _tag(element: ElementTree.Element) -> str:
+    return element.tag.rpartition("}")[2]
 
 
-def ungrouped(cell: str, decimal: str) -> str:
-    """A number without its thousands separators. `decimal` is a neighbour that shows the file's decimal mark."""
-    mark = "." if "," in decimal else ","
-    return re.sub(rf"[\s{mark}]", "", cell) if re.fullmatch(rf"[1-9]\d?\d?([\s{mark}]\d\d\d)+", cell) else cell
-
-
-def coordinates(lat: str, lon: str) -> tuple[float, float]:
-    north, east = number(lat, "lat"), number(lon, "lon")
-    if abs(north) > 90 or abs(east) > 180:
-        raise ValueError(f"{lat}, {lon} is not a latitude and a longitude; are the columns swapped?")
-    return north, east
-
-
-def moment(cell: str, zone: tzinfo | None) -> float:
-    """Unix seconds from seconds, milliseconds, ISO 8601, or a date that can be read in only one way."""
-    try:
-        t = unix_time(cell.replace(",", "."), zone)
-    except ValueError:
-        t = _spelled_date(cell, zone)
-    if not 0 <= t < _YEAR_5138 * 1000:
-        raise ValueError(f"time {cell!r} is not a time since 1970")
-    return t / 1000 if t >= _YEAR_5138 else t
-
-
-def _spelled_date(cell: str, zone: tzinfo | None) -> float:
-    try:
-        # Different defaults expose a date with a missing part, as different orders expose an ambiguous one.
-        dotted, year_first = re.match(r"\d\d?\.", cell) is not None, re.match(r"\d{4}\D", cell) is not None
-        first = parser.parse(cell, default=datetime(2000, 1, 1), dayfirst=dotted)
-        second = parser.parse(cell, default=datetime(2004, 3, 3), dayfirst=not year_first)
-    except (ValueError, OverflowError):
-        raise ValueError(f"time {cell!r} is not a date and time; use ISO 8601 or Unix seconds") from None
-    if first != second:
-        raise ValueError(f"time {cell!r} can be read as more than one date; write it as YYYY-MM-DD HH:MM:SS")
-    return first.replace(tzinfo=first.tzinfo or zone).timestamp()
+def _flat(feature: dict[str, Any]) -> dict[str, Any]:
+    """A GeoJSON feature as one map."""
+    record = {"id": feature["id"]} if "id" in feature else {}
+    record |= msgspec.convert(feature.get("properties") or {}, dict)
+    match feature.get("geometry"):
+        case {"type": "Point", "coordinates": [lon, lat, *_]}:
+            return record | {"lat": lat, "lon": lon}
+        case geometry:
+            return record | {"geometry": geometry}

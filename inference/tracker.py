@@ -9,13 +9,15 @@ from typing import Annotated, NamedTuple, cast
 import numpy as np
 from msgspec import Meta, Struct
 
-from tomd.inference.agent import Agent
+from tomd.inference.agent import Agent, Erasure
 from tomd.inference.autotom.listener import MAX_PENDING, Listener
+from tomd.inference.errors import fault
 from tomd.inference.matching import USUAL_ACCURACY, Step
 from tomd.inference.messages import ENCODERS, Event, Refusal
 from tomd.inference.trips import Arrival, TripCutter
 
 CLOCK_SKEW = 60.0  # seconds that a sender's clock may be ahead
+BURST = 20_000  # events that one agent may be ahead of its rate
 INSTANT = 1e-6  # seconds between untimed events that arrive together, which keeps their trips apart
 
 Positive = Annotated[float, Meta(gt=0)]
@@ -25,11 +27,13 @@ class IngestRules(Struct, frozen=True, forbid_unknown_fields=True):
     max_age: Positive = 120.0
     max_accuracy: Positive = 200.0
     max_off_map: Positive = 500.0
+    max_rate: Positive = 100.0
+    max_agents: Positive = 250_000
 
 
 class Admission(NamedTuple):
     accepted: list[tuple[int, Event]]  # each with the `seq` that it gave its agent
-    refusals: list[Refusal]
+    refusals: dict[int, Refusal]  # by the event's index
     agents: dict[str, Agent]
 
 
@@ -41,20 +45,25 @@ class Tracker:
         listener: Listener | None = None,
         load: Callable[[str], Agent | None] = lambda name: None,
     ) -> None:
-        """It follows positions if it has a `cutter`, and text if it has a `listener`. `load` finds an agent that is
-        not in memory."""
+        """It follows positions if it has a `cutter`, and text if it has a `listener`. `load` finds an agent as it was
+        after the last admission, without looking in memory."""
         self.agents: dict[str, Agent] = {}
-        self._cutter, self._rules, self._listener, self._load = cutter, rules, listener, load
+        self.cutter, self.listener, self._rules, self._load = cutter, listener, rules, load
 
     def admit(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> Admission:
         """Applies the acceptable events, in order."""
-        admission, off_map = Admission([], [], {}), self._off_map(events)
-        for event, was_retained in zip(events, retained):
+        admission, off_map = Admission([], {}, {}), self._off_map(events)
+        for index, (event, was_retained) in enumerate(zip(events, retained)):
             refusal = self._check(event, was_retained, event.lat is not None and next(off_map), now)
-            if refusal or (refusal := _check_order(agent := self.find(cast(str, event.agent)), event)):
-                admission.refusals.append(refusal)
-            else:
+            if refusal or (refusal := self._check_agent(agent := self.find(cast(str, event.agent)), event, now)):
+                admission.refusals[index] = refusal
+                continue
+            try:
                 admission.agents[agent.name] = self.apply(agent, event, now)
+            except Exception as error:
+                admission.refusals[index] = Refusal("failed", fault(error))
+                self._undo(agent.name, admission, now)
+            else:
                 admission.accepted.append((agent.seq, event))
         return admission
 
@@ -65,24 +74,37 @@ class Tracker:
     def apply(self, agent: Agent, event: Event, now: float) -> Agent:
         """Takes an accepted event. Recovery calls this too, with the logged events and their arrival times."""
         self.agents[agent.name] = agent
+        if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
+            agent.rewind()
         t = max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
         agent.count(max(t, agent.t), now)
+        agent.paid_until = max(agent.paid_until, agent.t) + 1 / self._rules.max_rate
         if event.id is not None or event.has_text:
-            agent.remember(_identities(event))
+            for identity in _identities(event):
+                agent.remember(identity, now)
         if event.has_position:
             agent.moved = t
-        if self._cutter:
-            self._move(self._cutter, agent, event, t)
-        if self._listener:
-            self._listener.hear(agent, event, t)
+        if self.cutter:
+            self._move(self.cutter, agent, event, t)
+        if self.listener:
+            self.listener.hear(agent, event, t)
         else:
             agent.episode = None  # from before text was turned off
         return agent
 
     def teach(self, agent: Agent, arrivals: Iterable[Arrival]) -> None:
-        if self._cutter:
+        if self.cutter:
             for arrival in arrivals:
-                agent.memory = agent.memory.learn(arrival, self._cutter.matcher.site.projection)
+                agent.memory = agent.memory.learn(arrival, self.cutter.matcher.site.projection)
+
+    def _undo(self, name: str, admission: Admission, now: float) -> None:
+        """An event that failed may have half changed its agent, which is made again without it."""
+        del self.agents[name]
+        if (agent := self._load(name)) and agent.seq:
+            self.agents[name] = agent
+        for _, event in admission.accepted:
+            if event.agent == name:
+                admission.agents[name] = self.apply(self.find(name), event, now)
 
     def _move(self, cutter: TripCutter, agent: Agent, event: Event, t: float) -> None:
         step = cutter.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
@@ -100,23 +122,22 @@ class Tracker:
 
     def _off_map(self, events: Sequence[Event]) -> Iterator[bool]:
         """For each event that has a fix."""
-        if not self._cutter:
+        if not self.cutter:
             return repeat(False)
         fixes = np.array([(event.lat, event.lon) for event in events if event.lat is not None]).reshape(-1, 2)
-        return map(bool, self._cutter.matcher.off_map(fixes, self._rules.max_off_map).tolist())
+        return map(bool, self.cutter.matcher.off_map(fixes, self._rules.max_off_map).tolist())
 
     def _check(self, event: Event, retained: bool, off_map: bool, now: float) -> Refusal | None:
         t, rules = cast(float | None, event.t), self._rules
         if t is not None and t > now + CLOCK_SKEW:
-            hint = "is it in milliseconds?" if t > 100 * now else "is the sender's clock right?"
-            return Refusal("future", f"`t` is ahead of this machine's clock; {hint}")
+            return Refusal("future", f"`t` is ahead of this machine's clock; {_why_ahead(t / now)}")
         if retained and (t is None or now - t > rules.max_age):
             return Refusal("retained", "a retained event needs a `t` within ingest.max_age")
-        if not (self._cutter and event.has_position):
-            if event.end or (self._listener and event.has_text):
+        if not (self.cutter and event.has_position):
+            if event.end or (self.listener and event.has_text):
                 return None
             return Refusal("unsupported", "positions need a [site] in the settings, and text an [llm]")
-        if event.node in self._cutter.matcher.points:
+        if event.node in self.cutter.matcher.points:
             return None
         if event.lat is None:
             return Refusal("off_map", "`node` is not on this site's map")
@@ -126,11 +147,40 @@ class Tracker:
             return Refusal("off_map", "the fix is past ingest.max_off_map from every path; are lat and lon swapped?")
         return None
 
+    def _check_agent(self, agent: Agent, event: Event, now: float) -> Refusal | None:
+        t, rules = now if event.t is None else cast(float, event.t), self._rules
+        if agent.erased and _was_erased(agent, agent.erased, event):
+            return Refusal("forgotten", "the event is from before `tomd forget`")
+        if len(self.agents) >= rules.max_agents and agent.name not in self.agents:
+            return Refusal("limit", "as many agents as ingest.max_agents are live")
+        if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
+            return _check_order(agent, event, None)
+        if (agent.paid_until - max(t, agent.t)) * rules.max_rate >= BURST:
+            return Refusal("limit", "the agent sends more events a second than ingest.max_rate")
+        return _check_order(agent, event, cast(float | None, event.t))
 
-def _check_order(agent: Agent, event: Event) -> Refusal | None:
-    t, episode = cast(float | None, event.t), agent.episode
+
+def _is_current(event: Event, now: float) -> bool:
+    return event.t is None or abs(cast(float, event.t) - now) <= CLOCK_SKEW
+
+
+def _why_ahead(ratio: float) -> str:
+    for least, unit, short in [(1e8, "nano", "ns"), (1e5, "micro", "us"), (1e2, "milli", "ms")]:
+        if ratio > least:
+            return f'is it in {unit}seconds? Send seconds, or give the source time_unit = "{short}"'
+    return "is the sender's clock right, and its time zone?"
+
+
+def _was_erased(agent: Agent, erasure: Erasure, event: Event) -> bool:
+    if event.id is not None and Erasure.digest(agent.name, cast(str, event.id)) in erasure.digests:
+        return True
+    return (erasure.queued and not agent.seq) if event.t is None else cast(float, event.t) <= erasure.t
+
+
+def _check_order(agent: Agent, event: Event, t: float | None) -> Refusal | None:
+    episode = agent.episode
     if event.id is not None or event.has_text:
-        if any(identity in agent.ids for identity in _identities(event)):
+        if any(identity in agent.seen for identity in _identities(event)):
             return Refusal("duplicate", "this `id`, or this text at this `t`, has been seen")
         if event.has_text and episode and episode.pending >= MAX_PENDING:
             return Refusal("limit", f"{MAX_PENDING} of the agent's actions are already waiting for the LLM")

@@ -87,6 +87,11 @@ class TripCutter:
         went_somewhere = any(self._apart(steps[0], step, _radius(at)) for step in reversed(steps))
         return Arrival(steps, journey.place) if went_somewhere else None
 
+    def fall_silent(self, journey: Journey, at: Step | None = None) -> Arrival | None:
+        """A phone often falls silent indoors. Silence anywhere else says nothing of where the trip led."""
+        arrival = self.finish(journey, at)
+        return arrival if arrival and arrival.place else None
+
     def place_at(self, step: Step) -> str | None:
         place = self.matcher.place_at(step, self._reach)
         return None if place == self.matcher.unlisted else self.matcher.site.places[place].id
@@ -109,10 +114,9 @@ class TripCutter:
         if not self._apart(stay.centre, step, radius if journey.steps else 1.5 * radius):
             return self._linger(journey, stay, step)
         if gap > self._rules.silence:
-            arrival = self.finish(journey, last)
+            arrival = self.fall_silent(journey, last)
             self._begin(journey, [step], None)
-            # A phone often falls silent indoors. Silence anywhere else says nothing of where the trip led.
-            return arrival if arrival and arrival.place else None
+            return arrival
         if journey.steps:
             self._extend(journey, step)
         if stay.stray is None and step.node is None and gap < SPARSE:

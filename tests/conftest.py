@@ -1,10 +1,13 @@
+import hashlib
 import math
+import os
 import shutil
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
-from support import Daemon, Mosquitto, tomd, write_town
+from support import ROOT, Daemon, Mosquitto, tomd, write_town
 from tomd.inference.autotom.listener import Listener
 from tomd.inference.forecaster import Forecaster
 from tomd.inference.matching import Matcher
@@ -14,6 +17,7 @@ from tomd.inference.site import Site
 from tomd.inference.tracker import IngestRules, Tracker
 from tomd.inference.trips import TripRules
 
+os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("quick")
 
@@ -32,17 +36,32 @@ def matcher(town):
 
 
 @pytest.fixture(scope="session")
-def trained(town, tmp_path_factory):
-    """The town's site with a model, trained by steps and not by the clock, so that it is the same on any machine."""
+def trained(town, request):
+    """The town's site with a model. Training takes minutes, so it is kept until the code that it rests on changes."""
+    sources = sorted(path for folder in ("export", "inference") for path in (ROOT / folder).rglob("*.py"))
+    key = hashlib.sha256(b"".join(path.read_bytes() for path in [*sources, ROOT / "tests/support.py"])).hexdigest()
+    site = request.config.cache.mkdir("town") / os.environ.get("TOMD_TOWN", key)
+    with FileLock(site.with_name("lock")):
+        if not (site / "model.onnx").exists():
+            train(shutil.copytree(town, site, dirs_exist_ok=True))
+    return site
+
+
+def train(site):
+    """By steps and not by the clock, so that the model is the same on any machine."""
     from tomd.export.training.hivae import Architecture, HiVAE
     from tomd.export.training.train import Curriculum, save
 
-    site, matcher = shutil.copytree(town, tmp_path_factory.mktemp("trained") / "town"), Matcher(Site.load(town))
+    matcher = Matcher(Site.load(site))
     curriculum = Curriculum(matcher, [])
     model = HiVAE(matcher, Architecture())
     curriculum.teach(model, math.inf)
     save(site, model, curriculum.crowd, matcher, real_trips=0)
-    return site
+
+
+def pytest_collection_modifyitems(items):
+    """One worker then trains while the other gets on with the tests that need no model."""
+    items.sort(key=lambda item: "trained" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import shutil
 import signal
@@ -10,17 +11,21 @@ import subprocess
 import sys
 import time
 import urllib.request
-from itertools import pairwise
+from contextlib import suppress
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
+from tomd.clients import Event, Robot, Sensor
 from tomd.inference.matching import Step
 from tomd.inference.site import Projection
 
 ROOT = Path(__file__).parent.parent
 TOMD = str(Path(sys.executable).with_name("tomd"))
+_PORTS = cycle(range(first := 10_000 + os.getpid() % 40 * 500, first + 500))
 
 # The town is a grid of streets. Node "2-5" is two blocks north and five east of its corner.
 SIZE, BLOCK = 9, 60
@@ -28,6 +33,7 @@ CORNER = (48.1, 11.3)
 PLACES = {"bakery": "0-0", "library": "8-8", "station": "0-8", "park": "8-0", "clinic": "4-4", "school": "8-4"}
 MONDAY = 1_735_516_800.0  # 2024-12-30 00:00 UTC
 HOUR, DAY = 3_600, 86_400
+REPLAY = {"ingest": {"max_age": math.inf}}
 
 
 def write_town(folder):
@@ -101,6 +107,28 @@ async def until(posteriors, condition, seconds=20):
         return await anext(posterior async for posterior in posteriors if condition(posterior))
 
 
+async def send(daemon, events, seq=None, agent="ada"):
+    """The posterior that follows the events."""
+    async with Robot(daemon.url, agent, expired=True) as robot, Sensor(daemon.url) as sensor:
+        await sensor.send([Event(agent, **event) for event in events])
+        return await until(robot, lambda posterior: posterior.seq == (seq or len(events)))
+
+
+def publish(broker, topic, body, *options):
+    text = body if isinstance(body, str) else json.dumps(body)
+    command = [program("mosquitto_pub"), "-p", str(broker.port), "-q", "1", "-t", topic, "-m", text, *options]
+    subprocess.run(command, check=True)
+
+
+def retained(broker, topic, *options):
+    command = [program("mosquitto_sub"), "-p", str(broker.port), "-t", topic, "--retained-only", "-C", "1", "-W", "1"]
+    return subprocess.run([*command, *options], capture_output=True, text=True).stdout.strip()
+
+
+def shares(posterior):
+    return {goal.id: goal.p for goal in posterior.goals}
+
+
 def get(url):
     try:
         with urllib.request.urlopen(url, timeout=5) as response:
@@ -110,8 +138,11 @@ def get(url):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """From below the range that outgoing connections use, and apart from other test processes."""
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def is_listening(port):
@@ -157,8 +188,8 @@ class Mosquitto(Process):
 
 
 class Daemon(Process):
-    def __init__(self, folder, site, broker=None, command=TOMD, **sections):
-        """With no `broker`, it runs its own."""
+    def __init__(self, folder, site, broker=None, command=TOMD, more="", **sections):
+        """With no `broker`, it runs its own. `more` is TOML."""
         folder.mkdir(exist_ok=True)
         self.port, self.http_port = broker.port if broker else free_port(), free_port()
         self.url, self.config, self._command = f"mqtt://127.0.0.1:{self.port}", folder / "tomd.toml", command
@@ -171,13 +202,15 @@ class Daemon(Process):
         for name, values in sections.items():
             settings[name] = settings.get(name, {}) | values
         pairs = [(f"{name}.{key}", value) for name, values in settings.items() for key, value in values.items()]
-        self.config.write_text(
-            "\n".join(f"{key} = {json.dumps(value).replace('Infinity', 'inf')}" for key, value in pairs)
-        )
+        lines = [f"{key} = {json.dumps(value).replace('Infinity', 'inf')}" for key, value in pairs]
+        self.config.write_text("\n".join([*lines, more]))
+        self.http, self.state = f"http://127.0.0.1:{self.http_port}", folder / "state"
 
-    def start(self, *options, ready=True):
+    def start(self, *options, ready=True, **environment):
         with self.config.with_name("log").open("a") as log:
-            self.process = subprocess.Popen([self._command, "--config", self.config, *options], stderr=log, cwd="/")
+            self.process = subprocess.Popen(
+                [self._command, "--config", self.config, *options], stderr=log, cwd="/", env=os.environ | environment
+            )
         if ready:
             eventually(lambda: self.process.poll() is not None or self.get("/readyz"))
             assert self.process.poll() is None, self.log
@@ -188,9 +221,17 @@ class Daemon(Process):
         return self.config.with_name("log").read_text()
 
     def get(self, path):
-        return get(f"http://127.0.0.1:{self.http_port}{path}")
+        return get(self.http + path)
 
-    def metric(self, name):
-        return next(
-            float(line.split()[-1]) for line in self.get("/metrics").splitlines() if line.startswith(f"{name} ")
-        )
+    def json(self, path):
+        return json.loads(self.get(path) or "null")
+
+    def post(self, body, path="/v1/events"):
+        return json.loads(get(urllib.request.Request(self.http + path, json.dumps(body).encode())))
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        samples = [each for family in text_string_to_metric_families(self.get("/metrics")) for each in family.samples]
+        values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+        assert values, name
+        return sum(values)

@@ -54,10 +54,10 @@ class Served:
         for rows in np.array([moments(len(own)) for own in events]).T.tolist():
             for n, (agent, row) in enumerate(zip(agents, rows)):
                 for event in events[n][seen[n] : row + 1]:
-                    self.tracker.apply(agent, replace(event, end=None) if event.end else event, 0)
+                    self.tracker.apply(agent, replace(event, end=None) if event.end else event, math.inf)
                 seen[n] = row + 1
             predictions.append(self._predictor.predict([OpenTrip(a.name, a.memory, a.journey.steps) for a in agents]))
         for agent, own, first in zip(agents, events, seen):
             for event in own[min(first, len(own) - 1) :]:
-                self.tracker.apply(agent, event, 0)
+                self.tracker.apply(agent, event, math.inf)
         return Prediction(*(np.stack(parts, 1) for parts in zip(*predictions)))

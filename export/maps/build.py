@@ -38,18 +38,18 @@ def read_source(source: str, edges: Path | None = None, origin: tuple[float, flo
     return streets.download(source)
 
 
-def build_site(survey: Survey, name: str, timezone: str, places_csv: Path | None = None) -> tuple[Site, list[str]]:
-    listed = read_places(places_csv, survey) if places_csv else []
+def build_site(survey: Survey, name: str, timezone: str, places_file: Path | None = None) -> tuple[Site, list[str]]:
+    listed = read_places(places_file, survey) if places_file else []
     paths = Paths(survey.paths, {place.node for place in listed or survey.features if place.node})
     report = [*survey.notes, *paths.notes]
     features, listed = (
         [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
         for group in (survey.features, listed)
     )
-    if places_csv:
+    if places_file:
         if lost := [place.id for place in listed if not _is_near(place, paths)]:
-            raise TomdError(f"{places_csv}: place {lost[0]!r} is far from every path; are lat and lon swapped?")
-        chosen, centres = outline(listed, features), [place.shape for place in listed]
+            raise TomdError(f"{places_file}: place {lost[0]!r} is over {MAX_OFF_PATH:.0f} m from every path")
+        chosen, centres = outline(listed, features), [place.shape.point_on_surface() for place in listed]
     else:
         near = [feature for feature in features if _is_near(feature, paths)]
         chosen = near if any(feature.node for feature in near) else merge(near)

@@ -3,28 +3,27 @@
 from pathlib import Path
 
 import numpy as np
+import shapely
 from shapely import Point
 
 from tomd.export.maps.survey import Feature, Survey
-from tomd.inference.errors import TomdError
+from tomd.inference.cells import Bounds, coordinates, number
 from tomd.inference.site import Projection
-from tomd.inference.tables import COORDINATES, coordinates, number, open_table
+from tomd.inference.tables import COORDINATES, open_table
 
 _NODES = {"id": ("node", "node id"), **COORDINATES, "x": (), "y": (), "name": ("place", "label")}
 _EDGES = {"from": ("source", "u"), "to": ("target", "v"), "length": ("metres", "meters", "distance")}
-_PLACES = {"id": ("place id",), "name": ("place",), **COORDINATES, "node": ("node id",)}
+_PLACES = {"id": ("place id",), "name": ("place", "title"), **COORDINATES, "node": ("node id",), "geometry": ()}
 
 
 def read_floor_plan(nodes: Path, edges: Path, origin: tuple[float, float]) -> Survey:
     """Nodes have `lat` and `lon`, or `x` and `y` in metres east and north of `origin`. A named node is a place."""
     survey, projection = Survey(), Projection(np.array([origin]))
-    with open_table(nodes, _NODES, ["id"]) as table:
-        if not ({"lat", "lon"} <= table.columns or {"x", "y"} <= table.columns):
-            raise TomdError(f"{nodes} needs the columns lat and lon, or x and y")
+    with open_table(nodes, _NODES, ["id", "lat and lon, or x and y"]) as table:
         for node, lat, lon, x, y, name in table:
             if not node or node in survey.paths:
                 raise ValueError(f"node {node!r} needs an id of its own")
-            if "lat" in table.columns:
+            if lat or not x:
                 north, east = coordinates(lat, lon)
             else:
                 north, east = projection.to_degrees(np.array([number(y, "y"), number(x, "x")]))
@@ -44,16 +43,27 @@ def read_floor_plan(nodes: Path, edges: Path, origin: tuple[float, float]) -> Su
 
 def read_places(path: Path, survey: Survey) -> list[Feature]:
     places: dict[str, Feature] = {}
-    with open_table(path, _PLACES, []) as table:
-        if not (table.columns & {"id", "name"} and ("node" in table.columns or {"lat", "lon"} <= table.columns)):
-            raise TomdError(f"{path} needs the columns id, name, lat and lon")
-        for place, name, lat, lon, node in table:
+    bounds = Bounds.around(np.array([(at["lat"], at["lon"]) for at in survey.paths.nodes.values()] or [(0, 0)]))
+    with open_table(path, _PLACES, ["id, or name", "node, or lat and lon"]) as table:
+        for place, name, lat, lon, node, geometry in table:
             place, name = place or name, name or place
             if not place or place in places:
-                raise ValueError(f"place {place!r} needs an id of its own")
+                raise ValueError(f"place {place!r} needs an id of its own" if place else "a place needs a name")
             if node and node not in survey.paths:
                 raise ValueError(f"node {node!r} is not on the map's paths")
-            vertex = survey.paths.nodes[node] if node and not (lat or lon) else None
-            north, east = (vertex["lat"], vertex["lon"]) if vertex else coordinates(lat, lon)
-            places[place] = Feature(place, name, Point(east, north), node=node or None)
+            if geometry and not lat:
+                shape = _area(geometry, bounds)
+            else:
+                vertex = survey.paths.nodes[node] if node and not (lat or lon) else None
+                north, east = (vertex["lat"], vertex["lon"]) if vertex else coordinates(lat, lon, bounds)
+                shape = Point(east, north)
+            places[place] = Feature(place, name, shape, node=node or None)
     return list(places.values())
+
+
+def _area(geojson: str, bounds: Bounds) -> shapely.Geometry:
+    shape = shapely.from_geojson(geojson, on_invalid="ignore")
+    if shape is None or not shape.area:
+        raise ValueError("a place is a point or a polygon")
+    coordinates(str(shape.centroid.y), str(shape.centroid.x), bounds)
+    return shapely.make_valid(shapely.force_2d(shape), method="structure")

@@ -50,7 +50,7 @@ def merge(features: list[Feature]) -> list[Feature]:
 
 
 def outline(listed: list[Feature], features: list[Feature]) -> list[Feature]:
-    """Gives a listed place the shape of the building it is in, or of the park it is in the middle of, unless another
+    """Gives a listed point the shape of the building it is in, or of the park it is in the middle of, unless another
     listed place has the same claim."""
     areas = sorted((feature for feature in features if feature.shape.area), key=lambda feature: feature.shape.area)
     tree = STRtree([area.shape.convex_hull for area in areas])  # a courtyard belongs to its building
@@ -59,7 +59,7 @@ def outline(listed: list[Feature], features: list[Feature]) -> list[Feature]:
         around = sorted(tree.query(point, "within"), key=lambda n: (point.distance(areas[n].shape), n))
         return next((n for n in around if areas[n].building or point.distance(areas[n].shape.centroid) < 30), None)
 
-    hosts = [host(place.shape) for place in listed]
+    hosts = [None if place.shape.area else host(place.shape) for place in listed]
     claims = Counter(hosts)
     return [
         place if n is None or claims[n] > 1 else replace(place, shape=areas[n].shape, building=areas[n].building)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tomd.inference.agent import Agent
 from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.reasoner import one_line
 from tomd.inference.matching import Step
 from tomd.inference.messages import MAX_GOALS, Event
 from tomd.inference.site import Place, Site
@@ -14,7 +15,7 @@ MAX_PENDING = 10_000  # observations of one agent
 
 
 def going_to(place: Place) -> str:
-    return f"go to the {_line(place.name)}"
+    return f"go to the {one_line(place.name)}"
 
 
 class Listener:
@@ -45,18 +46,13 @@ class Listener:
 
 def _extend(episode: Episode, event: Event, t: float) -> None:
     episode.t = max(episode.t, t)
-    episode.context = _line(event.context) or episode.context
-    episode.state = _line(event.state) or episode.state
+    episode.context = one_line(event.context) or episode.context
+    episode.state = one_line(event.state) or episode.state
     episode.goals = list(dict.fromkeys(goal for goal in event.goals or () if goal.strip())) or episode.goals
-    deeds = [_line(event.action), _line(event.utterance) and f'says "{_line(event.utterance)}"']
+    deeds = [one_line(event.action), one_line(event.utterance) and f'says "{one_line(event.utterance)}"']
     if deed := " and ".join(filter(None, deeds)):
         episode.observations.append(f"({episode.state}) {deed}" if episode.state else deed)
         episode.state = ""
-
-
-def _line(text: str | None) -> str:
-    """One line, so that no text can pass for another part of a prompt."""
-    return " ".join((text or "").split())
 
 
 def _nearest(site: Site, step: Step) -> list[str]:

@@ -41,6 +41,11 @@ async def together(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
             task.cancel()
 
 
+def one_line(text: str | None) -> str:
+    """So that no text can pass for another part of a prompt."""
+    return " ".join((text or "").split())
+
+
 def as_goals(proposals: Iterable[str]) -> list[str]:
-    goals = (" ".join(proposal.split()).rstrip(".") for proposal in proposals)
+    goals = (one_line(proposal).rstrip(".") for proposal in proposals)
     return [goal for goal in goals if 0 < len(goal) <= MAX_NAME and goal.isprintable()]

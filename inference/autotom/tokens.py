@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tomd.inference.autotom.reasoner import PROPOSALS, Scene, as_goals, together
+from tomd.inference.autotom.reasoner import PROPOSALS, Scene, as_goals, one_line, together
 
 Lines = tuple[str, ...]
 
@@ -75,7 +75,7 @@ def prompt(context: str, observations: list[str]) -> Lines:
 
 
 def ending(goal: str) -> str:
-    goal = " ".join(goal.split()).rstrip(".")
+    goal = one_line(goal).rstrip(".")
     return f" {goal[:1].lower()}{goal[1:]}.\n"
 
 

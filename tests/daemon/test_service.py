@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 import shutil
 import signal
 import subprocess
@@ -12,28 +11,26 @@ import aiomqtt
 import msgpack
 import pytest
 
-from support import DAY, MONDAY, Mosquitto, eventually, fixes, program, sit, tomd, until, until_now, walk
+from support import (
+    DAY,
+    MONDAY,
+    REPLAY,
+    Mosquitto,
+    eventually,
+    fixes,
+    program,
+    retained,
+    send,
+    shares,
+    sit,
+    tomd,
+    until,
+    until_now,
+    walk,
+)
 from tomd.clients import Event, Robot, Sensor
 from tomd.daemon.store import Store
 from tomd.inference.recorded import Trip, write_trips
-
-REPLAY = {"ingest": {"max_age": math.inf}}
-
-
-async def send(daemon, events, seq=None, agent="ada"):
-    """The posterior that follows the events."""
-    async with Robot(daemon.url, agent, expired=True) as robot, Sensor(daemon.url) as sensor:
-        await sensor.send([Event(agent, **event) for event in events])
-        return await until(robot, lambda posterior: posterior.seq == (seq or len(events)))
-
-
-def retained(daemon, topic):
-    command = [program("mosquitto_sub"), "-p", str(daemon.port), "-t", topic, "--retained-only", "-C", "1", "-W", "1"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-
-
-def shares(posterior):
-    return {goal.id: goal.p for goal in posterior.goals}
 
 
 @pytest.fixture(params=["embedded", "mosquitto"])
@@ -78,7 +75,7 @@ async def test_bad_messages_are_counted_and_logged_and_the_stream_goes_on(daemon
             await client.publish("tomd/events/ada", payload, qos=1)
         assert msgpack.unpackb((await asyncio.wait_for(anext(client.messages), 10)).payload)["seq"] == 1
     for reason in ("malformed", "limit", "off_map"):
-        assert tomd.metric(f'tomd_events_refused_total{{reason="{reason}"}}') == 1
+        assert tomd.metric("tomd_events_refused_total", reason=reason) == 1
         assert f'"reason": "{reason}"' in tomd.log
     assert "12.3456" not in tomd.log
 

@@ -24,6 +24,16 @@ from tomd.inference.errors import TomdError
         ("[mqtt]\nurl = 'http://example'", "mqtt://HOST"),
         ("[http]\nlisten = '8080'", "http.listen must be a loopback|HOST:PORT"),
         ("[mqtt]\nlisten = '0.0.0.0:1883'", "mqtt.listen must be a loopback"),
+        ("[http]\nlisten = '0.0.0.0:8080'", "http.listen must be a loopback .* http.password_file"),
+        ("[mqtt]\nlisten = '0.0.0.0:1883'\nusername = 'a'", "needs mqtt.password_file"),
+        ("[mqtt]\nurl = 'mqtt://here'\nca_file = 'ca.pem'", "only with an mqtts:// url"),
+        ("[[source]]\npreset = 'owntrack'", "unknown preset 'owntrack'; use owntracks"),
+        ("[source]\npreset = 'gpsd'", "double brackets"),
+        ("[[source]]\npreset = 'gpsd'\ntopik = 'a'", "did you mean source.topic?"),
+        ("[[source]]\ntopic = 'a'", "missing required field `agent`"),
+        ("[[source]]\npreset = 'gpsd'\ntopic = 'a/#/b'", "not an MQTT topic filter"),
+        ("[[source]]\npreset = 'gpsd'\ntopic = '#'", "takes in tomd's own topics"),
+        ("[[source]]\npreset = 'gpsd'\n[[source]]\npreset = 'traccar'\ntopic = 'gpsd/a'", "can match both"),
         ("top = ", "Invalid value"),
     ],
 )
@@ -92,7 +102,11 @@ def test_a_damaged_or_newer_store_is_left_as_it_is(daemon):
     store = service.config.with_name("state") / "state.db"
     store.parent.mkdir()
     sqlite3.connect(store).execute("PRAGMA user_version = 99").connection.close()
-    for content, message in [(store.read_bytes(), "upgrade tomd"), (b"something else" * 99, "cannot be used")]:
+    for content, message in [
+        (store.read_bytes(), "upgrade tomd"),
+        (b"something else" * 99, "cannot be used"),
+        (b"", "it is empty"),
+    ]:
         store.write_bytes(content)
         assert message in failure("--config", service.config)
         assert store.read_bytes() == content

@@ -103,6 +103,27 @@ def test_a_listed_place_inside_a_building_takes_its_entrance(tmp_path):
     assert metres_to(matcher, "1") == pytest.approx({"Books": 90}, abs=6)
 
 
+def test_places_may_be_geojson_points_and_polygons_or_gpx_waypoints(tmp_path):
+    ring = [latlon(*corner)[::-1] for corner in [(470, 470), (470, 500), (500, 500), (500, 470), (470, 470)]]
+    features = [
+        {"id": 7, "properties": {"Name": "Hall"}, "geometry": {"type": "Polygon", "coordinates": [ring]}},
+        {"properties": {"title": "Gate"}, "geometry": {"type": "Point", "coordinates": latlon(0, 120)[::-1]}},
+    ]
+    collection = {"type": "FeatureCollection", "features": [each | {"type": "Feature"} for each in features]}
+    (write_town(tmp_path) / "places.geojson").write_text(json.dumps(collection))
+    matcher, _ = build(tmp_path, tmp_path / "places.geojson")
+    assert [place.id for place in matcher.site.places] == ["7", "Gate"]
+    assert metres_to(matcher, "0-0") == pytest.approx({"Hall": 950, "Gate": 120}, abs=6)
+    (tmp_path / "places.gpx").write_text(
+        '<gpx><wpt lat="{}" lon="{}"><name>Gate</name></wpt></gpx>'.format(*latlon(0, 120))
+    )
+    assert metres_to(build(tmp_path, tmp_path / "places.gpx")[0], "0-0") == pytest.approx({"Gate": 120}, abs=1)
+    collection["features"][1]["geometry"]["coordinates"].reverse()
+    (tmp_path / "places.geojson").write_text(json.dumps(collection))
+    with pytest.raises(TomdError, match=r"item 2: .* swapped"):
+        build(tmp_path, tmp_path / "places.geojson")
+
+
 @pytest.mark.parametrize("projected", [False, True])
 def test_graphml_keeps_its_node_ids_and_the_length_of_its_bends(tmp_path, projected):
     graph = nx.MultiDiGraph(crs="epsg:4326")
@@ -169,7 +190,7 @@ def test_a_place_name_is_downloaded(monkeypatch):
         ("map.graphml", "text", "is not GraphML"),
         ("map.txt", "text", "is not a map"),
         ("edges.csv", "from,to\n0-0,9-9", "line 2: node '9-9' is not in nodes.csv"),
-        ("places.csv", "id,lat,lon\na,11.3,48.1", "swapped"),
+        ("places.csv", "id,lat,lon\na,11.3,48.1", "line 2: .* swapped"),
         ("places.csv", "id,node\na,0-0\na,0-1", "line 3: place 'a' needs an id of its own"),
         ("places.csv", "id,name,lat,lon\n", "no places"),
     ],

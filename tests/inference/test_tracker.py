@@ -4,7 +4,7 @@ import pytest
 
 from support import MONDAY, latlon
 from tomd.inference.messages import Event
-from tomd.inference.tracker import IngestRules, Tracker
+from tomd.inference.tracker import BURST, IngestRules, Tracker
 from tomd.inference.trips import TripCutter, TripRules
 
 NOW = MONDAY
@@ -18,7 +18,7 @@ def tracker(matcher):
 
 def refusals(tracker, *events, retained=False):
     admission = tracker.admit([Event("ada", **event) for event in events], [retained] * len(events), NOW)
-    return [refusal.reason for refusal in admission.refusals]
+    return [refusal.reason for refusal in admission.refusals.values()]
 
 
 @pytest.mark.parametrize(
@@ -59,3 +59,31 @@ def test_an_end_may_follow_its_position_at_the_same_time_once(tracker):
     end = {"t": NOW, "end": True}
     assert refusals(tracker, {"t": NOW - 400, "node": "0-0"}, {"t": NOW, "node": "0-8"}, end, end) == ["late"]
     assert tracker.agents["ada"].memory.goals == ["station"]
+
+
+def test_an_agent_past_its_rate_is_refused_but_a_backlog_is_not(tracker):
+    flood = refusals(tracker, *[{"node": "0-0"}] * (BURST + 1_000))
+    assert set(flood) == {"limit"}
+    assert len(flood) == pytest.approx(1_000, abs=5)
+    backlog = [Event("bo", NOW - 3 * BURST + n, node="0-0") for n in range(2 * BURST)]
+    assert not tracker.admit(backlog, [False] * len(backlog), NOW).refusals
+
+
+def test_past_the_limit_of_agents_only_strangers_are_refused(matcher):
+    tracker = Tracker(TripCutter(matcher, 30, TripRules()), IngestRules(max_agents=2))
+    admission = tracker.admit([Event(name, node="0-0") for name in "abca"], [False] * 4, NOW)
+    assert {index: refusal.reason for index, refusal in admission.refusals.items()} == {2: "limit"}
+
+
+def test_a_whole_batch_of_ids_is_known_when_it_comes_again_and_later_only_the_latest(tracker):
+    events = [{"id": str(n), "node": "0-0"} for n in range(10_000)]
+    assert refusals(tracker, *events, *events) == ["duplicate"] * 10_000
+    later = [Event("ada", id=f"later-{n}", node="0-0") for n in range(1_024)]
+    tracker.admit(later, [False] * len(later), NOW + 600)
+    assert 1_024 <= len(tracker.agents["ada"].seen) < 2_048
+
+
+def test_after_the_clock_is_put_back_fixes_count_again_but_old_ones_do_not(tracker):
+    tracker.admit([Event("ada", node="0-0")], [False], NOW + 3_600)
+    assert refusals(tracker, HERE | {"t": NOW - 900}, HERE | {"t": NOW - 1}, HERE | {"t": NOW - 2}) == ["late"] * 2
+    assert (tracker.agents["ada"].seq, tracker.agents["ada"].t) == (2, NOW - 1)

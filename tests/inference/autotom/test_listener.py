@@ -87,7 +87,7 @@ def test_text_is_a_duplicate_only_with_the_same_time_and_words_and_never_makes_a
         {"action": "one"},
     ]
     admission = engine().tracker.admit([Event("ada", **event) for event in events], [False] * 7, MONDAY)
-    assert [refusal.reason for refusal in admission.refusals] == ["duplicate"]
+    assert [refusal.reason for refusal in admission.refusals.values()] == ["duplicate"]
 
 
 def test_what_is_said_on_the_way_multiplies_into_the_position_posterior(engine):

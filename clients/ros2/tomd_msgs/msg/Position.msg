@@ -1,0 +1,2 @@
+float64 lat
+float64 lon

@@ -1,0 +1,3 @@
+float64 t
+float64 lat
+float64 lon

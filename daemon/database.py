@@ -1,0 +1,152 @@
+"""The state folder's SQLite file: its format, and the ways in which it can fail."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, TypeVar
+
+import msgspec
+
+from tomd.inference.errors import TomdError
+
+# Each makes the next format from the one before. A new store takes them all.
+MIGRATIONS = [
+    """
+    CREATE TABLE about (client_id TEXT NOT NULL);
+    INSERT INTO about VALUES ('tomd' || lower(hex(randomblob(8))));
+    CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL NOT NULL, events BLOB NOT NULL);
+    CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL NOT NULL, shown INTEGER NOT NULL, state BLOB NOT NULL);
+    CREATE INDEX agents_heard ON agents (heard);
+    CREATE INDEX agents_shown ON agents (name) WHERE shown;
+    CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL, arrivals BLOB NOT NULL)
+    """,
+    """
+    ALTER TABLE about ADD salt BLOB;
+    ALTER TABLE about ADD topics TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE about ADD clock REAL;
+    UPDATE about SET salt = randomblob(16);
+    ALTER TABLE log ADD checksum INTEGER;
+    UPDATE log SET checksum = crc32(events);
+    ALTER TABLE agents ADD checksum INTEGER;
+    UPDATE agents SET checksum = crc32(state);
+    ALTER TABLE history ADD checksum INTEGER;
+    UPDATE history SET checksum = crc32(arrivals);
+    CREATE TABLE memories (name TEXT PRIMARY KEY, state BLOB NOT NULL, checksum INTEGER NOT NULL);
+    CREATE TABLE forgetting (name TEXT PRIMARY KEY, erased INTEGER NOT NULL);
+    CREATE TABLE erased (digest BLOB PRIMARY KEY, t REAL, queued INTEGER, state BLOB, checksum INTEGER);
+    CREATE INDEX erased_queued ON erased (digest) WHERE queued
+    """,
+]
+FORMAT = len(MIGRATIONS)
+CHECKED_WHOLE = 2**28  # bytes; a larger file would delay the start, and its damage is found as it is read
+
+_PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY)
+_encode = msgspec.msgpack.Encoder().encode
+
+Record = TypeVar("Record")
+
+
+class Unwritable(TomdError):
+    """A write failed, changed nothing, and may work later."""
+
+
+def sealed(record: object) -> tuple[bytes, int]:
+    """SQLite notices damage to its own structure, but not to what it holds."""
+    return (data := _encode(record)), zlib.crc32(data)
+
+
+def checked(row: Sequence[Any], kind: type[Record]) -> Record:
+    if not isinstance(row[0], bytes) or zlib.crc32(row[0]) != row[1]:
+        raise sqlite3.DatabaseError("a record is damaged")
+    return msgspec.msgpack.decode(row[0], type=kind)
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        self._connection.create_function("crc32", 1, zlib.crc32)
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: Path) -> Iterator["Database"]:
+        if not path.exists():
+            cls._create(path)
+        with closing(cls(path)) as database:
+            database._check()
+            database._upgrade()
+            yield database
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def read(self, statement: str, *values: object) -> sqlite3.Cursor:
+        return self._connection.execute(statement, values)
+
+    def write(self, statement: str, *values: object) -> None:
+        try:
+            self._connection.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise self._explained(error) from None
+
+    @contextmanager
+    def transaction(self) -> Iterator[Callable[[str, Sequence[object]], object]]:
+        try:
+            with self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield self._connection.execute
+        except sqlite3.OperationalError as error:
+            raise self._explained(error) from None
+
+    def wait_at_most(self, seconds: float) -> None:
+        """For another process to finish writing."""
+        self.read(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+
+    def empty_journal(self) -> None:
+        """The write-ahead log holds old pages, and so deleted events, until it is emptied."""
+        self.write("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def scrub(self) -> None:
+        """Deleted rows are zeroed, but copies can linger where SQLite once moved them from."""
+        self.write("VACUUM")
+        self.empty_journal()
+
+    @classmethod
+    def _create(cls, path: Path) -> None:
+        """It gets its name only when it is whole, so an empty file is always damage. Its mode is 0600."""
+        with NamedTemporaryFile(dir=path.parent) as draft:
+            with closing(cls(Path(draft.name))) as database:
+                database._upgrade()
+            with suppress(FileExistsError):
+                os.link(draft.name, path)
+
+    def _check(self) -> None:
+        # Opening an empty file would make SQLite delete its journal.
+        if not self.path.stat().st_size or not self._format():
+            raise sqlite3.DatabaseError("it is empty, or not tomd's")
+        if self._format() > FORMAT:
+            raise TomdError(f"{self.path} has format {self._format()}, and this tomd reads {FORMAT}; upgrade tomd")
+        if self.path.stat().st_size < CHECKED_WHOLE and self.read("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            raise sqlite3.DatabaseError("it is damaged")
+
+    def _upgrade(self) -> None:
+        self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
+        if self._format() < FORMAT:
+            with self.transaction() as write:
+                for statement in ";".join([*MIGRATIONS[self._format() :], f"PRAGMA user_version = {FORMAT}"]).split(
+                    ";"
+                ):
+                    write(statement, ())
+
+    def _format(self) -> int:
+        return int(self.read("PRAGMA user_version").fetchone()[0])
+
+    def _explained(self, error: sqlite3.OperationalError) -> Exception:
+        if error.sqlite_errorcode & 0xFF not in _PASSING:
+            return error
+        hint = "" if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY else "; is the disk full?"
+        return Unwritable(f"{self.path} cannot be written: {error}{hint}")

@@ -1,0 +1,74 @@
+"""Where messages wait for the pipeline, whether they came by MQTT or HTTP, and what they turn out to hold."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Callable
+from itertools import accumulate
+
+from msgspec import Struct, field
+
+from tomd.inference.messages import Event, Refusal
+
+MAX_WAITING = 32 * 2**20  # bytes; past it, the link stops reading and HTTP answers 503
+BATCH = 2**20  # bytes taken at a time, unless one message is larger
+_OVERHEAD = 400  # bytes that even an empty message takes up
+
+
+class Ignored(Struct, frozen=True):
+    """Neither an event nor an error: a ping, a status message, a tracker with no fix."""
+
+    why: str
+
+
+class Cleared(Struct, frozen=True):
+    """The sender has withdrawn the agent's position."""
+
+    agent: str
+
+
+Item = Event | Refusal | Ignored | Cleared
+
+
+class Message(Struct):
+    topic: str
+    payload: bytes
+    retained: bool = False
+    acknowledge: Callable[[], object] | None = None  # called once its events are on disk
+    source: str = ""
+    items: list[Item] = field(default_factory=list)  # filled in by the pipeline
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self.has_room = asyncio.Event()
+        self.has_room.set()
+        self._waiting, self._bytes, self._arrived = list[Message](), 0, asyncio.Event()
+
+    def put(self, message: Message) -> None:
+        self._waiting.append(message)
+        self._bytes += _size(message)
+        self._arrived.set()
+        if self._bytes > MAX_WAITING:
+            self.has_room.clear()
+
+    async def take(self) -> list[Message]:
+        """Whatever has arrived, up to a batch. It waits only for the first message."""
+        if self._waiting:
+            await asyncio.sleep(0)  # or a backlog would leave no time for anything else
+        await self._arrived.wait()
+        if self._bytes <= BATCH:
+            messages, self._waiting, self._bytes = self._waiting, [], 0
+        else:
+            sizes = list(accumulate(map(_size, self._waiting[: BATCH // _OVERHEAD + 1])))
+            last = bisect_left(sizes, BATCH)
+            messages, self._waiting = self._waiting[: last + 1], self._waiting[last + 1 :]
+            self._bytes -= sizes[last]
+        if not self._waiting:
+            self._arrived.clear()
+        if self._bytes <= MAX_WAITING:
+            self.has_room.set()
+        return messages
+
+
+def _size(message: Message) -> int:
+    return len(message.payload) + len(message.topic) + _OVERHEAD

@@ -1,0 +1,131 @@
+"""Housekeeping, which keeps memory, the disk and the broker no fuller than they need be."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+import structlog
+from anyio.lowlevel import checkpoint
+
+from tomd.daemon.database import Unwritable
+from tomd.daemon.ledger import Ledger, in_parts
+from tomd.daemon.link import Link
+from tomd.daemon.metrics import Metrics
+from tomd.daemon.publisher import Publisher
+from tomd.daemon.settings import Settings
+from tomd.inference.habits import DAY, HOUR
+from tomd.inference.tracker import CLOCK_SKEW
+
+TICK = 0.2  # seconds between looks at the inboxes
+CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 200_000  # whichever comes first; they bound the work of a restart
+
+log = structlog.get_logger()
+
+
+class Keeper:
+    def __init__(
+        self,
+        link: Link,
+        ledger: Ledger,
+        publisher: Publisher,
+        settings: Settings,
+        metrics: Metrics,
+        empty_caches: Callable[[], None],
+    ) -> None:
+        self._link, self._ledger, self._store, self._publisher = link, ledger, ledger.store, publisher
+        self._settings, self._metrics, self._empty_caches = settings, metrics, empty_caches
+        self._period = min(CHECKPOINT_EVERY, settings.publish.clear_after, settings.state.keep_days * DAY)
+        self._saved, self._doubting_since = -math.inf, math.inf
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for chore in (self._save, self._take_requests, self.confirm_erasures):
+                tasks.start_soon(self._repeat, chore, TICK)
+            for chore in (self._retire, self._expire):
+                tasks.start_soon(self._repeat, chore, max(self._period / 3, TICK))
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]], every: float) -> None:
+        while True:
+            try:
+                await chore()
+            except Unwritable as error:
+                self._metrics.failed("disk_errors", "housekeeping put off", error)
+            await anyio.sleep(every)
+
+    async def _save(self) -> None:
+        if self._ledger.logged >= CHECKPOINT_EVENTS or time.monotonic() - self._saved >= self._period:
+            self._saved = time.monotonic()
+            for _ in self._ledger.checkpoint():
+                await checkpoint()
+
+    async def _take_requests(self) -> None:
+        for name in self._store.forgetting(erased=False):
+            self._ledger.erase(name)
+            self._publisher.clear(name)
+            self._empty_caches()
+            log.info("agent forgotten")
+        while self._ledger.take_history():
+            await checkpoint()
+
+    async def confirm_erasures(self) -> None:
+        """Once a message has been to the broker and back, nothing from before it is still on its way."""
+        erasures, names = self._store.queued(), self._store.forgetting(erased=True)
+        if (erasures or names) and self._link.online:
+            for name in set(names) - self._ledger.shown:
+                self._publisher.clear(name)
+            if await self._link.sync():
+                self._store.drained(erasures)
+                for name in names:
+                    self._store.drop_forgetting(name)
+
+    async def _retire(self) -> None:
+        """Agents silent for long leave the broker, and then memory."""
+        ledger, idle = self._ledger, self._idle()
+        if shown := [name for name in idle if name in ledger.shown]:
+            if not self._link.online:
+                return
+            for name in shown:
+                self._publisher.clear(name)
+            if not await self._link.sync():
+                return
+        for names in in_parts(idle):
+            # One that has been heard from, or sent again, meanwhile stays.
+            gone = [name for name in names if name in ledger.agents and ledger.agents[name].heard == idle[name]]
+            ledger.release([name for name in gone if name not in self._publisher.board.posteriors])
+            await checkpoint()
+
+    def _idle(self) -> dict[str, float]:
+        """Those not yet `lost` stay, unless a clock has been put back so far that they never will be."""
+        settings, now, expiring = self._settings, time.time(), self._publisher.expiring
+        horizon = now + max(settings.trips.lost_after, settings.trips.silence) + 2 * CLOCK_SKEW
+        return {
+            name: agent.heard
+            for name, agent in self._ledger.agents.items()
+            if abs(now - agent.heard) > settings.publish.clear_after and expiring.get(name, math.inf) > horizon
+        }
+
+    async def _expire(self) -> None:
+        """Agents silent for longer still leave the disk."""
+        now, keep = time.time(), self._settings.state.keep_days * DAY
+        if not (self._link.online and self._can_trust(now, keep)):
+            return
+        self._store.set_note("clock", now)
+        while True:
+            names = self._ledger.unheard(now - keep)
+            for name in self._ledger.shown.intersection(names):
+                self._publisher.clear(name)
+            self._ledger.expire(names, now - keep)
+            if not names:
+                return
+            await checkpoint()
+
+    def _can_trust(self, now: float, keep: float) -> bool:
+        """A clock that leaps ahead would wipe everyone's habits, so it is believed only once it has held an hour."""
+        if now - (self._store.note("clock") or now) < max(keep / 2, HOUR):
+            self._doubting_since = math.inf
+            return True
+        if self._doubting_since == math.inf:
+            self._doubting_since = time.monotonic()
+            log.warning("the clock has leapt ahead; nobody is forgotten for an hour")
+        return time.monotonic() - self._doubting_since > HOUR

@@ -1,0 +1,117 @@
+"""Works out posteriors and sends them.
+
+An agent that is quick to answer is answered at once. One with many steps to catch up on waits in a queue that is
+served a slice at a time, between batches, and so does everything that is merely sent again. So neither a noisy agent
+nor a restart keeps fresh events waiting.
+"""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+
+import anyio
+
+from tomd.daemon.board import Board
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.link import Link
+from tomd.daemon.metrics import Metrics
+from tomd.daemon.settings import Settings
+from tomd.inference.agent import Agent
+from tomd.inference.errors import fault
+from tomd.inference.forecaster import Forecaster
+from tomd.inference.messages import COMBINED, ENCODERS, GOALS, Posterior
+from tomd.inference.model import Model
+
+TICK = 0.5  # seconds between looks at the clock
+SLICE = 32  # agents
+
+
+class Publisher:
+    def __init__(self, link: Link, ledger: Ledger, model: Model | None, settings: Settings, metrics: Metrics) -> None:
+        self.board, self.drain = Board(settings.publish.format), link.drain
+        self.on_publish: Callable[[Sequence[Agent]], None] = lambda agents: None
+        self.expiring: dict[str, float] = {}  # agents not yet published as lost, and when they will be
+        self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
+        self._encode, self._replaying = ENCODERS[settings.publish.format], math.isinf(settings.ingest.max_age)
+        self._behind, self._again, self._has_work = OrderedDict[str, None](), OrderedDict[str, None](), asyncio.Event()
+        self.use(model)
+
+    def use(self, model: Model | None) -> None:
+        settings = self._settings
+        self._forecaster = Forecaster(model, settings.trips, settings.publish.top, settings.publish.waypoints)
+
+    def publish(self, agents: Sequence[Agent]) -> None:
+        ready, shown, is_ready = [], self._ledger.shown, self._forecaster.is_ready
+        for agent in agents:
+            if agent.name not in shown:
+                continue
+            if is_ready(agent):
+                ready.append(agent)
+            else:
+                self._behind[agent.name] = None
+                self._has_work.set()
+        self._send(ready)
+
+    def publish_again(self, names: Iterable[str]) -> None:
+        self._again.update(dict.fromkeys(names))
+        self._has_work.set()
+
+    def clear(self, name: str) -> None:
+        self._link.publish(f"{GOALS}/{name}", b"")
+        self.board.post(name, b"")
+        self._forecaster.release(name)
+        for queue in (self.expiring, self._behind, self._again):
+            queue.pop(name, None)
+
+    async def catch_up(self) -> None:
+        while await self._has_work.wait():
+            while self._again and len(self._behind) < SLICE:
+                self._behind[self._again.popitem(last=False)[0]] = None
+            names = [self._behind.popitem(last=False)[0] for _ in range(min(SLICE, len(self._behind)))]
+            agents = [self._ledger.agent(name) for name in names if name in self._ledger.shown]
+            try:
+                self._forecaster.prepare(agents)
+            except Exception:  # sending finds out whose fault it was
+                self._send(agents)
+            else:
+                self.publish(agents)
+            if not (self._behind or self._again):
+                self._has_work.clear()
+            await self.drain()
+            await asyncio.sleep(0)
+
+    async def keep_time(self) -> None:
+        """Publishes `lost`. It changes no agent."""
+        while not self._replaying:
+            await anyio.sleep(TICK)
+            now = time.time()
+            self.publish_again(name for name, expires in self.expiring.items() if expires <= now)
+
+    def _send(self, agents: list[Agent]) -> None:
+        is_combined = self._settings.publish.combined
+        for posterior in self._posteriors(agents, -math.inf if self._replaying else time.time()):
+            name, payload = posterior.agent, self._encode(posterior)
+            self._link.publish(f"{GOALS}/{name}", payload)
+            self.board.post(name, payload)
+            if is_combined:
+                self._link.publish(COMBINED, ENCODERS["json"](posterior), retain=False)
+            if posterior.status == "lost":
+                self.expiring.pop(name, None)
+                self._forecaster.release(name)
+            else:
+                self.expiring[name] = posterior.expires
+        self._metrics.totals["posteriors_published"] += len(agents)
+        self.on_publish(agents)
+
+    def _posteriors(self, agents: list[Agent], now: float) -> list[Posterior]:
+        """If an engine throws, halving finds the agent at fault, who is published with no goals."""
+        try:
+            return self._forecaster.posteriors(agents, now)
+        except Exception as error:
+            if len(agents) > 1:
+                half = len(agents) // 2
+                return self._posteriors(agents[:half], now) + self._posteriors(agents[half:], now)
+            self._metrics.failed("engine_errors", "posterior failed", fault(error))
+            return [self._forecaster.unsure(agent, now) for agent in agents]

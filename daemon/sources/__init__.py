@@ -1,0 +1,1 @@
+"""Senders that do not speak tomd's own format."""

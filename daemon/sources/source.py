@@ -1,0 +1,76 @@
+"""A `[[source]]` of the settings: where a sender publishes, and where in its messages things are."""
+
+import tomllib
+from collections.abc import Sequence
+from importlib.resources import files
+from itertools import combinations, zip_longest
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from tomd.inference.messages import EVENTS, GOALS
+
+PRESETS = tomllib.loads(files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
+
+Paths = str | list[str]  # the first that is present counts
+Value = str | bool | int | float
+Conditions = dict[str, Value | list[Value]]
+
+
+class Hint(Struct, forbid_unknown_fields=True):
+    when: Conditions
+    say: str
+
+
+class Source(Struct):
+    topic: str
+    agent: str
+    preset: str = ""
+    name: str = ""
+    only: Conditions = field(default_factory=dict)
+    skip: Conditions = field(default_factory=dict)
+    hints: list[Hint] = field(default_factory=list)
+    secret_prefix: str = ""
+    position: Paths = ""
+    lat: Paths = field(default_factory=lambda: ["lat", "latitude", "Latitude"])
+    lon: Paths = field(default_factory=lambda: ["lon", "longitude", "Longitude", "lng"])
+    accuracy: Paths = "accuracy"
+    scale: Annotated[float, Meta(gt=0)] = 1.0
+    t: Paths = field(default_factory=list)
+    time_unit: Literal["s", "ms", "us", "ns"] = "s"
+    id: Paths = field(default_factory=list)
+    action: Paths = field(default_factory=list)
+    utterance: Paths = field(default_factory=list)
+    node: Paths = field(default_factory=list)
+    nodes: dict[str, str | int] = field(default_factory=dict)
+    distance: Paths = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.name = self.name or self.preset or self.topic
+        levels = self.topic.split("/")
+        if not self.topic or "#" in levels[:-1] or any(len(level) > 1 and {"+", "#"} & set(level) for level in levels):
+            raise ValueError(f"{self.topic!r} is not an MQTT topic filter: + is a whole level, and # the last")
+        if any(overlap(self.topic, f"{own}/#") for own in (EVENTS, GOALS)) or levels[0] == "tomd":
+            raise ValueError(f"{self.topic!r} takes in tomd's own topics; spell out its first level")
+
+
+def with_preset(table: dict[str, Any]) -> dict[str, Any]:
+    if "preset" in table and str(table["preset"]) not in PRESETS:
+        raise ValueError(f"unknown preset {table['preset']!r}; use {', '.join(PRESETS)}")
+    return {**PRESETS.get(table.get("preset", ""), {}), **table}
+
+
+def check_topics(sources: Sequence[Source]) -> None:
+    for a, b in combinations({source.topic: None for source in sources}, 2):
+        if overlap(a, b):  # a broker may deliver a message once for each
+            raise ValueError(f"one topic can match both {a!r} and {b!r}; make them the same, or distinct")
+
+
+def overlap(a: str, b: str) -> bool:
+    """Whether some topic matches both filters. A topic is a filter too."""
+    for one, other in zip_longest(a.split("/"), b.split("/")):
+        if "#" in (one, other):
+            return True
+        if one != other and (one is None or other is None or "+" not in (one, other)):
+            return False
+    return True

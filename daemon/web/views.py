@@ -1,0 +1,66 @@
+"""What the page draws, beside the posteriors: the site, and one agent's trip or episode."""
+
+import asyncio
+from typing import Any
+
+import numpy as np
+
+from tomd.inference.agent import Agent
+from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.particles import beliefs, posterior, prior
+from tomd.inference.forecaster import STEPS_AT_ONCE
+from tomd.inference.matching import Step
+from tomd.inference.model import Model
+from tomd.inference.predictor import OpenTrip
+from tomd.inference.site import Site
+
+MOMENTS, GOALS_A_MOMENT = 60, 8
+
+
+def sketch(site: Site) -> dict[str, Any]:
+    """Shapes are flat lists of metres north and east of `centre`, and `scale` is the metres in a degree of each."""
+    xy, spots = site.xy.round(1), site.projection.to_metres(site.footprints).round(1)
+    footprints = np.split(spots, np.searchsorted(site.footprint_of, np.arange(1, len(site.places))))
+    return {
+        "name": site.about.name,
+        "credit": site.about.credit,
+        "centre": site.projection.centre.tolist(),
+        "scale": site.projection.scale.tolist(),
+        "paths": [xy[site.shape(edge)].ravel().tolist() for edge in range(len(site.edges))],
+        "places": [
+            {"id": place.id, "name": place.name, "lat": place.lat, "lon": place.lon, "spots": own.ravel().tolist()}
+            for place, own in zip(site.places, footprints)
+        ],
+    }
+
+
+def detail(agent: Agent) -> dict[str, Any]:
+    episode = agent.episode or Episode(0)
+    return {
+        "trail": [(step.t, step.lat, step.lon) for step in agent.journey.steps],
+        "context": episode.context,
+        "observations": episode.observations[: episode.weighed + 50],
+        "weighed": episode.weighed,
+        "particles": beliefs(episode),
+    }
+
+
+async def past(agent: Agent, model: Model | None) -> list[tuple[float, dict[str, float]]]:
+    """The likeliest goals so far: by the count of actions in an episode, or by the time on a trip."""
+    if (episode := agent.episode) and not episode.is_fused:
+        goals, each = [particle.goal for particle in episode.particles], prior(episode)
+        return [(n, _likeliest(goals, posterior(episode.particles, each, n))) for n in range(episode.weighed + 1)]
+    if not model:
+        return []
+    steps, predictor, moments = list(agent.journey.steps), model.predictor(), []
+    so_far, goals = OpenTrip(agent.name, agent.memory, list[Step]()), [place.id for place in model.site.places]
+    stride = min(len(steps) // MOMENTS + 1, STEPS_AT_ONCE)
+    for first in range(0, len(steps), stride):
+        so_far.steps.extend(steps[first : first + stride])
+        moments.append((so_far.steps[-1].t, _likeliest(goals, predictor.predict([so_far]).p[0])))
+        await asyncio.sleep(0)
+    return moments
+
+
+def _likeliest(goals: list[str], p: Any) -> dict[str, float]:
+    return {goals[n]: round(float(p[n]), 4) for n in np.argsort(-p[:-1])[:GOALS_A_MOMENT]}

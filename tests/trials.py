@@ -1,0 +1,60 @@
+"""Disturbs a daemon under load, and compares the end with an undisturbed one's. The benchmarks use it too."""
+
+import asyncio
+import random
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from tomd.clients import Robot, Sensor
+from tomd.daemon.store import Store
+
+
+async def deliver(daemon, messages, disturb=None, pause=0.0):
+    """Sends the messages, and returns every agent's last posterior and stored state."""
+    wanted = {}
+    for event in (event for message in messages for event in message):
+        wanted[event.agent] = wanted.get(event.agent, 0) + 1
+
+    async def feed(sensor):
+        for message in messages:
+            await sensor.send(message)
+            await asyncio.sleep(pause)
+
+    async with Sensor(daemon.url) as sensor:
+        await asyncio.gather(feed(sensor), disturb() if disturb else asyncio.sleep(0))
+    async with Robot(daemon.url, expired=True) as robot:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(60):
+                while {agent: each.seq for agent, each in robot.current().items()} != wanted:
+                    await asyncio.sleep(0.1)
+        posteriors = robot.current()
+    assert daemon.stop() == 0
+    with Store.open(Path(daemon.state)) as store:
+        return {name: (posteriors.get(name), msgspec.structs.replace(store.load(name), heard=0)) for name in wanted}
+
+
+def killing(daemon, times, longest, seed=0):
+    """Some kills fall during start-up and recovery."""
+    rng = random.Random(seed)
+
+    async def disturb():
+        for kill in range(times):
+            await asyncio.sleep(rng.uniform(0, longest))
+            daemon.stop(signal.SIGKILL)
+            await asyncio.to_thread(daemon.start, ready=kill % 4 != 1 or kill == times - 1)
+
+    return disturb
+
+
+def differences(one, other):
+    """The agents whose `seq`, habits, trip or posterior differ. Batches of other sizes round otherwise."""
+
+    def is_same(posterior, agent, other_posterior, other_agent):
+        if not (posterior and other_posterior and agent == other_agent and posterior.seq == other_posterior.seq):
+            return False
+        return all(abs(a.p - b.p) < 1e-4 for a, b in zip(posterior.goals, other_posterior.goals, strict=True))
+
+    return [name for name in one if not is_same(*one[name], *other[name])]
