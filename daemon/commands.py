@@ -59,7 +59,7 @@ def make_site(arguments: Namespace) -> None:
     draw(site, out / "map.png")
     print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
     if (out / MODEL_FILE).exists():
-        print("the folder's model stays usable only if the paths and places are unchanged")
+        print("the folder's model serves edited places as it is, but other paths need that training")
 
 
 def simulate(arguments: Namespace) -> None:

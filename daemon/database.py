@@ -13,35 +13,21 @@ import msgspec
 
 from tomd.inference.errors import TomdError
 
-# Each makes the next format from the one before. A new store takes them all.
-MIGRATIONS = [
-    """
-    CREATE TABLE about (client_id TEXT NOT NULL);
-    INSERT INTO about VALUES ('tomd' || lower(hex(randomblob(8))));
-    CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL NOT NULL, events BLOB NOT NULL);
-    CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL NOT NULL, shown INTEGER NOT NULL, state BLOB NOT NULL);
-    CREATE INDEX agents_heard ON agents (heard);
-    CREATE INDEX agents_shown ON agents (name) WHERE shown;
-    CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT NOT NULL, arrivals BLOB NOT NULL)
-    """,
-    """
-    ALTER TABLE about ADD salt BLOB;
-    ALTER TABLE about ADD topics TEXT NOT NULL DEFAULT '[]';
-    ALTER TABLE about ADD clock REAL;
-    UPDATE about SET salt = randomblob(16);
-    ALTER TABLE log ADD checksum INTEGER;
-    UPDATE log SET checksum = crc32(events);
-    ALTER TABLE agents ADD checksum INTEGER;
-    UPDATE agents SET checksum = crc32(state);
-    ALTER TABLE history ADD checksum INTEGER;
-    UPDATE history SET checksum = crc32(arrivals);
-    CREATE TABLE memories (name TEXT PRIMARY KEY, state BLOB NOT NULL, checksum INTEGER NOT NULL);
-    CREATE TABLE forgetting (name TEXT PRIMARY KEY, erased INTEGER NOT NULL);
-    CREATE TABLE erased (digest BLOB PRIMARY KEY, t REAL, queued INTEGER, state BLOB, checksum INTEGER);
-    CREATE INDEX erased_queued ON erased (digest) WHERE queued
-    """,
-]
-FORMAT = len(MIGRATIONS)
+FORMAT = 2
+_SCHEMA = f"""
+CREATE TABLE about (client_id TEXT, salt BLOB, topics TEXT, clock REAL);
+INSERT INTO about VALUES ('tomd' || lower(hex(randomblob(8))), randomblob(16), '[]', NULL);
+CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL, events BLOB, checksum INTEGER);
+CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL, shown INTEGER, state BLOB, checksum INTEGER);
+CREATE INDEX agents_heard ON agents (heard);
+CREATE INDEX agents_shown ON agents (name) WHERE shown;
+CREATE TABLE memories (name TEXT PRIMARY KEY, state BLOB, checksum INTEGER);
+CREATE TABLE erased (digest BLOB PRIMARY KEY, t REAL, queued INTEGER, state BLOB, checksum INTEGER);
+CREATE INDEX erased_queued ON erased (digest) WHERE queued;
+CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT, arrivals BLOB, checksum INTEGER);
+CREATE TABLE forgetting (name TEXT PRIMARY KEY, erased INTEGER);
+PRAGMA user_version = {FORMAT};
+"""
 CHECKED_WHOLE = 2**28  # bytes; a larger file would delay the start, and its damage is found as it is read
 
 _PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY)
@@ -69,7 +55,6 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
-        self._connection.create_function("crc32", 1, zlib.crc32)
 
     @classmethod
     @contextmanager
@@ -78,7 +63,7 @@ class Database:
             cls._create(path)
         with closing(cls(path)) as database:
             database._check()
-            database._upgrade()
+            database._connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
             yield database
 
     def close(self) -> None:
@@ -120,7 +105,7 @@ class Database:
         """It gets its name only when it is whole, so an empty file is always damage. Its mode is 0600."""
         with NamedTemporaryFile(dir=path.parent) as draft:
             with closing(cls(Path(draft.name))) as database:
-                database._upgrade()
+                database._connection.executescript(f"{_SCHEMA} PRAGMA journal_mode = WAL")
             with suppress(FileExistsError):
                 os.link(draft.name, path)
 
@@ -128,19 +113,11 @@ class Database:
         # Opening an empty file would make SQLite delete its journal.
         if not self.path.stat().st_size or not self._format():
             raise sqlite3.DatabaseError("it is empty, or not tomd's")
-        if self._format() > FORMAT:
-            raise TomdError(f"{self.path} has format {self._format()}, and this tomd reads {FORMAT}; upgrade tomd")
+        if self._format() != FORMAT:
+            advice = "upgrade tomd" if self._format() > FORMAT else "no release wrote it, so move it away"
+            raise TomdError(f"{self.path} has format {self._format()}, and this tomd reads {FORMAT}; {advice}")
         if self.path.stat().st_size < CHECKED_WHOLE and self.read("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise sqlite3.DatabaseError("it is damaged")
-
-    def _upgrade(self) -> None:
-        self._connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
-        if self._format() < FORMAT:
-            with self.transaction() as write:
-                for statement in ";".join([*MIGRATIONS[self._format() :], f"PRAGMA user_version = {FORMAT}"]).split(
-                    ";"
-                ):
-                    write(statement, ())
 
     def _format(self) -> int:
         return int(self.read("PRAGMA user_version").fetchone()[0])

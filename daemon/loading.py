@@ -19,4 +19,5 @@ def load(config: Path | None) -> tuple[Settings, Model | None]:
     if settings.publish.waypoints and model.runner.about["waypoints"] != "True":
         raise TomdError("publish.waypoints needs the personal model; this site has the published one")
     Intake(settings, model.site)
+    model.warm_up()
     return settings, model

@@ -31,13 +31,15 @@ class Pipeline:
 
     async def run(self, inbox: Inbox) -> None:
         while True:
-            messages, now = await inbox.take(), time.time()
-            agents = self._admit(messages, now)
+            messages = await inbox.take()
+            async with self._publisher.turn:
+                agents = self._admit(messages, now := time.time())
             await self._commit()
             for message in messages:
                 if message.acknowledge:
                     message.acknowledge()
-            self._publisher.publish(agents)
+            async with self._publisher.turn:
+                await self._publisher.publish(agents)
             self._metrics.count(messages, now, self._max_age)
             await self._publisher.drain()
 

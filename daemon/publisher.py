@@ -10,8 +10,11 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 
 from tomd.daemon.board import Board
 from tomd.daemon.ledger import Ledger
@@ -27,32 +30,41 @@ from tomd.inference.model import Model
 TICK = 0.5  # seconds between looks at the clock
 SLICE = 32  # agents
 
+Result = TypeVar("Result")
+
 
 class Publisher:
     def __init__(self, link: Link, ledger: Ledger, model: Model | None, settings: Settings, metrics: Metrics) -> None:
         self.board, self.drain = Board(settings.publish.format), link.drain
         self.on_publish: Callable[[Sequence[Agent]], None] = lambda agents: None
+        self.turn = asyncio.Lock()  # no event is applied while a thread reads the agents
         self.expiring: dict[str, float] = {}  # agents not yet published as lost, and when they will be
         self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
         self._encode, self._replaying = ENCODERS[settings.publish.format], math.isinf(settings.ingest.max_age)
         self._behind, self._again, self._has_work = OrderedDict[str, None](), OrderedDict[str, None](), asyncio.Event()
+        self._cleared = list[str]()
         self.use(model)
 
     def use(self, model: Model | None) -> None:
         settings = self._settings
         self._forecaster = Forecaster(model, settings.trips, settings.publish.top, settings.publish.waypoints)
+        self._quick = model.runner.quick_rows if model else math.inf
 
-    def publish(self, agents: Sequence[Agent]) -> None:
-        ready, shown, is_ready = [], self._ledger.shown, self._forecaster.is_ready
+    async def publish(self, agents: Sequence[Agent]) -> None:
+        """The caller holds `turn`."""
+        shown, is_ready, ready = self._ledger.shown, self._forecaster.is_ready, []
         for agent in agents:
             if agent.name not in shown:
                 continue
             if is_ready(agent):
                 ready.append(agent)
             else:
-                self._behind[agent.name] = None
-                self._has_work.set()
-        self._send(ready)
+                self.publish_soon(agent.name)
+        await self._send(ready)
+
+    def publish_soon(self, name: str) -> None:
+        self._behind[name] = None
+        self._has_work.set()
 
     def publish_again(self, names: Iterable[str]) -> None:
         self._again.update(dict.fromkeys(names))
@@ -61,23 +73,27 @@ class Publisher:
     def clear(self, name: str) -> None:
         self._link.publish(f"{GOALS}/{name}", b"")
         self.board.post(name, b"")
-        self._forecaster.release(name)
         for queue in (self.expiring, self._behind, self._again):
             queue.pop(name, None)
+        self._cleared.append(name)
+        self._has_work.set()
 
     async def catch_up(self) -> None:
         while await self._has_work.wait():
-            while self._again and len(self._behind) < SLICE:
-                self._behind[self._again.popitem(last=False)[0]] = None
-            names = [self._behind.popitem(last=False)[0] for _ in range(min(SLICE, len(self._behind)))]
-            agents = [self._ledger.agent(name) for name in names if name in self._ledger.shown]
-            try:
-                self._forecaster.prepare(agents)
-            except Exception:  # sending finds out whose fault it was
-                self._send(agents)
-            else:
-                self.publish(agents)
-            if not (self._behind or self._again):
+            async with self.turn:
+                while self._cleared:
+                    self._forecaster.release(self._cleared.pop())
+                while self._again and len(self._behind) < SLICE:
+                    self._behind[self._again.popitem(last=False)[0]] = None
+                names = [self._behind.popitem(last=False)[0] for _ in range(min(SLICE, len(self._behind)))]
+                agents = [self._ledger.agent(name) for name in names if name in self._ledger.shown]
+                try:
+                    await self._work(len(agents), partial(self._forecaster.prepare, agents))
+                except Exception:  # sending finds out whose fault it was
+                    await self._send(agents)
+                else:
+                    await self.publish(agents)
+            if not (self._behind or self._again or self._cleared):
                 self._has_work.clear()
             await self.drain()
             await asyncio.sleep(0)
@@ -89,21 +105,28 @@ class Publisher:
             now = time.time()
             self.publish_again(name for name, expires in self.expiring.items() if expires <= now)
 
-    def _send(self, agents: list[Agent]) -> None:
-        is_combined = self._settings.publish.combined
-        for posterior in self._posteriors(agents, -math.inf if self._replaying else time.time()):
-            name, payload = posterior.agent, self._encode(posterior)
-            self._link.publish(f"{GOALS}/{name}", payload)
-            self.board.post(name, payload)
+    async def _send(self, agents: list[Agent]) -> None:
+        now, is_combined = -math.inf if self._replaying else time.time(), self._settings.publish.combined
+        posteriors = await self._work(len(agents), partial(self._posteriors, agents, now))
+        shown, encode, publish, post = self._ledger.shown, self._encode, self._link.publish, self.board.post
+        for posterior in posteriors:
+            if (name := posterior.agent) not in shown:  # forgotten meanwhile
+                continue
+            publish(f"{GOALS}/{name}", payload := encode(posterior))
+            post(name, payload)
             if is_combined:
-                self._link.publish(COMBINED, ENCODERS["json"](posterior), retain=False)
+                publish(COMBINED, ENCODERS["json"](posterior), retain=False)
             if posterior.status == "lost":
                 self.expiring.pop(name, None)
                 self._forecaster.release(name)
             else:
                 self.expiring[name] = posterior.expires
-        self._metrics.totals["posteriors_published"] += len(agents)
+        self._metrics.totals["posteriors_published"] += len(posteriors)
         self.on_publish(agents)
+
+    async def _work(self, agents: int, work: Callable[[], Result]) -> Result:
+        """Off the event loop, unless handing it over would take much of its time."""
+        return work() if agents <= self._quick else await anyio.to_thread.run_sync(work)
 
     def _posteriors(self, agents: list[Agent], now: float) -> list[Posterior]:
         """If an engine throws, halving finds the agent at fault, who is published with no goals."""

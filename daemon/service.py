@@ -94,7 +94,7 @@ class Service:
             for task in (self._publisher.catch_up, self._publisher.keep_time, self._keeper.run, system.feed_watchdog):
                 tasks.start_soon(task)
             if settings.llm.model:
-                tasks.start_soon(self._thinker.run, self._publisher.publish)
+                tasks.start_soon(self._thinker.run, self._publisher.publish_soon)
             if self._demo:
                 from tomd.daemon.demo import run_demo
 
@@ -134,9 +134,10 @@ class Service:
             detail = str(error) if isinstance(error, TomdError | OSError) else fault(error)
             log.error("reload refused; the old site serves on", detail=detail)
             return
-        self._model, self._pipeline.intake = model, intake
-        for part in (self._ledger, self._publisher, self._api):
-            part.use(model)
+        async with self._publisher.turn:
+            self._model, self._pipeline.intake = model, intake
+            for part in (self._ledger, self._publisher, self._api):
+                part.use(model)
         self._publisher.publish_again(self._ledger.shown)
         self._metrics.totals["reloads"] += 1
         self._announce()

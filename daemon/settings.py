@@ -8,7 +8,7 @@ import ssl
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -20,7 +20,6 @@ from tomd.daemon.sources.source import Source, check_topics, with_preset
 from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import EVENTS, Format
-from tomd.inference.runner import Device
 from tomd.inference.tracker import IngestRules, Positive
 from tomd.inference.trips import TripRules
 
@@ -70,7 +69,7 @@ class State(Struct):
 
 class SiteSettings(Struct):
     path: str = ""  # empty when positions are turned off
-    device: Device = "auto"
+    device: Literal["auto", "cpu", "cuda", "tensorrt", "webgpu"] = "auto"
 
 
 class Publish(Struct):

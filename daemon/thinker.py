@@ -36,7 +36,7 @@ class Thinker:
         """Drops the back end with all its caches, which hold what agents did and said."""
         self._scope.cancel()
 
-    async def run(self, publish: Callable[[list[Agent]], None]) -> None:
+    async def run(self, publish: Callable[[str], None]) -> None:
         """Goes on until cancelled. A server that is not up yet is waited for."""
         for delay in _delays():
             self._scope, self._busy, self._waiting = anyio.CancelScope(), set(), asyncio.Queue()
@@ -48,13 +48,13 @@ class Thinker:
                 self._metrics.failed("llm_errors", "llm failed", first_error(errors))
                 await anyio.sleep(delay)
 
-    async def _serve(self, publish: Callable[[list[Agent]], None]) -> None:
+    async def _serve(self, publish: Callable[[str], None]) -> None:
         async with open_reasoner(self._settings) as reasoner, anyio.create_task_group() as tasks:
             log.info("llm ready", model=self._settings.model, method=reasoner.method)
             while True:
                 tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
 
-    async def _follow(self, name: str, reasoner: Reasoner, publish: Callable[[list[Agent]], None]) -> None:
+    async def _follow(self, name: str, reasoner: Reasoner, publish: Callable[[str], None]) -> None:
         """Whatever comes during one step is the next step's work."""
         ledger, delays = self._ledger, _delays()
         while name in ledger.shown and (episode := ledger.agent(name).episode) and episode.is_due:
@@ -73,7 +73,7 @@ class Thinker:
             if name in ledger.shown:
                 with suppress(Unwritable):
                     ledger.save([name])  # answers cost time or money, and cannot be replayed from the log
-                publish([ledger.agent(name)])
+                publish(name)
         self._busy.discard(name)
 
 

@@ -5,10 +5,12 @@ from datetime import datetime, tzinfo
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from tomd.inference.arrays import Array
+from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
-from tomd.inference.site import reading
+from tomd.inference.site import Site, reading
 
 PERIODS = 16
 
@@ -36,11 +38,57 @@ class Crowd:
         self.by_period[period, goal] += 1
         self.by_node[nodes, goal] += 1  # once for each node, however often it is listed
 
-    def save(self, path: Path) -> None:
+    def moved(self, nodes: Array, columns: Array) -> "Crowd":
+        """For a site that has these of the nodes and goals that were counted. Goal -1 is one that nobody has had."""
+        if np.array_equal(nodes, np.arange(len(self.by_node))) and np.array_equal(
+            columns, np.arange(len(self.by_origin) + 1)
+        ):
+            return self
+        tables = (
+            self.by_origin[columns[:-1] % len(self.by_origin)] * (columns[:-1, None] >= 0),
+            self.by_period,
+            self.by_node[nodes],
+        )
+        return Crowd(self.reach, *(table.take(columns, 1) * (columns >= 0) for table in tables))
+
+    def save(self, path: Path, layout: "Layout") -> None:
         with path.open("wb") as file:
-            np.savez_compressed(file, **vars(self))
+            np.savez_compressed(file, **vars(self), **vars(layout))
 
     @classmethod
-    def load(cls, path: Path) -> "Crowd":
+    def load(cls, path: Path) -> tuple["Crowd", "Layout"]:
         with reading(path), np.load(path) as arrays:
-            return cls(float(arrays["reach"]), arrays["by_origin"], arrays["by_period"], arrays["by_node"])
+            if "place_ids" not in arrays:
+                raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
+            crowd = cls(float(arrays["reach"]), arrays["by_origin"], arrays["by_period"], arrays["by_node"])
+            return crowd, Layout(str(arrays["fingerprint"]), arrays["node_ids"], arrays["latlon"], arrays["place_ids"])
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The nodes and places of a site as it was trained, by which a site with edited places finds its way in."""
+
+    fingerprint: str
+    node_ids: Array
+    latlon: Array
+    place_ids: Array
+
+    @classmethod
+    def of(cls, site: Site) -> "Layout":
+        nodes = slice(site.node_count)
+        return cls(site.fingerprint, site.ids[nodes], site.latlon[nodes], np.array([place.id for place in site.places]))
+
+    def nodes_for(self, site: Site) -> Array | None:
+        """The nearest known node for each of the site's, or None if most of them are strange."""
+        now = Layout.of(site)
+        metres, nodes = cKDTree(site.projection.to_metres(self.latlon)).query(site.xy[: site.node_count])
+        if np.median(metres) > 1:
+            return None
+        # Floors share coordinates, so ids come first.
+        known = {name: node for node, name in enumerate(self.node_ids.tolist()) if name}
+        found = np.array([known.get(name, node) for name, node in zip(now.node_ids.tolist(), nodes.tolist())])
+        return np.arange(site.node_count) if now.fingerprint == self.fingerprint else found
+
+    def columns_for(self, site: Site) -> Array:
+        known = {name: column for column, name in enumerate(self.place_ids.tolist())}
+        return np.array([*(known.get(place.id, -1) for place in site.places), len(known)])

@@ -34,7 +34,7 @@ class Forecaster:
 
     def prepare(self, agents: Sequence[Agent]) -> None:
         if self._headings and (trips := [open_trip(agent) for agent in agents if not self.is_ready(agent)]):
-            self._headings.predictor.catch_up(trips, STEPS_AT_ONCE)
+            self._headings.predictor.predict(trips, whole=[False] * len(trips), most=STEPS_AT_ONCE)
 
     def unsure(self, agent: Agent, now: float) -> Posterior:
         """What can be said with no engine at all."""

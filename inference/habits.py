@@ -15,10 +15,10 @@ from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd, period
 from tomd.inference.matching import Matcher
 from tomd.inference.memory import MICRO, Memory
-from tomd.inference.routes import Routes
+from tomd.inference.motion import TOO_FAST
 
 HOUR, DAY = 3_600, 86_400
-WALKING_PACE, TOO_FAST = 1.3, 40.0  # metres a second
+WALKING_PACE = 1.3  # metres a second
 SAME_ORIGIN = 60.0  # metres
 CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
 
@@ -42,14 +42,16 @@ HABIT_CONTEXT = (
 )
 CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
 
+# How a past trip bears on this one, as it was walked and as if walked back. Weights are out of 255.
+WAY = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1", 2)])
+
 
 class Habits(NamedTuple):
     habits: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
-    habit_context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
-    priors: Array  # [2, goal]: the agent's current habit, and the crowd's
-    visits: Array  # [2, goal]: kept routes from here to the goal, and from the goal to here
+    context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
+    usual: Array  # [4, goal]: the current habit, the crowd's, kept routes from here to the goal, and from it to here
     usual_pace: float
-    routes: Routes
+    ways: bytes  # a WAY for each past trip
 
 
 def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
@@ -111,21 +113,26 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
     traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
-    routed = trips["points"] > 0
+    routed = trips["strides"] > 0
     paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < TOO_FAST)][-20:]
+    ways = np.empty(len(trips), WAY)
+    ways["goal"].T[:], ways["weight"], ways["from_here"].T[:] = (
+        (goals, sources),
+        255 * current,
+        (255 * here, 255 * to_here),
+    )
     return Habits(
         np.array(features),
         np.append(np.log1p(np.array([crowd.by_period.sum(), off_place / 20, *totals])), traits),
-        np.array([habit, everyone]),
-        np.array([count(here * routed), count(to_here * routed, sources)]),
+        np.array([habit, everyone, count(here * routed), count(to_here * routed, sources)]),
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
-        Routes(memory, site.projection, np.array([goals, sources]), current, np.array([here, to_here])),
+        ways.tobytes(),
     )
 
 
 def _alike(keys: Array, weights: Array) -> Array:
     """For each trip, the weight of the other trips with its key."""
-    group = np.unique(keys, return_inverse=True)[1]
+    group = np.sort(keys).searchsorted(keys)
     return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
 
 
@@ -141,9 +148,8 @@ def _utc_offset(day: int, zone: ZoneInfo) -> float:
 
 def _clock_likeness(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
     """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
-    days, day_of = np.unique(np.append(times, t) // DAY, return_inverse=True)
-    offsets = np.array([_utc_offset(day, zone) for day in days.tolist()])
-    local = np.append(times, t) + offsets[day_of]
+    local = np.append(times, t)
+    local += [_utc_offset(day, zone) for day in (local // DAY).tolist()]
     hours = np.abs((local[:-1] - local[-1] + DAY / 2) % DAY - DAY / 2) / HOUR
     weekend = (local // DAY + 3) % 7 >= 5  # 1970 began on a Thursday
     return np.exp(-0.5 * np.square(hours / 1.25)), np.where(weekend[:-1] == weekend[-1], 1, 0.25)

@@ -21,14 +21,14 @@ Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other`
 
 
 def open_trip(agent: Agent) -> OpenTrip:
-    return OpenTrip(agent.name, agent.memory, agent.journey.steps)
+    return agent.name, agent.memory, agent.journey.steps
 
 
 class Headings:
     def __init__(self, model: Model, top: int, waypoints: bool) -> None:
         self._model, self._waypoints = model, waypoints
         self._top = min(top, len(model.site.places))
-        self._places = [(place.id, place.name, place.lat, place.lon) for place in model.site.places]
+        self._places = np.array([(each.id, each.name, each.lat, each.lon) for each in model.site.places], object).T
         self._as_goals = [going_to(place) for place in model.site.places]
         self.predictor = model.predictor()
 
@@ -37,32 +37,26 @@ class Headings:
         column = self._model.matcher.columns.get(agent.journey.place or "")
         if column is None:
             return [], 1.0, None
-        place, name, lat, lon = self._places[column]
+        place, name, lat, lon = self._places[:, column]
         return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
-        prediction = self.predictor.predict([open_trip(agent) for agent in agents])
-        for row, agent in enumerate(agents):
-            if agent.episode and agent.episode.is_fused:
-                fused = prediction.p[row] * self._likelihoods(agent.episode) ** HEARSAY
-                prediction.p[row] = fused / fused.sum()
-        if not np.isfinite(prediction.p).all():
+        whole = [self._waypoints or agent.episode is not None for agent in agents]
+        prediction = self.predictor.predict(list(map(open_trip, agents)), self._top, whole)
+        best, p = prediction.best, prediction.best_p.astype(float)
+        for row, moving in zip(np.flatnonzero(whole).tolist(), prediction.p):
+            if episode := agents[row].episode:
+                fused = moving * self._likelihoods(episode) ** HEARSAY
+                best[row] = np.argsort(-fused[:-1])[: self._top]
+                p[row] = fused[best[row]] / fused.sum()
+        if not np.isfinite(p := p.round(DIGITS)).all():
             raise FloatingPointError
-        rows = np.arange(len(agents))[:, None]
-        best = np.argsort(-prediction.p[:, :-1], axis=1)[:, : self._top]
-        p = prediction.p[rows, best].astype(float).round(DIGITS)
-        other = np.maximum(1 - p.sum(1), 0).round(DIGITS)
-        goals = [
-            Goal(place, name, share, lat, lon, eta)
-            for (place, name, lat, lon), share, eta in zip(
-                map(self._places.__getitem__, best.ravel().tolist()),
-                p.ravel().tolist(),
-                prediction.eta[rows, best].round().ravel().tolist(),
-            )
-        ]
-        lists = (goals[first : first + self._top] for first in range(0, len(goals), self._top))
+        ids, names, lats, lons = self._places[:, best.ravel()].tolist()
+        etas = prediction.eta[np.arange(len(agents))[:, None], best].round()
+        goals = list(map(Goal, ids, names, p.ravel().tolist(), lats, lons, etas.ravel().tolist()))
+        lists = [goals[first : first + self._top] for first in range(0, len(goals), self._top)]
         waypoints = self._ahead(agents, prediction) if self._waypoints else [None] * len(agents)
-        return zip(lists, other.tolist(), waypoints)
+        return zip(lists, np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist(), waypoints)
 
     def _likelihoods(self, episode: Episode) -> Array:
         """Of the episode under each goal, up to a factor: the filter's posterior over its prior."""

@@ -12,26 +12,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import cKDTree
 
 from tomd.inference.arrays import Array
 from tomd.inference.site import Site
+from tomd.inference.steps import PER_DEGREE, Step, Track
 
-USUAL_ACCURACY = 10.0  # metres, for a fix that states none
 CANDIDATES = 4
-SLACK = 25.0  # metres of detour that make a turning e times rarer
-
-
-class Step(Struct, array_like=True, omit_defaults=True, gc=False):
-    """A position at a time. A visit to a node has its id, and an accuracy of 0."""
-
-    t: float
-    lat: float
-    lon: float
-    accuracy: float = USUAL_ACCURACY
-    node: str | None = None
 
 
 class Matches(NamedTuple):
@@ -60,7 +48,7 @@ class Matcher:
         self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]])
         inner = np.c_[site.along, site.lengths[site.edge_of] - site.along]
         self._to_ends = np.vstack([np.zeros((len(nodes), 2)), inner]).astype(np.float32)
-        self._node_of = self._ends[np.arange(len(self._ends)), self._to_ends.argmin(1)]
+        self._node_of = self._ends[np.arange(len(self._ends)), self._to_ends.argmin(1)].astype(np.intp)
 
     def visit(self, t: float, node: str) -> Step | None:
         point = self.points.get(node)
@@ -77,22 +65,25 @@ class Matcher:
         gaps: Array = self._paths.query(self.site.projection.to_metres(latlon), distance_upper_bound=metres)[0]
         return gaps > metres
 
-    def match(self, steps: Sequence[Step]) -> Matches:
-        rows = np.array([(s.t, s.lat, s.lon, s.accuracy, self.points.get(s.node or "", -1)) for s in steps])
-        xy = self.site.projection.to_metres(rows[:, 1:3])
-        visited = rows[:, 4:].astype(np.intp)
-        if (visited >= 0).all():
-            hops, points = np.zeros(visited.shape), visited
-        else:
+    def match(self, track: Track) -> Matches:
+        rows = track.rows
+        xy = self.site.projection.to_metres(rows["latlon"] / PER_DEGREE)
+        visits = {step: self.points[node] for step, node in track.nodes.items() if node in self.points}
+        if len(visits) < len(rows):
             hops, points = self._paths.query(xy, min(CANDIDATES, len(self._ends)))
-            hops, points = np.where(visited < 0, hops, 0), np.where(visited < 0, points, visited)
+        else:
+            hops, points = np.zeros((len(rows), 1)), np.zeros((len(rows), 1), np.intp)
+        if visits:
+            hops[list(visits)], points[list(visits)] = 0, np.array(list(visits.values()))[:, None]
         extra = self._to_ends[points] + hops[..., None].astype(np.float32)
         # With candidates first, the minimum runs over long contiguous rows.
-        left = self.distances[self._ends[points].reshape(len(rows), -1).T]
-        left += extra.reshape(len(rows), -1).T[..., None]
+        left = self.distances[self._ends[points].reshape(len(rows), 2 * points.shape[1]).T]
+        left += extra.reshape(len(rows), 2 * points.shape[1]).T[..., None]
         left = left.min(0)
         left[:, self.unlisted] = 0
-        return Matches(rows[:, 0], xy, rows[:, 3], self._node_of[points[:, 0]], hops[:, 0], left)
+        return Matches(
+            rows["t"].copy(), xy, rows["accuracy"].copy(), self._node_of[points[:, 0]], hops[:, 0].copy(), left
+        )
 
     def nodes(self, xy: Array) -> Array:
         return np.asarray(self._node_of[self._paths.query(xy)[1]])
@@ -105,7 +96,7 @@ class Matcher:
     def place_at(self, step: Step, reach: float) -> int:
         """The place within `reach` metres, or `unlisted`. Nodes go by the graph, since floors share coordinates."""
         if step.node in self.points:
-            left = self.match([step]).left[0, : self.unlisted]
+            left = self.match(Track.of([step])).left[0, : self.unlisted]
             metres, place = left.min(), left.argmin()
         else:
             (metres,), (place,) = self.nearest_places(self.metres([step]))
@@ -116,16 +107,3 @@ class Matcher:
         """How near counts as being at a place: half the usual gap between places, and 50 m at most."""
         centres = self.site.projection.to_metres(np.array([(place.lat, place.lon) for place in self.site.places]))
         return float(np.clip(np.median(cKDTree(centres).query(centres, 2)[0][:, 1]) / 2, 1, 50))
-
-    @cached_property
-    def choices(self) -> Array:
-        """[node, goal]: log Σ exp(-detour / SLACK) over the turnings that lead closer.
-
-        This is the normaliser of a logit route choice. A turning says more about a goal that had no other way.
-        """
-        graph = self.site.graph.tocoo()
-        totals = np.zeros_like(self.distances)
-        for column, left in enumerate(self.distances.T):
-            gain = left[graph.row] - left[graph.col]
-            totals[:, column] = np.bincount(graph.row, (gain > 0) * np.exp((gain - graph.data) / SLACK), len(left))
-        return np.log(np.maximum(totals, 1))

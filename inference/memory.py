@@ -3,12 +3,15 @@
 It holds place ids and coordinates, and nothing of the graph or the model, so it outlives both.
 """
 
+import sys
+
 import numpy as np
 from msgspec import Struct, field
 
 from tomd.inference.arrays import Array
-from tomd.inference.matching import Matcher, Step
+from tomd.inference.matching import Matcher
 from tomd.inference.site import Projection
+from tomd.inference.steps import Step
 from tomd.inference.trips import Arrival
 
 MAX_TRIPS = 1_000
@@ -18,26 +21,27 @@ ROUTE_SPACING = 20.0  # metres
 MICRO = 1e6  # coordinates are stored in millionths of a degree
 
 PAST_TRIP = np.dtype(
-    [("began", "<f8"), ("ended", "<f8"), ("start", "<i4", 2), ("goal", "<u2"), ("points", "<u2"), ("pace", "<f4")]
+    [
+        *(("began", "<f8"), ("ended", "<f8"), ("start", "<i4", 2), ("goal", "<u2"), ("pace", "<f4")),
+        # A route is strides from the start, each a byte north and a byte east, in a unit of so many millionths.
+        *(("strides", "<u2"), ("unit", "<u2"), ("low", "<i2", 2), ("high", "<i2", 2)),
+    ]
 )
-_POINT_BYTES = 8
 
 
-class Memory(Struct, frozen=True):
+class Memory(Struct, frozen=True, gc=False):
     """Trips in time order. It is never changed in place, so an open trip can keep the one that it began with."""
 
     goals: list[str | None] = field(default_factory=list)  # what `goal` indexes; None is somewhere unlisted
     packed_trips: bytes = b""
-    packed_routes: bytes = b""
+    packed_strides: bytes = b""
+
+    def __post_init__(self) -> None:
+        self.goals[:] = [goal and sys.intern(goal) for goal in self.goals]  # every agent names the same few places
 
     @property
     def trips(self) -> Array:
         return np.frombuffer(self.packed_trips, PAST_TRIP)
-
-    @property
-    def routes(self) -> Array:
-        """[point, 2]: the routes end to end, in millionths of a degree."""
-        return np.frombuffer(self.packed_routes, "<i4").reshape(-1, 2)
 
     def columns(self, matcher: Matcher) -> Array:
         """Each trip's goal on this site. A place that has been removed counts as unlisted."""
@@ -53,16 +57,16 @@ class Memory(Struct, frozen=True):
             return self
         goals = self.goals if arrival.place in self.goals else [*self.goals, arrival.place]
         route, metres = _resample(arrival.steps, projection)
-        route = np.round(route * MICRO).astype("<i4")
-        pace = metres / max(last.t - first.t, 1e-3)
-        trip = np.array([(first.t, last.t, route[0], goals.index(arrival.place), len(route), pace)], PAST_TRIP)
+        start, unit = np.rint(route[0] * MICRO), int(np.abs(np.diff(route, axis=0)).max() * MICRO / 125) + 1
+        points = np.rint((route[1:] * MICRO - start) / unit)
+        strides, pace = np.diff(points, axis=0, prepend=0).astype(np.int8), metres / max(last.t - first.t, 1e-3)
+        row = first.t, last.t, start, goals.index(arrival.place), pace, len(strides), unit, points.min(0), points.max(0)
 
-        at, routes_at = index * PAST_TRIP.itemsize, int(trips["points"][:index].sum()) * _POINT_BYTES
-        trips = np.frombuffer(bytearray(self.packed_trips[:at] + trip.tobytes() + self.packed_trips[at:]), PAST_TRIP)
-        routes = self.packed_routes[:routes_at] + route.tobytes() + self.packed_routes[routes_at:]
-        dropped = int(trips["points"][:-MAX_ROUTES].sum())
-        trips["points"][:-MAX_ROUTES] = 0
-        return Memory(goals, trips[-MAX_TRIPS:].tobytes(), routes[dropped * _POINT_BYTES :])
+        trips, at = np.insert(trips, index, np.array([row], PAST_TRIP)), 2 * int(trips["strides"][:index].sum())
+        packed = self.packed_strides[:at] + strides.tobytes() + self.packed_strides[at:]
+        dropped = 2 * int(trips["strides"][:-MAX_ROUTES].sum())
+        trips["strides"][:-MAX_ROUTES] = 0
+        return Memory(goals, trips[-MAX_TRIPS:].tobytes(), packed[dropped:])
 
 
 def _resample(steps: list[Step], projection: Projection) -> tuple[Array, float]:

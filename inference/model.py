@@ -2,20 +2,37 @@
 
 from pathlib import Path
 
-from tomd.inference.crowd import Crowd
+import numpy as np
+
+from tomd.inference.crowd import Crowd, Layout
+from tomd.inference.errors import TomdError
 from tomd.inference.evidence import Evidence
 from tomd.inference.matching import Matcher
+from tomd.inference.memory import Memory
 from tomd.inference.predictor import Predictor
-from tomd.inference.runner import CROWD_FILE, MODEL_FILE, Device, Runner
+from tomd.inference.runner import CROWD_FILE, MODEL_FILE, Runner
 from tomd.inference.site import Site
+from tomd.inference.steps import Step, Track
 from tomd.inference.trips import TripCutter, TripRules
 
 
 class Model:
-    def __init__(self, folder: Path, device: Device = "auto") -> None:
-        self.site = Site.load(folder)
-        self.runner = Runner(folder / MODEL_FILE, self.site, device)
-        self.matcher, self.crowd = Matcher(self.site), Crowd.load(folder / CROWD_FILE)
+    def __init__(self, folder: Path, device: str = "auto") -> None:
+        """The places may have been edited since training: the scorer is shared by all goals, so it serves new ones."""
+        self.site, retrain = Site.load(folder), f"run `tomd train {folder}`"
+        if not (folder / MODEL_FILE).exists():
+            raise TomdError(f"{folder} has no model; {retrain}")
+        crowd, layout = Crowd.load(folder / CROWD_FILE)
+        if (nodes := layout.nodes_for(self.site)) is None:
+            raise TomdError(f"{folder / MODEL_FILE} was trained for another map; {retrain}")
+        self.runner = Runner(
+            folder / MODEL_FILE, nodes, np.array([place.doors[0] for place in self.site.places]), device
+        )
+        if self.runner.about["site"] != layout.fingerprint:
+            raise TomdError(f"{folder}: {MODEL_FILE} and {CROWD_FILE} are from different trainings; {retrain}")
+        if "evidence" not in self.runner.cpu.shapes and layout.fingerprint != Layout.of(self.site).fingerprint:
+            raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
+        self.matcher, self.crowd = Matcher(self.site), crowd.moved(nodes, layout.columns_for(self.site))
 
     @property
     def real_trips(self) -> int:
@@ -26,3 +43,8 @@ class Model:
 
     def predictor(self) -> Predictor:
         return Predictor(Evidence(self.matcher, self.crowd), self.runner)
+
+    def warm_up(self) -> None:
+        """The first prediction compiles the kernels, or loads them."""
+        place = self.site.places[0]
+        self.predictor().predict([("", Memory(), Track.of([Step(0, place.lat, place.lon)]))])

@@ -11,115 +11,92 @@ from typing import NamedTuple
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.evidence import CONTEXT, FEATURES, Evidence
-from tomd.inference.matching import Step
+from tomd.inference.evidence import Evidence, Past
 from tomd.inference.memory import Memory
-from tomd.inference.routes import Routes
-from tomd.inference.runner import Runner
+from tomd.inference.runner import Answer, Encodings, Runner
+from tomd.inference.steps import Track
 from tomd.inference.trips import MAX_STEPS
 
-_CELLS_A_CALL = 16_384  # agents times goals; larger batches fall out of the processor's cache
-
-
-class OpenTrip(NamedTuple):
-    agent: str
-    memory: Memory
-    steps: list[Step]
+OpenTrip = tuple[str, Memory, Track]  # whose it is, their earlier trips, and its steps
 
 
 class Prediction(NamedTuple):
-    p: Array  # [trip, goal]
+    best: Array  # [trip, rank]: the likeliest places
+    best_p: Array
     eta: Array  # [trip, goal]: seconds
+    # The rest is only for the trips that were asked for in whole.
+    p: Array  # [trip, goal]
     ahead: Array  # [trip, horizon, 2]: metres north and east of the agent
     latents: Array  # [trip, level, size]
 
 
 @dataclass(slots=True)
 class _Progress:
-    trip: OpenTrip
-    routes: Routes
-    evidence: bytes
-    encoder: bytes
+    slot: int
+    past: Past
+    steps: Track
     taken: int = 0
 
 
 class Predictor:
     def __init__(self, evidence: Evidence, runner: Runner) -> None:
-        self._evidence, self._runner = evidence, runner
+        self._evidence, self._runner, self._encodings = evidence, runner, Encodings(runner)
         self._progress: dict[str, _Progress] = {}
-        self._nothing_asked = (
-            np.zeros(0, np.int64),
-            np.zeros((0, len(FEATURES), evidence.width), np.float32),
-            np.zeros((0, len(CONTEXT)), np.float32),
-        )
+        self._free: list[int] = []
 
-    def predict(self, trips: Sequence[OpenTrip]) -> Prediction:
-        size = max(1, _CELLS_A_CALL // self._evidence.width)
-        parts = [self._predict(trips[first : first + size]) for first in range(0, len(trips), size)]
+    def predict(
+        self, trips: Sequence[OpenTrip], top: int = 1, whole: Sequence[bool] | None = None, most: int = MAX_STEPS
+    ) -> Prediction:
+        """Every trip is asked for in `whole` by default. With `most`, a long backlog is taken in a little at a time."""
+        size, whole = self._runner.rows_at_once, whole or [True] * len(trips)
+        parts = [
+            self._predict(trips[first : first + size], top, whole[first : first + size], most)
+            for first in range(0, len(trips), size)
+        ]
         return parts[0] if len(parts) == 1 else Prediction(*map(np.concatenate, zip(*parts)))
 
     def behind(self, trip: OpenTrip) -> int:
         """How many of the trip's steps a prediction would have to take in."""
-        return len(trip.steps) - (self._progress[trip.agent].taken if self._is_current(trip) else 0)
-
-    def catch_up(self, trips: Sequence[OpenTrip], steps: int) -> None:
-        """Takes in so many steps of each trip, at most, so that a long backlog need not be one long wait."""
-        self._predict(trips, steps)
+        known = self._current(trip)
+        return len(trip[2]) - (known.taken if known else 0)
 
     def release(self, agent: str) -> None:
-        self._progress.pop(agent, None)
+        if progress := self._progress.pop(agent, None):
+            self._free.append(progress.slot)
 
-    def _predict(self, trips: Sequence[OpenTrip], most: int = MAX_STEPS) -> Prediction:
-        self._begin([trip for trip in trips if not self._is_current(trip)])
-        batch = [self._progress[trip.agent] for trip in trips]
-        state = _unpack([progress.evidence for progress in batch], self._evidence.record)
-        encoder = _unpack([progress.encoder for progress in batch], self._runner.record)
-        fresh = [progress.trip.steps[progress.taken : progress.taken + most] for progress in batch]
-        behind = np.array([len(steps) for steps in fresh])
+    def _predict(self, trips: Sequence[OpenTrip], top: int, whole: Sequence[bool], most: int) -> Prediction:
+        known = list(map(self._current, trips))
+        try:
+            if not all(known):
+                self._begin([trip for trip, progress in zip(trips, known) if not progress])
+            batch = [progress or self._progress[trip[0]] for trip, progress in zip(trips, known)]
+            legs = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
+            slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in legs])
+            features, context, eta, nodes = self._evidence.read(
+                slots, [each.past for each in batch], Track.joined(legs), counts
+            )
+            answer: Answer = self._encodings.step(slots, nodes, counts, features, context, top, np.flatnonzero(whole))
+        except Exception:  # their slots may be half changed
+            for agent, _, _ in trips:
+                self.release(agent)
+            raise
+        for progress, leg in zip(batch, legs):
+            progress.taken = leg[2]
+        return Prediction(answer.best, answer.best_p, eta, answer.p, answer.ahead, answer.latents)
 
-        # Waves are aligned at the newest step, so that the last one serves every agent in a single call.
-        for wave in range(behind.max(), 0, -1):
-            rows = np.flatnonzero(behind >= wave)
-            movers = rows.tolist()
-            part = _take(state, rows)
-            self._evidence.advance(part, [batch[n].routes for n in movers], [fresh[n][-wave] for n in movers])
-            _put(state, rows, part)
-            if wave > 1:
-                moving = _take(encoder, rows)
-                self._runner.step(moving, part["node"], *self._nothing_asked)
-                _put(encoder, rows, moving)
-        inputs = np.arange(len(batch)), self._evidence.features(state), self._evidence.context(state)
-        output = self._runner.step(encoder, state["node"], *inputs)
-
-        for progress, steps, *packed in zip(batch, fresh, _raw(state).tolist(), _raw(encoder).tolist()):
-            (progress.evidence, progress.encoder), progress.taken = packed, progress.taken + len(steps)
-        return Prediction(output.p, state["left"] / self._evidence.pace(state)[:, None], output.ahead, output.latents)
-
-    def _is_current(self, trip: OpenTrip) -> bool:
-        known = self._progress.get(trip.agent)
-        return known is not None and known.trip.steps is trip.steps and known.trip.memory is trip.memory
+    def _current(self, trip: OpenTrip) -> _Progress | None:
+        known = self._progress.get(trip[0])
+        return known if known and known.steps is trip[2] and known.past.memory is trip[1] else None
 
     def _begin(self, trips: list[OpenTrip]) -> None:
-        if trips:
-            state, routes = self._evidence.begin([trip.memory for trip in trips], [trip.steps[0] for trip in trips])
-            blank = bytes(self._runner.record.itemsize)
-            for trip, own, row in zip(trips, routes, _raw(state).tolist()):
-                self._progress[trip.agent] = _Progress(trip, own, row, blank)
-
-
-def _raw(records: Array) -> Array:
-    """Records as opaque bytes, which NumPy copies whole rather than field by field."""
-    return records.view(f"V{records.itemsize}")
-
-
-def _unpack(rows: list[bytes], record: np.dtype[np.void]) -> Array:
-    return np.frombuffer(bytearray().join(rows), record)
-
-
-def _take(records: Array, rows: Array) -> Array:
-    return records if len(rows) == len(records) else _raw(records)[rows].view(records.dtype)
-
-
-def _put(records: Array, rows: Array, part: Array) -> None:
-    if part is not records:
-        _raw(records)[rows] = _raw(part)
+        for agent, memory, steps in trips:
+            self.release(agent)
+            self._progress[agent] = _Progress(
+                self._free.pop() if self._free else len(self._progress), Past(memory, b""), steps
+            )
+        batch = [self._progress[agent] for agent, _, _ in trips]
+        slots = np.array([progress.slot for progress in batch])
+        pasts = self._evidence.begin(slots, [memory for _, memory, _ in trips], [steps[0] for _, _, steps in trips])
+        self._encodings.begin(slots)
+        for progress, past in zip(batch, pasts):
+            progress.past = past

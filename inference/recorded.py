@@ -13,9 +13,10 @@ from msgspec import Struct
 
 from tomd.inference.cells import Bounds, coordinates, moment, number, ungrouped
 from tomd.inference.errors import TomdError
-from tomd.inference.matching import USUAL_ACCURACY, Matcher, Step
+from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
 from tomd.inference.site import Site
+from tomd.inference.steps import USUAL_ACCURACY, Step
 from tomd.inference.tables import COORDINATES, JSON_SUFFIXES, open_table
 from tomd.inference.tracker import IngestRules
 from tomd.inference.trips import Arrival, Journey, TripCutter, TripRules
@@ -51,7 +52,7 @@ class Trip(Struct):
         journey, steps, known = Journey(), list[Step](), []
         for step in self.steps:
             cutter.observe(journey, step, self.name)
-            if journey.steps[-1] is step:
+            if journey.steps[-1].t == step.t:
                 steps.append(step)
             known.append(len(steps))
         arrival = cutter.finish(journey)

@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 from tomd.inference.agent import Agent, Erasure
 from tomd.inference.autotom.listener import MAX_PENDING, Listener
 from tomd.inference.errors import fault
-from tomd.inference.matching import USUAL_ACCURACY, Step
 from tomd.inference.messages import ENCODERS, Event, Refusal
+from tomd.inference.steps import USUAL_ACCURACY, Step
 from tomd.inference.trips import Arrival, TripCutter
 
 CLOCK_SKEW = 60.0  # seconds that a sender's clock may be ahead

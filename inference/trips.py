@@ -14,8 +14,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from tomd.inference.matching import Matcher, Step
+from tomd.inference.matching import Matcher
 from tomd.inference.site import METRES_PER_DEGREE
+from tomd.inference.steps import Step, Track
 
 MAX_STEPS = 2_000
 BRISK = 4.0  # metres a second that anyone may suddenly do
@@ -39,9 +40,9 @@ class Stay(Struct, array_like=True, gc=False):
 
 
 class Journey(Struct, omit_defaults=True):
-    """Where an agent is in its day. `steps` only grows; a new trip has a new list."""
+    """Where an agent is in its day. `steps` only grows; a new trip has a new track."""
 
-    steps: list[Step] = field(default_factory=list)  # empty at rest
+    steps: Track = field(default_factory=Track)  # empty at rest
     label: str | None = None  # the sender's name for the trip
     place: str | None = None  # where the agent rests, if that is listed
     last: Step | None = None  # the newest position that was believed
@@ -79,11 +80,10 @@ class TripCutter:
 
     def finish(self, journey: Journey, at: Step | None = None) -> Arrival | None:
         """Ends the open trip, at the last position unless told where."""
-        steps, at = journey.steps, at or journey.last
-        if not steps or at is None:
+        if not journey.steps or (at := at or journey.last) is None:
             return None
-        steps = [step for step in steps if step.t <= at.t and step is not at] + [at]
-        journey.steps, journey.place = [], self.place_at(at)
+        steps = [step for step in journey.steps if step.t < at.t] + [at]
+        journey.steps, journey.place = Track(), self.place_at(at)
         went_somewhere = any(self._apart(steps[0], step, _radius(at)) for step in reversed(steps))
         return Arrival(steps, journey.place) if went_somewhere else None
 
@@ -97,14 +97,14 @@ class TripCutter:
         return None if place == self.matcher.unlisted else self.matcher.site.places[place].id
 
     def _begin(self, journey: Journey, steps: list[Step], label: str | None) -> None:
-        journey.steps, journey.label, journey.place = steps, label, None
+        journey.steps, journey.label, journey.place = Track.of(steps), label, None
         journey.last, journey.stay = steps[-1], Stay(steps[-1])
         journey.speed, journey.doubted = BRISK, False
 
     def _extend(self, journey: Journey, step: Step) -> None:
         if self._apart(journey.steps[-1], step, min(step.accuracy, 20) / 2):
             if len(journey.steps) == MAX_STEPS:
-                journey.steps = journey.steps[-MAX_STEPS // 10 :]
+                journey.steps = Track.joined([(journey.steps, MAX_STEPS - MAX_STEPS // 10, MAX_STEPS)])
             journey.steps.append(step)
 
     def _follow(self, journey: Journey, stay: Stay, last: Step, step: Step) -> Arrival | None:
@@ -143,10 +143,11 @@ class TripCutter:
         self._extend(journey, step)
         return None
 
-    def _drift(self, steps: list[Step], step: Step, seconds: float) -> float:
+    def _drift(self, steps: Track, step: Step, seconds: float) -> float:
         """Metres between the mean positions in the first and last thirds of the past `seconds`. Noise averages out,
         and slow progress does not."""
-        recent = [*steps[max(bisect_left(steps, step.t - seconds, key=attrgetter("t")) - 1, 0) :], step]
+        first = bisect_left(steps, step.t - seconds, key=attrgetter("t"))
+        recent = [*(steps[n] for n in range(max(first - 1, 0), len(steps))), step]
         times, then = [each.t for each in recent], step.t - np.linspace(0, seconds, 18)
         thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self.matcher.metres(recent).T]
         return math.hypot(*(means[0] - means[2] for means in thirds))

@@ -20,8 +20,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tomd.clients import Event, Robot, Sensor
-from tomd.inference.matching import Step
 from tomd.inference.site import Projection
+from tomd.inference.steps import Step
 
 ROOT = Path(__file__).parent.parent
 TOMD = str(Path(sys.executable).with_name("tomd"))

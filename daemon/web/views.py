@@ -9,10 +9,9 @@ from tomd.inference.agent import Agent
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.autotom.particles import beliefs, posterior, prior
 from tomd.inference.forecaster import STEPS_AT_ONCE
-from tomd.inference.matching import Step
 from tomd.inference.model import Model
-from tomd.inference.predictor import OpenTrip
 from tomd.inference.site import Site
+from tomd.inference.steps import Track
 
 MOMENTS, GOALS_A_MOMENT = 60, 8
 
@@ -53,11 +52,11 @@ async def past(agent: Agent, model: Model | None) -> list[tuple[float, dict[str,
     if not model:
         return []
     steps, predictor, moments = list(agent.journey.steps), model.predictor(), []
-    so_far, goals = OpenTrip(agent.name, agent.memory, list[Step]()), [place.id for place in model.site.places]
+    trip, goals = (agent.name, agent.memory, Track.of(steps)), [place.id for place in model.site.places]
     stride = min(len(steps) // MOMENTS + 1, STEPS_AT_ONCE)
     for first in range(0, len(steps), stride):
-        so_far.steps.extend(steps[first : first + stride])
-        moments.append((so_far.steps[-1].t, _likeliest(goals, predictor.predict([so_far]).p[0])))
+        p = predictor.predict([trip], most=stride).p[0]
+        moments.append((steps[first : first + stride][-1].t, _likeliest(goals, p)))
         await asyncio.sleep(0)
     return moments
 

@@ -10,8 +10,9 @@ from tomd.export.evaluation.baselines import BToM, Recurrent
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
 from tomd.export.training.learner import TRIPS_A_BATCH, Course, Learner, Schedule, fit
 from tomd.export.training.train import Curriculum
-from tomd.inference.evidence import PERSONAL, PLANNER_FEATURES
+from tomd.inference.evidence import PERSONAL
 from tomd.inference.matching import Matcher
+from tomd.inference.planner import PLANNER_FEATURES
 
 RATES = (1e-3, 3e-3, 1e-2)
 EPOCHS = 60  # at most; the weights that did best on held-out trips are kept

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tomd.export.training.lessons import Moments
 from tomd.inference.arrays import Array
 from tomd.inference.model import Model
-from tomd.inference.predictor import OpenTrip, Prediction
+from tomd.inference.predictor import Prediction
 from tomd.inference.recorded import Trip
 from tomd.inference.tracker import IngestRules, Tracker
 from tomd.inference.trips import TripRules
@@ -56,7 +56,7 @@ class Served:
                 for event in events[n][seen[n] : row + 1]:
                     self.tracker.apply(agent, replace(event, end=None) if event.end else event, math.inf)
                 seen[n] = row + 1
-            predictions.append(self._predictor.predict([OpenTrip(a.name, a.memory, a.journey.steps) for a in agents]))
+            predictions.append(self._predictor.predict([(a.name, a.memory, a.journey.steps) for a in agents]))
         for agent, own, first in zip(agents, events, seen):
             for event in own[min(first, len(own) - 1) :]:
                 self.tracker.apply(agent, event, math.inf)

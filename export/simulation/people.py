@@ -15,8 +15,9 @@ from tomd.export.simulation.routing import Doors, Ground, Router, metres_along
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.arrays import Array
 from tomd.inference.habits import HOUR
-from tomd.inference.matching import Matcher, Step
+from tomd.inference.matching import Matcher
 from tomd.inference.recorded import Trip
+from tomd.inference.steps import Step
 
 CHANGES_OF_MIND = 0.06  # of trips
 NEW_ROUTINES = 0.004  # for each trip

@@ -40,15 +40,13 @@ class Attention(nn.Module):
         seen = functional.scaled_dot_product_attention(blocks[0, 1:], key, value, (lag >= 0) & (lag <= reach))
         return self._finish(x, seen.transpose(1, 2).reshape(-1, x.shape[1])[: len(x)])
 
-    def step(self, x: Tensor, cache: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor]:
-        """One new visit, [trip, width], given the keys and values of the window before it."""
+    def step(self, x: Tensor, query: Tensor, window: Tensor, unseen: Tensor) -> Tensor:
+        """One new visit, [trip, width], given its query, and the keys and values of the window that it ends."""
         width = x.shape[1]
-        query, entry = self.project(x).split([width, 2 * width], 1)
-        window = torch.cat([cache, entry[:, None]], 1)
-        key, value = window.unflatten(2, (2 * HEADS, -1)).transpose(1, 2).chunk(2, 1)
-        scores = key @ query.unflatten(1, (HEADS, -1, 1)) / math.sqrt(width // HEADS)
+        key, value = window.unflatten(2, (2 * HEADS, width // HEADS)).transpose(1, 2).chunk(2, 1)
+        scores = key @ query.unflatten(1, (HEADS, width // HEADS, 1)) / math.sqrt(width // HEADS)
         seen = (scores.transpose(2, 3) + unseen).softmax(-1) @ value
-        return self._finish(x, seen.flatten(1)), window[:, 1:]
+        return self._finish(x, seen.flatten(1))
 
     def _finish(self, x: Tensor, seen: Tensor) -> Tensor:
         x = x + self.mix(seen)
@@ -80,15 +78,23 @@ class TrajectoryEncoder(nn.Module):
         padded = x.new_zeros(*nodes.shape, x.shape[1]).index_put((trip, visit), x)
         return ((order <= at[..., None]) / (at[..., None] + 1)) @ padded
 
-    def step(self, node: Tensor, count: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
-        """The output for a trip's next visit, after `count` others, and the new cache: [trip, layer, slot, size]."""
-        unseen = torch.where(torch.arange(self.window - 1, -1, -1) > count[:, None], -1e9, 0.0)[:, None, None]
-        x, caches = self._token(node, count), []
+    def step(self, recent: Tensor, count: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
+        """The output for the last of a window of `recent` visits, which follows `count` others, and the new cache.
+
+        The first layer's keys and values follow from the visits, so only later layers need theirs cached, as
+        [trip, layer, slot, size].
+        """
+        order = count[:, None] - torch.arange(self.window - 1, -1, -1)
+        unseen, tokens = torch.where(order < 0, -1e9, 0.0)[:, None, None], self._token(recent, order)
+        x, width, caches = tokens[:, -1], tokens.shape[2], [cache[:, :0]]
         for n, layer in enumerate(self.layers):
             assert isinstance(layer, Attention)
-            x, kept = layer.step(x, cache[:, n], unseen)
-            caches.append(kept)
-        return x, torch.stack(caches, 1)
+            query, window = layer.project(x[:, None] if n else tokens).split([width, 2 * width], 2)
+            if n:
+                window = torch.cat([cache[:, n - 1], window], 1)
+                caches.append(window[:, None, 1:])
+            x = layer.step(x, query[:, -1], window, unseen)
+        return x, torch.cat(caches, 1)
 
     def _token(self, nodes: Tensor, order: Tensor) -> Tensor:
         return torch.add(self.embed(nodes), 0.3 * torch.sin(order[..., None] * self.frequencies + self.phases))

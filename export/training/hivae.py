@@ -64,9 +64,12 @@ class Standardised(nn.Linear):
         spread, self.centre = torch.std_mean(sample.flatten(0, -2).float(), 0)
         self.scale = (self.scale > 0) / spread.clamp(min=0.25)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def folded(self) -> tuple[Tensor, Tensor]:
         weight = self.weight * self.scale
-        return functional.linear(x, weight, self.bias - weight @ self.centre)
+        return weight, self.bias - weight @ self.centre
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.linear(x, *self.folded())
 
 
 def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -88,14 +91,17 @@ class SharedScorer(nn.Module):
             nn.init.zeros_(self.wish.weight)
 
     def forward(self, latents: Tensor, context: Tensor, evidence: Tensor) -> Tensor:
-        first: Tensor = self.evidence(evidence)
+        """`evidence` is [example, goal, feature]. What is the same for all goals is worked out before they come in."""
+        weight, bias = self.evidence.folded()
         if self.linear:
-            return first.squeeze(-1)
+            return functional.linear(evidence, weight, bias).squeeze(-1)
         hidden = self.second.in_features
         situation = self.situation(torch.cat([self.context(context).relu(), latents], -1))
         shift, readout, trust = situation.split([hidden, hidden, len(FEATURES)], -1)
-        second = self.second((first + shift[:, None]).relu()).relu()
-        return torch.squeeze(second @ readout[..., None] + evidence @ (trust * self.evidence.scale)[..., None], -1)
+        first = (evidence @ weight.T + (shift + bias)[:, None]).relu()
+        second = self.second(first.flatten(0, 1)).relu().view_as(first)
+        trusted: Tensor = (trust * self.evidence.scale)[:, None] @ evidence.transpose(1, 2)
+        return torch.squeeze(second @ readout[..., None], 2) + trusted.squeeze(1)
 
 
 class HiVAE(Learner):

@@ -16,10 +16,11 @@ from torch import Tensor
 from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd, period
 from tomd.inference.evidence import FEATURES, Evidence
-from tomd.inference.matching import Matcher, Step
+from tomd.inference.matching import Matcher
 from tomd.inference.memory import Memory
 from tomd.inference.recorded import Trip
 from tomd.inference.runner import HORIZONS
+from tomd.inference.steps import Step, Track
 from tomd.inference.trips import TripCutter, TripRules
 
 PAST = 64  # earlier trips that a baseline may look at
@@ -105,23 +106,24 @@ class Replay:
         return _Walk(trip, steps, asked, memory, self._matcher.columns.get(place or "", self._matcher.unlisted))
 
     def _teach(self, walks: list[_Walk], candidates: int | None) -> Lessons:
-        states, nodes = self._advance(walks)
         asked, goals = np.array([walk.asked for walk in walks]), np.array([walk.goal for walk in walks])
-        moved = np.diff(nodes, axis=1, prepend=-1) != 0
+        slots, tracks, order = np.arange(len(walks)), [Track.of(walk.steps) for walk in walks], asked.argsort(1)
+        pasts = self._evidence.begin(slots, [walk.memory for walk in walks], [walk.steps[0] for walk in walks])
+        nodes, examples, taken = np.full((len(walks), asked.max() + 1), -1), [], np.zeros_like(slots)
+        for ends in np.sort(asked, 1).T + 1:
+            steps = Track.joined(zip(tracks, taken.tolist(), ends.tolist()))
+            reading, span = self._evidence.read(slots, pasts, steps, ends - taken), np.arange(nodes.shape[1])
+            nodes[(taken[:, None] <= span) & (span < ends[:, None])], taken = reading.nodes, ends
+            sample, weights = self._sample(reading.features, goals, candidates)
+            features = reading.features.swapaxes(1, 2)[slots[:, None], sample]
+            examples.append((reading.context, sample.astype(np.int32), weights, features))
+        context, chosen, stands_for, evidence = (
+            torch.from_numpy(np.stack(parts, 1)[slots[:, None], order.argsort(1)]) for parts in zip(*examples)
+        )
+        moved = (np.diff(nodes, axis=1, prepend=-1) != 0) & (nodes >= 0)
         visit = moved.cumsum(1) - 1
         visited = np.zeros((len(walks), visit.max() + 1), np.int32)
-        np.put_along_axis(visited, visit, nodes, axis=1)
-
-        examples = []
-        for rows in np.array_split(np.arange(len(states)), 1 + len(states) * self._evidence.width // 20_000):
-            part = states[rows[0] : rows[-1] + 1]
-            features = self._evidence.features(part)
-            chosen, stands_for = self._sample(features, goals[rows // asked.shape[1]], candidates)
-            evidence = features.swapaxes(1, 2)[np.arange(len(part))[:, None], chosen]
-            examples.append((self._evidence.context(part), chosen.astype(np.int32), stands_for, evidence))
-        context, chosen, stands_for, evidence = (
-            torch.from_numpy(np.concatenate(parts)).unflatten(0, asked.shape) for parts in zip(*examples)
-        )
+        visited[moved.nonzero()[0], visit[moved]] = nodes[moved]
         return Lessons(
             torch.from_numpy(visited),
             torch.from_numpy(np.array([self._past(walk.memory) for walk in walks])),
@@ -133,22 +135,6 @@ class Replay:
             stands_for,
             evidence.half(),
         )
-
-    def _advance(self, walks: list[_Walk]) -> tuple[Array, Array]:
-        """The state at each asked step, and the node at every step. Trips go in step with each other, longest first."""
-        order = np.argsort([-walk.asked.max() for walk in walks], kind="stable")
-        walks = [walks[n] for n in order]
-        asked = np.array([walk.asked for walk in walks])
-        state, routes = self._evidence.begin([walk.memory for walk in walks], [walk.steps[0] for walk in walks])
-        raw, last = f"V{state.itemsize}", asked.max(1)
-        states, nodes = np.empty(asked.shape, raw), np.empty((len(walks), last[0] + 1), np.int32)
-        for n in range(last[0] + 1):
-            going = int((last >= n).sum())
-            self._evidence.advance(state[:going], routes[:going], [walk.steps[n] for walk in walks[:going]])
-            nodes[order, n] = state["node"]
-            trips, moments = np.nonzero(asked == n)
-            states[order[trips], moments] = state.view(raw)[trips]
-        return states.reshape(-1).view(state.dtype), nodes
 
     def _sample(self, features: Array, truth: Array, count: int | None) -> tuple[Array, Array]:
         """Priority sampling of the goals, so that training costs the same however many there are. The plausible ones

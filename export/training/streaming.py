@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from tomd.export.training.hivae import HiVAE
 from tomd.inference.evidence import CONTEXT, FEATURES
-from tomd.inference.runner import Output
+from tomd.inference.runner import Answer
 
 
 class StreamingStep(nn.Module):
-    """A trip's state is its attention window and the sum of its outputs so far. Every trip in the batch takes its next
-    node, and those that are `asked` about also get a posterior."""
+    """Some trips take a visit, and some, not always the same, are asked about.
+
+    A trip's encoding is the mean of the encoder's outputs: their `total` so far, and its `latest`, which counts from 1
+    into this call's, or is 0. `doors` makes the places an input, and the length of `top` says how many to rank.
+    """
 
     nodes: Tensor
 
@@ -25,35 +28,47 @@ class StreamingStep(nn.Module):
 
     def forward(
         self,
-        node: Tensor,
-        moved: Tensor,
+        recent: Tensor,
         count: Tensor,
         cache: Tensor,
         total: Tensor,
-        asked: Tensor,
+        latest: Tensor,
+        visits: Tensor,
+        node: Tensor,
         evidence: Tensor,
         context: Tensor,
+        doors: Tensor,
+        top: Tensor,
+        whole: Tensor,
     ) -> tuple[Tensor, ...]:
-        model = self.model
-        output, cache = model.trajectory.step(node, count, cache)
-        total = total + moved[:, None] * output
-        trajectory = (total / (count + moved)[:, None]).index_select(0, asked)
-        mind = model.infer(trajectory, self.nodes.index_select(0, node.index_select(0, asked)), context)
-        logits = model.score(mind, context, evidence.transpose(1, 2), self.nodes.index_select(0, model.doors), None)
-        return cache, total, logits.softmax(1), model.grounding.ahead(mind.latents, context), mind.latents
+        model, nodes = self.model, self.nodes
+        seen, cache = model.trajectory.step(recent, count, cache)
+        trajectory = (total + torch.cat([seen.new_zeros(1, seen.shape[1]), seen]).index_select(0, latest)) / visits[
+            :, None
+        ]
+        mind = model.infer(trajectory, nodes.index_select(0, node), context)
+        p = model.score(mind, context, evidence.transpose(1, 2), nodes.index_select(0, doors), None).softmax(1)
+        best_p, best = p[:, :-1].topk(top.shape[0])
+        p, latents, context = (each.index_select(0, whole) for each in (p, mind.latents, context))
+        return seen, cache, best, best_p, p, model.grounding.ahead(latents, context), latents
 
 
 def export(model: HiVAE, about: dict[str, str]) -> bytes:
-    shape, trips, asked = model.shape, torch.export.Dim("trips"), torch.export.Dim("asked")
+    shape, any_size = model.shape, torch.export.Dim.DYNAMIC
+    moved, asked, places = 3, 4, 7  # they only have to differ
     example = {
-        "node": torch.zeros(3, dtype=torch.long),
-        "moved": torch.ones(3),
-        "count": torch.zeros(3, dtype=torch.long),
-        "cache": torch.zeros(3, shape.layers, shape.window - 1, 2 * shape.width),
-        "total": torch.zeros(3, shape.width),
-        "asked": torch.arange(2),
-        "evidence": torch.zeros(2, len(FEATURES), len(model.doors) + 1),
-        "context": torch.zeros(2, len(CONTEXT)),
+        "recent": torch.zeros(moved, shape.window, dtype=torch.long),
+        "count": torch.zeros(moved, dtype=torch.long),
+        "cache": torch.zeros(moved, shape.layers - 1, shape.window - 1, 2 * shape.width),
+        "total": torch.zeros(asked, shape.width),
+        "latest": torch.zeros(asked, dtype=torch.long),
+        "visits": torch.ones(asked),
+        "node": torch.zeros(asked, dtype=torch.long),
+        "evidence": torch.zeros(asked, len(FEATURES), places + 1),
+        "context": torch.zeros(asked, len(CONTEXT)),
+        "doors": torch.zeros(places, dtype=torch.long),
+        "top": torch.zeros(2),
+        "whole": torch.arange(2),
     }
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -61,8 +76,8 @@ def export(model: HiVAE, about: dict[str, str]) -> bytes:
             StreamingStep(model).eval(),
             tuple(example.values()),
             input_names=list(example),
-            output_names=[f"next_{name}" if name in example else name for name in Output._fields],
-            dynamic_shapes=[{0: trips if len(tensor) == 3 else asked} for tensor in example.values()],
+            output_names=[f"next_{name}" if name in example else name for name in Answer._fields],
+            dynamic_shapes=[{0: any_size} | ({2: any_size} if name == "evidence" else {}) for name in example],
             opset_version=18,
             verbose=False,
         )
@@ -72,5 +87,7 @@ def export(model: HiVAE, about: dict[str, str]) -> bytes:
     graph = proto.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]
+    for unread in [entry for entry in graph.input if not any(entry.name in node.input for node in graph.node)]:
+        graph.input.remove(unread)
     onnx.helper.set_model_props(proto, about)
     return bytes(proto.SerializeToString())

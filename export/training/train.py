@@ -21,10 +21,10 @@ from tomd.export.training.hivae import Architecture, HiVAE
 from tomd.export.training.learner import MOMENTS_A_TRIP, TRIPS_A_BATCH, Course, Learner, Schedule, fit
 from tomd.export.training.lessons import Lessons, Replay, spread
 from tomd.export.training.streaming import export
-from tomd.inference.crowd import Crowd
+from tomd.inference.crowd import Crowd, Layout
 from tomd.inference.matching import Matcher
 from tomd.inference.recorded import Trip
-from tomd.inference.runner import CROWD_FILE, MODEL_FILE, signature
+from tomd.inference.runner import CROWD_FILE, INTERFACE, MODEL_FILE
 
 MINUTES = 8.0
 CANDIDATES = 24
@@ -78,7 +78,9 @@ def train(
 
 
 def save(folder: Path, model: HiVAE, crowd: Crowd, matcher: Matcher, real_trips: int) -> None:
-    about = signature(matcher.site) | {
+    about = {
+        "inputs": INTERFACE,
+        "site": matcher.site.fingerprint,
         "real_trips": str(real_trips),
         "waypoints": str(model.shape.grounding_weight > 0),
     }
@@ -86,7 +88,7 @@ def save(folder: Path, model: HiVAE, crowd: Crowd, matcher: Matcher, real_trips:
     for draft in drafts.values():
         draft.unlink(missing_ok=True)
         draft.touch(0o600 if real_trips else 0o666)  # what is learned from real trips is as private as they are
-    crowd.save(drafts[CROWD_FILE])
+    crowd.save(drafts[CROWD_FILE], Layout.of(matcher.site))
     drafts[MODEL_FILE].write_bytes(export(model, about))
     for name, draft in drafts.items():
         draft.replace(folder / name)

@@ -7,9 +7,9 @@ import numpy as np
 from tomd.inference.agent import Agent
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.autotom.reasoner import one_line
-from tomd.inference.matching import Step
 from tomd.inference.messages import MAX_GOALS, Event
 from tomd.inference.site import Place, Site
+from tomd.inference.steps import Step
 
 MAX_PENDING = 10_000  # observations of one agent
 

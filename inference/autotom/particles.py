@@ -46,10 +46,10 @@ def posterior(particles: Sequence[Particle], each: float, observations: int | No
 
 def beliefs(episode: Episode) -> dict[str, float]:
     """Nothing is believed of a closed list until its particles have been weighed."""
-    if episode.candidates and episode.candidates != [particle.goal for particle in episode.particles]:
+    particles = episode.particles  # the filter may replace them meanwhile
+    if episode.candidates and episode.candidates != [particle.goal for particle in particles]:
         return {}
-    p = posterior(episode.particles, prior(episode)).tolist()
-    return {particle.goal: share for particle, share in zip(episode.particles, p)}
+    return {particle.goal: share for particle, share in zip(particles, posterior(particles, prior(episode)).tolist())}
 
 
 async def advance(episode: Episode, agent: str, reasoner: Reasoner) -> None:

@@ -1,8 +1,6 @@
 """The ledger and the store, with no process around them, so that a crash can fall at every step."""
 
 import math
-import sqlite3
-from contextlib import closing
 from itertools import islice
 
 import msgspec
@@ -12,7 +10,6 @@ from hypothesis import strategies as st
 
 from support import DAY, MONDAY, fixes, sit, walk
 from tomd.daemon import ledger as ledgers
-from tomd.daemon.database import MIGRATIONS
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Store
@@ -103,21 +100,6 @@ def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed,
         assert take(ledger, [Event("ada", NOW, node="0-0")]) == []
         monkeypatch.setattr(TripCutter, "observe", lambda *_: 1 / 0)
         assert Ledger(store, model, SETTINGS).agent("ada").seq == undisturbed["ada"]["seq"] + 1
-
-
-def test_a_store_of_the_first_format_opens_whole(model, undisturbed, tmp_path):
-    with closing(sqlite3.connect(tmp_path / "state.db")) as old, old:
-        old.executescript(f"{MIGRATIONS[0]}; PRAGMA user_version = 1")
-        with Store.open(tmp_path / "new") as store:
-            take(ledger := Ledger(store, model, SETTINGS), EVENTS)
-        old.execute("INSERT INTO agents VALUES ('ada', ?, 1, ?)", (NOW, msgspec.msgpack.encode(ledger.agent("ada"))))
-        logged = msgspec.msgpack.encode(list(enumerate(life("bo", 2), 1)))
-        old.execute("INSERT INTO log (arrived, events) VALUES (?, ?)", (NOW, logged))
-    for _ in range(2):
-        with Store.open(tmp_path) as store:
-            ledger = Ledger(store, model, SETTINGS)
-            assert everyone(ledger) == undisturbed
-            ledger.save(["ada", "bo"])
 
 
 @pytest.mark.parametrize("find", [b"station", b"agents_shown", None])

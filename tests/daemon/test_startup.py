@@ -1,10 +1,10 @@
 """Whatever stops the daemon from starting is one clear line."""
 
-import json
 import shutil
 import socket
 import sqlite3
 
+import numpy as np
 import pytest
 
 from support import Mosquitto, failure, tomd
@@ -61,10 +61,16 @@ def test_a_missing_settings_file(tmp_path):
     assert failure("--config", tmp_path / "none.toml").endswith("none.toml: no such file or directory")
 
 
-def move_a_door(site):
-    about = json.loads((site / "site.json").read_text())
-    about["places"][0]["doors"] = [5]
-    (site / "site.json").write_text(json.dumps(about))
+def move_the_town(site):
+    with np.load(site / "map.npz") as arrays:
+        moved = {**arrays, "latlon": arrays["latlon"] + 0.01}
+    np.savez(site / "map.npz", **moved)
+
+
+def mix_two_trainings(site):
+    with np.load(site / "crowd.npz") as arrays:
+        other = {**arrays, "fingerprint": "another"}
+    np.savez(site / "crowd.npz", **other)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +81,8 @@ def move_a_door(site):
         (lambda site: (site / "map.npz").write_text("text"), "map.npz is damaged"),
         (lambda site: (site / "model.onnx").unlink(), "run `tomd train"),
         (lambda site: (site / "model.onnx").write_text("text"), "model.onnx is damaged"),
-        (move_a_door, "trained for another map"),
+        (move_the_town, "trained for another map"),
+        (mix_two_trainings, "from different trainings"),
     ],
 )
 def test_a_spoilt_site(daemon, trained, tmp_path, spoil, message):

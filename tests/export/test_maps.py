@@ -13,6 +13,7 @@ from tomd.export.maps.build import build_site, read_source
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.site import Site
+from tomd.inference.steps import Track
 
 # Metres north and east. A street runs east from node 1, with a side path at node 2.
 NODES = {
@@ -77,7 +78,7 @@ def build(source, places=None):
 
 
 def metres_to(matcher, node):
-    left = matcher.match([matcher.visit(0, node)]).left[0]
+    left = matcher.match(Track.of([matcher.visit(0, node)])).left[0]
     return {place.name: metres for place, metres in zip(matcher.site.places, left.tolist())}
 
 

@@ -1,5 +1,7 @@
 """The exported step, run visit by visit, against the torch model run on whole prefixes."""
 
+import math
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +11,10 @@ import torch
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
 from tomd.export.training.lessons import Lessons
 from tomd.export.training.streaming import export
+from tomd.inference.devices import CPU, PROVIDERS, Session
+from tomd.inference.errors import TomdError
 from tomd.inference.evidence import CONTEXT, FEATURES
-from tomd.inference.runner import Runner, signature
+from tomd.inference.runner import INTERFACE, Encodings, Runner
 
 TRIPS, VISITS = 7, 75  # longer than either model's window, twice over
 
@@ -40,25 +44,63 @@ def exported(request, matcher, tmp_path_factory):
             weights += 0.05 * torch.randn_like(weights)
         mind, logits, _ = model.read(lessons)
     path = tmp_path_factory.mktemp("exported") / "model.onnx"
-    path.write_bytes(export(model, signature(matcher.site)))
-    return Runner(path, matcher.site), model, lessons, logits.softmax(-1), mind.latents.unflatten(0, (TRIPS, VISITS))
+    path.write_bytes(export(model, {"inputs": INTERFACE}))
+    return path, model, lessons, logits.softmax(-1), mind.latents.unflatten(0, (TRIPS, VISITS))
+
+
+def runner(path, model, device="cpu"):
+    return Runner(path, np.arange(model.trajectory.embed.num_embeddings), model.doors.numpy(), device)
+
+
+def assert_stepping_equals_whole_prefixes(exported, size, device):
+    path, model, lessons, p, latents = exported
+    rng, encodings, seen = np.random.default_rng(size), Encodings(runner(path, model, device)), np.zeros(TRIPS, int)
+    encodings.begin(np.arange(TRIPS))
+    while (seen < VISITS).any():
+        rows = rng.permutation(np.flatnonzero(seen < VISITS))[:size]
+        # A trip may take several visits at once, or none, and is seen at each twice.
+        counts = np.minimum(rng.integers(seen[rows] == 0, 6), VISITS - seen[rows])
+        nodes = np.concatenate([lessons.nodes[row, seen[row] :][:count] for row, count in zip(rows, counts)])
+        seen[rows] += counts
+        now, whole = (rows, seen[rows] - 1), np.flatnonzero(rng.random(len(rows)) < 0.7)
+        evidence, context = lessons.evidence.numpy()[now].swapaxes(1, 2).copy(), lessons.context.numpy()[now]
+        answer = encodings.step(rows, nodes.repeat(2), 2 * counts, evidence, context, 3, whole)
+        np.testing.assert_allclose(answer.p, p.numpy()[now][whole], atol=1e-4)
+        np.testing.assert_allclose(answer.latents, latents.numpy()[now][whole], atol=1e-4)
+        np.testing.assert_allclose(answer.best_p, p[now][:, :-1].topk(3).values, atol=1e-4)
+        np.testing.assert_allclose(answer.best_p, np.take_along_axis(p.numpy()[now], answer.best, 1), atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [1, 3, TRIPS])
 def test_stepping_equals_whole_prefixes_in_any_batch(exported, size):
-    runner, _, lessons, p, latents = exported
-    rng, state, seen = np.random.default_rng(size), np.zeros(TRIPS, runner.record), np.zeros(TRIPS, int)
-    while (seen < VISITS).any():
-        rows = rng.permutation(np.flatnonzero(seen < VISITS))[:size]
-        # Now and then an agent is asked about again without having moved.
-        seen[rows] += (rng.random(len(rows)) < 0.8) | (seen[rows] == 0)
-        now, part = (rows, seen[rows] - 1), state[rows]
-        asked = np.flatnonzero(rng.random(len(rows)) < 0.7)
-        evidence, context = lessons.evidence.numpy()[now][asked].swapaxes(1, 2), lessons.context.numpy()[now][asked]
-        output = runner.step(part, lessons.nodes.numpy()[now], asked, evidence, context)
-        state[rows] = part
-        np.testing.assert_allclose(output.p, p.numpy()[now][asked], atol=1e-4)
-        np.testing.assert_allclose(output.latents, latents.numpy()[now][asked], atol=1e-4)
+    assert_stepping_equals_whole_prefixes(exported, size, "cpu")
+
+
+@pytest.mark.parametrize("device", ["cuda", "tensorrt", "webgpu"])
+def test_a_named_device_gives_the_cpus_answers_or_is_an_error(exported, device):
+    try:
+        provider = runner(*exported[:2], device).provider
+    except TomdError as error:
+        assert f"device {device!r} is not usable here" in str(error)
+        assert device != "webgpu" or not os.environ.get("TOMD_NO_SKIPS"), "CI has a Vulkan driver in software"
+    else:
+        assert provider == PROVIDERS[device]
+        assert_stepping_equals_whole_prefixes(exported, TRIPS, device)
+
+
+@pytest.mark.parametrize(("seconds_a_row", "first_win"), [(2e-5, math.inf), (1e-7, 256)])
+def test_auto_uses_a_device_only_from_where_it_wins(exported, monkeypatch, seconds_a_row, first_win):
+    def session(model, device):
+        made = Session(model, "cpu")
+        made.provider = PROVIDERS[device]
+        return made
+
+    def seconds(_, session, rows):
+        return 1e-4 + rows * 1e-5 if session.provider == CPU else 1e-3 + rows * seconds_a_row
+
+    monkeypatch.setattr("tomd.inference.runner.Session", session)
+    monkeypatch.setattr(Runner, "seconds", seconds)
+    assert runner(*exported[:2], "auto").gpu_from == first_win
 
 
 @torch.no_grad()

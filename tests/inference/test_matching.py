@@ -3,18 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import BLOCK, PLACES, SIZE, latlon
-from tomd.inference.matching import Step
+from tomd.inference.steps import Step, Track
 
 metres = st.floats(0, (SIZE - 1) * BLOCK)
 
 
 def left(matcher, north, east):
-    return matcher.match([Step(0, *latlon(north, east))]).left[0]
+    return matcher.match(Track.of([Step(0, *latlon(north, east))])).left[0]
 
 
 def test_a_visit_is_as_far_from_each_place_as_the_streets_make_it(matcher):
     blocks = [abs(2 - int(node[0])) + abs(5 - int(node[2])) for node in PLACES.values()]
-    assert matcher.match([matcher.visit(0, "2-5")]).left[0, :-1] == pytest.approx([n * BLOCK for n in blocks], abs=0.2)
+    assert matcher.match(Track.of([matcher.visit(0, "2-5")])).left[0, :-1] == pytest.approx(
+        [n * BLOCK for n in blocks], abs=0.2
+    )
 
 
 def test_a_fix_between_two_corners_may_go_either_way(matcher):

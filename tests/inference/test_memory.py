@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from support import DAY, HOUR, MONDAY, PLACES, latlon, walk
 from tomd.inference.crowd import Crowd
+from tomd.inference.evidence import Evidence, Past
 from tomd.inference.habits import CROWD_FEATURES, HABIT_FEATURES, recall
 from tomd.inference.memory import MAX_ROUTES, MAX_TRIPS, Memory
 from tomd.inference.routes import count_passing
@@ -40,8 +41,8 @@ def test_order_and_repeats_do_not_change_what_is_remembered(matcher, days):
 def test_memory_is_bounded_and_keeps_the_newest(matcher):
     memory = remember(matcher, [("0-0 0-8", MONDAY + n * HOUR) for n in range(MAX_TRIPS + 50)])
     assert memory.trips["began"].tolist() == [MONDAY + n * HOUR for n in range(50, MAX_TRIPS + 50)]
-    assert np.count_nonzero(memory.trips["points"]) == MAX_ROUTES
-    assert len(memory.routes) == memory.trips["points"].sum()
+    assert np.count_nonzero(memory.trips["strides"]) == MAX_ROUTES
+    assert len(memory.packed_strides) // 2 == memory.trips["strides"].sum()
 
 
 def test_a_place_that_left_the_map_counts_as_unlisted(matcher):
@@ -84,9 +85,12 @@ def test_a_new_routine_replaces_the_old_one(matcher):
 )
 def test_past_routes_are_counted_by_position_and_heading(matcher, north, heading, expected):
     trips = [("0-0 0-8" if n % 2 == 0 else "0-8 8-8 8-0 0-0", MONDAY + n * HOUR) for n in range(5)]
-    routes = habits(matcher, remember(matcher, trips), MONDAY + DAY).routes
-    (counts,) = count_passing([routes], metres(matcher, north, 207)[None], np.array([heading]), matcher.unlisted + 1)
+    memory, counts = remember(matcher, trips), np.zeros((5, matcher.unlisted + 1), np.float32)
+    pasts = Evidence(matcher, Crowd.empty(matcher)).lay_out(
+        [Past(memory, habits(matcher, memory, MONDAY + DAY).ways)] * 2
+    )
+    count_passing(pasts, 1, *metres(matcher, north, 207), np.array(heading, np.float32), counts[4].copy(), counts)
     wanted = np.zeros((4, matcher.unlisted))
     for (kind, place), count in expected.items():
         wanted[kind, matcher.columns[place]] = count
-    assert counts[:, :-1] == pytest.approx(wanted, abs=0.2)
+    assert counts[:4, :-1] == pytest.approx(wanted, abs=0.2)

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from support import HOUR, latlon, sit, walk
-from tomd.inference.matching import Step
+from tomd.inference.steps import Step
 from tomd.inference.trips import MAX_STEPS, Journey, TripCutter, TripRules
 
 
@@ -21,7 +21,7 @@ def test_a_dwell_ends_a_trip(follow, every):
     steps = walk("0-0 0-8", every=every, noise=4)
     journey, arrivals = follow(steps + sit(steps[-1], 300, every, noise=4))
     assert arrivals == ["station"]
-    assert (journey.steps, journey.place) == ([], "station")
+    assert (list(journey.steps), journey.place) == ([], "station")
 
 
 @pytest.mark.parametrize("pace", [0.6, 1.4, 6])
@@ -42,7 +42,7 @@ def test_someone_sitting_still_goes_nowhere_despite_noise_and_outliers(follow, s
     steps = sit(walk("4-4 4-5")[0], 2 * HOUR, noise=7, seed=seed)
     steps[100::150] = [replace(step, lat=step.lat + 0.001) for step in steps[100::150]]
     journey, arrivals = follow(steps)
-    assert (arrivals, journey.steps, journey.place) == ([], [], "clinic")
+    assert (arrivals, list(journey.steps), journey.place) == ([], [], "clinic")
 
 
 def test_leaving_begins_a_trip_from_where_the_agent_sat(follow):
@@ -57,7 +57,7 @@ def test_a_silence_is_an_arrival_only_at_a_place(follow, route, learned):
     steps = walk(route)
     later = Step(steps[-1].t + HOUR, *latlon(300, 60))
     journey, arrivals = follow([*steps, later])
-    assert (arrivals, journey.steps) == (learned, [later])
+    assert (arrivals, list(journey.steps)) == (learned, [later])
 
 
 def test_with_labels_only_the_sender_ends_a_trip(follow):
