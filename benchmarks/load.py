@@ -76,7 +76,7 @@ class Driver:
         self.client.on_message = self._receive
         await self.client.connect("127.0.0.1", port, keepalive=600, version=4)
         self.client.subscribe([gmqtt.Subscription(f"{GOALS}/#"), gmqtt.Subscription(STATUS)])
-        await asyncio.wait_for(self._online.wait(), 120)
+        await asyncio.wait_for(self._online.wait(), 40)
         return self
 
     def send(self, events, size):

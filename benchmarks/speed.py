@@ -24,6 +24,7 @@ import uvloop
 
 from benchmarks.load import Driver, Walkers
 from benchmarks.peers.__main__ import PEERS
+from benchmarks.peers.servers import SERVERS, environment
 from tests.support import ROOT, Daemon, Mosquitto
 from tomd.inference.site import Site
 
@@ -130,6 +131,8 @@ def main():
     gc.disable()  # a pause of the driver's would count as latency
     for name in arguments.only:
         walkers.steps = 0
+        if name in SERVERS:
+            environment(name)
         with (
             TemporaryDirectory() as scratch,
             Mosquitto(Path(scratch)).start("allow_anonymous true", "max_queued_messages 0") as broker,

@@ -6,7 +6,6 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 
 import anyio
 import gmqtt
@@ -15,6 +14,7 @@ from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
 from tomd.clients.broker import Address, retry_delays
+from tomd.daemon.client import Client
 from tomd.daemon.inbox import Inbox, Message
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import MAX_MESSAGE_BYTES, STATUS
@@ -32,47 +32,12 @@ _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 log = structlog.get_logger()
 
 
-class _Client(gmqtt.Client):  # type: ignore[misc]
-    """Every use of gmqtt's private names is here."""
-
-    async def reconnect(self, delay: bool = False) -> None:
-        """Each connection gets a new client, so an acknowledgement can never go out on the wrong one."""
-
-    def deliver_to(self, receive: Callable[[Message], None]) -> None:
-        """gmqtt's own way to acknowledge later is a task for each message, which costs more than parsing it."""
-        acknowledge = self._package_handler._send_puback
-
-        def at_least_once(mid: int, payload: bytes, topic: str, properties: dict[str, Any]) -> None:
-            receive(Message(topic, payload, properties["retain"], partial(acknowledge, mid)))
-
-        self._package_handler._handle_qos_1_publish_packet = at_least_once
-        self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, flags["retain"]))
-
-    def read_only_after(self, wait: Callable[[], Awaitable[object]]) -> None:
-        """A socket that is not read fills up, and the broker then keeps what it has."""
-        read = self._connection._protocol.read
-
-        async def patient_read(size: int) -> Any:
-            await wait()
-            return await read(size)
-
-        self._connection._protocol.read = patient_read
-
-    @property
-    def unsent(self) -> int:
-        return int(self._connection._transport.get_write_buffer_size())
-
-    def abort(self) -> None:
-        if self._connection:
-            self._connection._transport.abort()
-
-
 class Link:
     def __init__(self, address: Address, inbox: Inbox, client_id: str, durable: bool) -> None:
         """A `durable` session outlives the connection."""
         self._address, self._inbox, self._client_id, self._durable = address, inbox, client_id, durable
         self.is_ready = False  # whether `online` has been said on this connection
-        self._client: _Client | None = None
+        self._client: Client | None = None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
 
     @property
@@ -82,7 +47,7 @@ class Link:
     def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
         """At QoS 0. With no connection it is dropped, since everything is sent again on the next."""
         if self._client:
-            self._client.publish(gmqtt.Message(topic, payload, retain=retain))
+            self._client.send(topic, payload, retain)
 
     async def drain(self) -> None:
         """Until the broker has taken most of what was published."""
@@ -145,7 +110,7 @@ class Link:
                 await client.connect(address.host, address.port, address.tls or False, KEEPALIVE, version)
             if closed.is_set():
                 raise _Dropped
-            client.read_only_after(self._inbox.has_room.wait)
+            client.take_over(self._inbox.has_room.wait)
             await self._subscribe(client, topics, former, closed)
             self._client = client
             yield closed
@@ -155,11 +120,10 @@ class Link:
             for token in list(self._echoes):
                 self._settle(token, False)
             with anyio.move_on_after(1, shield=True), suppress(OSError):
-                await client.disconnect()
-            client.abort()
+                await client.close()
 
-    def _new_client(self) -> _Client:
-        client = _Client(
+    def _new_client(self) -> Client:
+        client = Client(
             self._client_id,
             clean_session=not self._durable,
             will_message=gmqtt.Message(STATUS, b"offline", qos=1, retain=True),
@@ -172,11 +136,11 @@ class Link:
             client.set_auth_credentials(self._address.username, self._address.password)
         return client
 
-    async def _subscribe(self, client: _Client, topics: list[str], former: Sequence[str], closed: anyio.Event) -> None:
+    async def _subscribe(self, client: Client, topics: list[str], former: Sequence[str], closed: anyio.Event) -> None:
         """The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive."""
         granted, answered = list[int](), anyio.Event()
 
-        def on_subscribe(_client: _Client, _mid: int, codes: tuple[int, ...], _properties: object) -> None:
+        def on_subscribe(_client: Client, _mid: int, codes: tuple[int, ...], _properties: object) -> None:
             granted.extend(codes)
             answered.set()
 

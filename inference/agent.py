@@ -26,7 +26,7 @@ class Erasure(Struct):
         return hashlib.blake2b(f"{agent}\n{identity}".encode(), digest_size=8).digest()
 
 
-class Agent(Struct):
+class Agent(Struct, gc=False):
     name: str
     seq: int = 0
     t: float = -1.0  # of the newest accepted event
@@ -40,8 +40,10 @@ class Agent(Struct):
     episode: Episode | None = None
     erased: Erasure | None = None
 
-    def count(self, t: float, now: float) -> None:
+    def count(self, t: float, now: float, max_rate: float) -> None:
+        t = t if t > self.t else self.t
         self.interval = t - self.t if self.seq else 0.0
+        self.paid_until = (t if t > self.paid_until else self.paid_until) + 1 / max_rate
         self.seq, self.t, self.heard = self.seq + 1, t, now
 
     def remember(self, identity: str, now: float) -> None:

@@ -77,8 +77,7 @@ class Tracker:
         if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
             agent.rewind()
         t = max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
-        agent.count(max(t, agent.t), now)
-        agent.paid_until = max(agent.paid_until, agent.t) + 1 / self._rules.max_rate
+        agent.count(t, now, self._rules.max_rate)
         if event.id is not None or event.has_text:
             for identity in _identities(event):
                 agent.remember(identity, now)
@@ -110,7 +109,9 @@ class Tracker:
         step = cutter.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
         if step is None and event.lat is not None and event.lon is not None:
             step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
-        if step and (arrival := cutter.observe(agent.journey, step, cast(str | None, event.trip), event.t is not None)):
+        if step and (
+            arrival := cutter.observe(agent.journey, step, cast("str | None", event.trip), event.t is not None)
+        ):
             self._arrive(agent, arrival)
         if event.end and (arrival := cutter.finish(agent.journey)):
             self._arrive(agent, arrival)
@@ -128,7 +129,7 @@ class Tracker:
         return map(bool, self.cutter.matcher.off_map(fixes, self._rules.max_off_map).tolist())
 
     def _check(self, event: Event, retained: bool, off_map: bool, now: float) -> Refusal | None:
-        t, rules = cast(float | None, event.t), self._rules
+        t, rules = cast("float | None", event.t), self._rules
         if t is not None and t > now + CLOCK_SKEW:
             return Refusal("future", f"`t` is ahead of this machine's clock; {_why_ahead(t / now)}")
         if retained and (t is None or now - t > rules.max_age):
@@ -157,7 +158,7 @@ class Tracker:
             return _check_order(agent, event, None)
         if (agent.paid_until - max(t, agent.t)) * rules.max_rate >= BURST:
             return Refusal("limit", "the agent sends more events a second than ingest.max_rate")
-        return _check_order(agent, event, cast(float | None, event.t))
+        return _check_order(agent, event, cast("float | None", event.t))
 
 
 def _is_current(event: Event, now: float) -> bool:

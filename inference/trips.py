@@ -39,7 +39,7 @@ class Stay(Struct, array_like=True, gc=False):
     stray: Step | None = None  # the last position, if it fell outside
 
 
-class Journey(Struct, omit_defaults=True):
+class Journey(Struct, omit_defaults=True, gc=False):
     """Where an agent is in its day. `steps` only grows; a new trip has a new track."""
 
     steps: Track = field(default_factory=Track)  # empty at rest

@@ -37,7 +37,7 @@ def running(command, is_ready, **variables):
     with Process() as server:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         server.process = subprocess.Popen(list(map(str, command)), env=os.environ | variables, **quiet)
-        eventually(lambda: get(is_ready), 60)
+        eventually(lambda: get(is_ready), 30)
         yield
 
 
@@ -58,14 +58,15 @@ def triton(site):
 
     with TemporaryDirectory() as models:
         (model := Path(models, "step/1")).mkdir(parents=True)
-        shutil.copy(HERE / "step.py", model / "model.py")
-        shutil.copy(home / f"python_backend_stubs/{version}/triton_python_backend_stub", model.parent)
+        paths = f"import sys; sys.path[:0] = {[str(HERE), str(packages)]}"
+        (model / "model.py").write_text(f"{paths}; from step import TritonPythonModel")
+        shutil.copy(home / f"python_backend_stubs/{version}/triton_python_backend_stub", home / "backends/python")
         model.with_name("config.pbtxt").write_text(TRITON_MODEL)
         options = {"model-repository": models, "backend-directory": home / "backends", "http-address": "127.0.0.1"}
         options |= {"http-port": port, "allow-grpc": "false", "allow-metrics": "false", "http-thread-count": 1}
         command = [home / "bin/tritonserver", *(f"--{name}={value}" for name, value in options.items())]
         libraries = f"{sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}"
-        variables = {"LD_LIBRARY_PATH": libraries, "PYTHONHOME": sys.base_prefix, "PYTHONPATH": str(packages)}
+        variables = {"LD_LIBRARY_PATH": libraries, "PYTHONHOME": sys.base_prefix}
         with running(command, f"{url}/config", SITE=str(site), **variables):
             yield ask
 

@@ -19,7 +19,7 @@ class Step:
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(site / "model.onnx", options, ["CPUExecutionProvider"])
         self._shapes = shapes = {entry.name: entry.shape[1:] for entry in self._session.get_inputs()}
-        self._doors = np.array([place["doors"][0] for place in json.loads((site / "site.json").read_text())["places"]])
+        self._doors = np.array([place["doors"][0] for place in json.loads((site / "site.json").read_bytes())["places"]])
         self._evidence = np.zeros((256, shapes["evidence"][0], len(self._doors) + 1), np.float32)
         self._states = defaultdict(lambda: [[0] * shapes["recent"][0], 0, np.zeros(shapes["total"], np.float32)])
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzzing import fuzz
 from support import MONDAY, eventually, failure, latlon, publish, retained
 from tomd.daemon.inbox import Cleared, Ignored, Message
 from tomd.daemon.intake import Intake
@@ -265,3 +266,10 @@ def test_a_source_whose_topic_is_edited_hears_each_message_once(daemon, mosquitt
 
 def test_a_receiver_mapped_to_nowhere_is_found_by_check(daemon):
     assert "'moon' in `nodes`" in failure("check", "--config", daemon(more=ROOMS.replace("bakery", "moon")).config)
+
+
+def test_no_mutated_message_makes_anything_throw(model):
+    outcomes = fuzz(model, seconds=60, rounds=1_500)
+    assert outcomes["accepted"] > 1_000
+    assert outcomes["malformed"] > 1_000
+    assert outcomes["failed"] == 0

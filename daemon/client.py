@@ -1,0 +1,82 @@
+"""gmqtt's client, fitted to the daemon. Every use of gmqtt's private names is here."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import gmqtt
+from gmqtt.mqtt.constants import MQTTCommands
+from gmqtt.mqtt.package import PublishPacket
+from msgspec import Struct
+
+from tomd.daemon.inbox import Message
+
+
+class _Outgoing(Struct, gc=False):
+    """What gmqtt's packet builder reads of a message at QoS 0. Its own class is slow to make."""
+
+    topic: bytes
+    payload: bytes
+    payload_size: int
+    retain: bool
+    properties: dict[str, Any]
+    qos: int = 0
+    dup: bool = False
+
+
+class Client(gmqtt.Client):  # type: ignore[misc]
+    async def reconnect(self, delay: bool = False) -> None:
+        """Each connection gets a new client, so an acknowledgement can never go out on the wrong one."""
+
+    def deliver_to(self, receive: Callable[[Message], None]) -> None:
+        """gmqtt's own way to acknowledge later is a task for each message, which costs more than parsing it."""
+        self._packets: list[bytes] = []
+
+        def at_least_once(mid: int, payload: bytes, topic: str, properties: dict[str, Any]) -> None:
+            receive(Message(topic, payload, properties["retain"], partial(self._acknowledge, mid)))
+
+        self._package_handler._handle_qos_1_publish_packet = at_least_once
+        self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, flags["retain"]))
+
+    def take_over(self, wait: Callable[[], Awaitable[object]]) -> None:
+        """Once connected: writes are gathered into one, and each read waits first. A socket that is not read fills up,
+        and the broker then keeps what it has."""
+        self._protocol = protocol = self._connection._protocol
+        read, self._write_now = protocol.read, protocol.write_data
+
+        async def patient_read(size: int) -> Any:
+            await wait()
+            return await read(size)
+
+        protocol.read, protocol.write_data = patient_read, self._write
+
+    def send(self, topic: str, payload: bytes, retain: bool) -> None:
+        message = _Outgoing(topic.encode(), payload, len(payload), retain, {})
+        self._write(PublishPacket.build_package(message, self._protocol)[1])
+
+    @property
+    def unsent(self) -> int:
+        return int(self._connection._transport.get_write_buffer_size())
+
+    async def close(self) -> None:
+        if self._connection:
+            if self._packets:
+                self._flush()
+            vars(self._connection._protocol).pop("write_data", None)
+            try:
+                await self.disconnect()
+            finally:
+                self._connection._transport.abort()
+
+    def _acknowledge(self, mid: int) -> None:
+        self._connection._protocol.send_command_with_mid(MQTTCommands.PUBACK, mid, False)
+
+    def _write(self, packet: bytes) -> None:
+        if not self._packets:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._packets.append(packet)
+
+    def _flush(self) -> None:
+        packets, self._packets = self._packets, []
+        self._write_now(b"".join(packets))
