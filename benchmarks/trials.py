@@ -77,9 +77,7 @@ async def restart(folder, broker, agents=100_000):
         daemon.stop(signal.SIGKILL)
         began = time.monotonic()
         daemon.start()
-        print(
-            f"{daemon.state.joinpath('state.db').stat().st_size / 1e6:.0f} MB; ready in {time.monotonic() - began:.1f} s"
-        )
+        print(f"ready in {time.monotonic() - began:.1f} s, on {(daemon.state / 'state.db').stat().st_size:,} bytes")
         daemon.post({"agent": "newcomer", "lat": SITE.places[0].lat, "lon": SITE.places[0].lon})
         eventually(lambda: daemon.json("/v1/goals/newcomer"))
         print(f"a new event answered at {time.monotonic() - began:.1f} s")

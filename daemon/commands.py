@@ -9,21 +9,19 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tomd.daemon.loading import load
 from tomd.daemon.settings import Settings, load_settings
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, is_agent_id
-from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips, read_events, write_trips
-from tomd.inference.runner import MODEL_FILE
-from tomd.inference.site import Site, time_zone
+from tomd.inference.site import MODEL_FILE, Site, time_zone
 from tomd.inference.tracker import IngestRules
 from tomd.inference.trips import TripRules
 
 
 def serve(arguments: Namespace) -> None:
     from tomd.daemon import service
+    from tomd.daemon.loading import load
 
     settings, model = load(arguments.config)
     if not arguments.demo:
@@ -33,6 +31,8 @@ def serve(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
+    from tomd.daemon.loading import load
+
     settings, model = load(arguments.config)
     if model:
         site = model.site
@@ -93,6 +93,7 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     from tomd.export.evaluation import evaluate, report
+    from tomd.inference.model import Model
 
     model = Model(arguments.site)
     read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), cutter=model.cutter(TripRules()))
@@ -110,6 +111,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def history(arguments: Namespace) -> None:
     from tomd.daemon.history import import_history
+    from tomd.daemon.loading import load
 
     settings, model = load(arguments.config)
     if model is None:

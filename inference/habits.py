@@ -15,10 +15,9 @@ from tomd.inference.arrays import Array
 from tomd.inference.crowd import Crowd, period
 from tomd.inference.matching import Matcher
 from tomd.inference.memory import MICRO, Memory
-from tomd.inference.motion import TOO_FAST
 
 HOUR, DAY = 3_600, 86_400
-WALKING_PACE = 1.3  # metres a second
+WALKING_PACE, FASTEST_PACE = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
 CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
 
@@ -114,7 +113,7 @@ def recall(memory: Memory, crowd: Crowd, matcher: Matcher, t: float, xy: Array) 
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
     traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
     routed = trips["strides"] > 0
-    paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < TOO_FAST)][-20:]
+    paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < FASTEST_PACE)][-20:]
     ways = np.empty(len(trips), WAY)
     ways["goal"].T[:], ways["weight"], ways["from_here"].T[:] = (
         (goals, sources),

@@ -10,8 +10,8 @@ from tomd.inference.evidence import Evidence
 from tomd.inference.matching import Matcher
 from tomd.inference.memory import Memory
 from tomd.inference.predictor import Predictor
-from tomd.inference.runner import CROWD_FILE, MODEL_FILE, Runner
-from tomd.inference.site import Site
+from tomd.inference.runner import Runner
+from tomd.inference.site import CROWD_FILE, MODEL_FILE, Site
 from tomd.inference.steps import Step, Track
 from tomd.inference.trips import TripCutter, TripRules
 

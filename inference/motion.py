@@ -13,7 +13,7 @@ from tomd.inference.kernels import kernel
 
 SCALES = (15.0, 60.0, 300.0)  # metres over which the short, middle and long sums fade
 STROLL = 0.4  # metres a second; anything slower is a pause, and does not lower the pace
-TOO_FAST = 40.0  # metres a second
+TOO_FAST = 40.0  # metres a second; a burst of untimed events, which says nothing of speed
 YOUNG = 8.0  # seconds of this trip that count as much as the pace of past ones
 
 MOTION_CONTEXT = (
@@ -47,7 +47,7 @@ def advance(
             move = moves[step]
             north, east = np.float32(xy[step, 0]) - own.xy[0], np.float32(xy[step, 1]) - own.xy[1]
             stride, interval = math.hypot(north, east), t[step] - own.t
-            if stride > TOO_FAST * interval:  # untimed events that arrive in a burst say nothing of speed
+            if stride > TOO_FAST * interval:
                 interval = stride / own.usual_pace
             for n, scale in enumerate(SCALES):
                 move.keep[n] = keep = math.exp(-stride / scale)

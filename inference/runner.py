@@ -13,7 +13,6 @@ from tomd.inference.devices import CPU, PROVIDERS, WORTH_TRYING, Session
 from tomd.inference.errors import TomdError
 from tomd.inference.evidence import CONTEXT, FEATURES, make_room
 
-MODEL_FILE, CROWD_FILE = "model.onnx", "crowd.npz"
 HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
 INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
 

@@ -23,8 +23,9 @@ from tomd.inference.arrays import Array
 from tomd.inference.errors import TomdError
 
 FORMAT = 1
+MODEL_FILE, CROWD_FILE = "model.onnx", "crowd.npz"
 METRES_PER_DEGREE = 111_195.0
-MAX_SPAN = 40_000  # metres; the flat projection and the index of past routes both rely on it
+MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
 _ARRAYS = ("ids", "latlon", "edges", "lengths", "edge_of", "along", "footprints", "footprint_of")
 

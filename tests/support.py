@@ -80,8 +80,8 @@ def until_now(steps):
     return [Step(step.t + shift, step.lat, step.lon, step.accuracy, step.node) for step in steps]
 
 
-def tomd(*arguments, check=True, **options):
-    result = subprocess.run([TOMD, *map(str, arguments)], capture_output=True, text=True, timeout=150, **options)
+def tomd(*arguments, check=True, timeout=150, **options):
+    result = subprocess.run([TOMD, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options)
     assert result.returncode == 0 or not check, result.stderr
     return result
 
@@ -206,13 +206,13 @@ class Daemon(Process):
         self.config.write_text("\n".join([*lines, more]))
         self.http, self.state = f"http://127.0.0.1:{self.http_port}", folder / "state"
 
-    def start(self, *options, ready=True, **environment):
+    def start(self, *options, ready=True, seconds=30, **environment):
         with self.config.with_name("log").open("a") as log:
             self.process = subprocess.Popen(
                 [self._command, "--config", self.config, *options], stderr=log, cwd="/", env=os.environ | environment
             )
         if ready:
-            eventually(lambda: self.process.poll() is not None or self.get("/readyz"))
+            eventually(lambda: self.process.poll() is not None or self.get("/readyz"), seconds)
             assert self.process.poll() is None, self.log
         return self
 

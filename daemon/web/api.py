@@ -23,6 +23,7 @@ from tomd.inference.schemas import SCHEMAS
 HTTP = "http"
 PAGE = Path(__file__).with_name("page")
 MAX_STREAMS, MAX_POSTS = 100, 256  # at once
+STUCK = 60.0  # seconds for which a stream's reader may take nothing
 HEARTBEAT, PAUSE = 15.0, 0.02  # seconds: between signs of life on a quiet stream, and between writes on a busy one
 
 
@@ -94,7 +95,10 @@ class Api:
                 changed, watcher.changed = watcher.changed, {}
                 watcher.has_news.clear()
                 for names in in_parts(changed if only is None else changed.keys() & {only}, 2_000):
-                    await response.write(b"".join(map(self._server_event, names)))
+                    with anyio.move_on_after(STUCK) as writing:
+                        await response.write(b"".join(map(self._server_event, names)))
+                    if writing.cancelled_caught:
+                        raise ConnectionAbortedError
                     await asyncio.sleep(0)
                 await anyio.sleep(PAUSE)
 

@@ -24,7 +24,8 @@ from tomd.export.training.streaming import export
 from tomd.inference.crowd import Crowd, Layout
 from tomd.inference.matching import Matcher
 from tomd.inference.recorded import Trip
-from tomd.inference.runner import CROWD_FILE, INTERFACE, MODEL_FILE
+from tomd.inference.runner import INTERFACE
+from tomd.inference.site import CROWD_FILE, MODEL_FILE
 
 MINUTES = 8.0
 CANDIDATES = 24
