@@ -54,8 +54,6 @@ class Walkers:
                 store.save(
                     (replace(state, name=name, heard=time.time()), shown) for state, (_, name) in zip(states, part)
                 )
-                for _, name in part:
-                    store.release(name)
 
     def step(self):
         """Everyone's next fix."""

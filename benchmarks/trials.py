@@ -71,7 +71,7 @@ async def restart(folder, broker, agents=100_000):
     walkers, daemon = Walkers(SITE, agents, history=50), Daemon(folder, CAMPUS, broker)
     walkers.store(daemon.state, shown=True)
     with daemon.start():
-        for _ in range(2):
+        for _ in range(5):
             for part in in_parts(walkers.step()[:99_000], 10_000):
                 daemon.post(msgspec.to_builtins(part))
         daemon.stop(signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""`Sensor` and `Robot` for programs without asyncio. Each runs its connection in a thread of its own."""
+"""`Sensor`, `Robot` and `Asker` for programs without asyncio. Each runs its connection in a thread of its own."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
@@ -49,6 +49,14 @@ class Sensor(_Blocking[clients.Sensor]):
     act = _blocking(clients.Sensor.act)
     say = _blocking(clients.Sensor.say)
     send = _blocking(clients.Sensor.send)
+
+
+class Asker(_Blocking[clients.Asker]):
+    def __init__(self, broker: str | Address = LOCAL) -> None:
+        super().__init__(clients.Asker(broker))
+
+    def ask(self, question: clients.Question, timeout: float = 600) -> clients.Answer:
+        return self._portal.call(self._inner.ask, question, timeout)
 
 
 class Robot(_Blocking[clients.Robot]):

@@ -18,10 +18,12 @@ def describe(posterior: Posterior) -> str:
     summary = ", ".join(goals) or (
         "unsure" if posterior.goals else "thinking" if posterior.pending else "something unlisted"
     )
-    line = (
-        f"{time.strftime('%H:%M:%S', time.localtime(posterior.t))}  {posterior.agent:12} {posterior.status:9} {summary}"
-    )
-    # Names come from senders and maps, and must not be able to steer the terminal.
+    when = time.strftime("%H:%M:%S", time.localtime(posterior.t))
+    return printable(f"{when}  {posterior.agent:12} {posterior.status:9} {summary}")
+
+
+def printable(line: str) -> str:
+    """Text comes from senders, maps and models, and must not be able to steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in line)
 
 

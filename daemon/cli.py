@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tomd.inference.errors import TomdError, first_error
 
-_EXTRAS = {"map": "map", "train": "train", "eval": "train"}
+_EXTRAS = {"ask": "llm", "map": "map", "train": "train", "eval": "train"}
 
 
 def main() -> None:
@@ -110,6 +110,18 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("watch", "watch", "show live posteriors", configured=True)
     sub.add_argument("agent", nargs="?", help="default: everyone")
     sub.add_argument("--json", action="store_true", help="print each posterior as a line of JSON")
+
+    sub = command("ask", "ask", "answer questions about what someone believes, wants or will do", configured=True)
+    sub.add_argument("file", type=Path, nargs="?", help="JSON Lines of id, story, question and choices")
+    sub.add_argument("--story", default="")
+    sub.add_argument("--agent", help="ask the daemon about what this agent has lately done and said")
+    sub.add_argument("--question")
+    sub.add_argument("--choice", "--choices", dest="choices", action="extend", nargs="+", default=[], metavar="TEXT")
+    sub.add_argument("--correct", action="append", nargs=2, default=[], metavar=("VARIABLE", "TEXT"))
+    sub.add_argument("--model", choices=["discover", "initial", "pomdp"], help="default: discover")
+    sub.add_argument("--timesteps", choices=["discover", "last", "all"], help="default: discover")
+    sub.add_argument("--no-reduction", dest="reduce_hypotheses", action="store_false", default=None)
+    sub.add_argument("--json", action="store_true", help="print each answer as a line of JSON")
 
     command("forget", "forget", "erase an agent everywhere", configured=True).add_argument("agent")
     command("pseudonym", "pseudonym", "print the name that an agent is published under", configured=True).add_argument(

@@ -141,6 +141,14 @@ def watch(arguments: Namespace) -> None:
     asyncio.run(watch.watch(settings.broker(), agent, arguments.json))
 
 
+def ask(arguments: Namespace) -> None:
+    from tomd.daemon import ask
+
+    if (arguments.file is None) == (arguments.question is None):
+        raise TomdError("give a file of questions, or --question with --story or --agent")
+    asyncio.run(ask.print_answers(arguments, load_settings(arguments.config)))
+
+
 def forget(arguments: Namespace) -> None:
     from tomd.daemon.forget import forget
 

@@ -21,7 +21,8 @@ CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL, events BLO
 CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL, shown INTEGER, state BLOB, checksum INTEGER);
 CREATE INDEX agents_heard ON agents (heard);
 CREATE INDEX agents_shown ON agents (name) WHERE shown;
-CREATE TABLE memories (name TEXT PRIMARY KEY, state BLOB, checksum INTEGER);
+CREATE TABLE memories (name TEXT PRIMARY KEY, stamp INTEGER, state BLOB, checksum INTEGER);
+CREATE INDEX memories_stamp ON memories (name, stamp);
 CREATE TABLE erased (digest BLOB PRIMARY KEY, t REAL, queued INTEGER, state BLOB, checksum INTEGER);
 CREATE INDEX erased_queued ON erased (digest) WHERE queued;
 CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT, arrivals BLOB, checksum INTEGER);
@@ -63,7 +64,9 @@ class Database:
             cls._create(path)
         with closing(cls(path)) as database:
             database._check()
-            database._connection.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+            database._connection.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000"
+            )
             yield database
 
     def close(self) -> None:

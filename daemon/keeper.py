@@ -18,7 +18,7 @@ from tomd.inference.habits import DAY, HOUR
 from tomd.inference.tracker import CLOCK_SKEW
 
 TICK = 0.2  # seconds between looks at the inboxes
-CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 200_000  # whichever comes first; they bound the work of a restart
+CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 500_000  # whichever comes first; they bound the work of a restart
 
 log = structlog.get_logger()
 

@@ -84,7 +84,7 @@ class Ledger:
     def checkpoint(self) -> Iterator[None]:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
         end, self.logged = self.store.log_end(), 0
-        for names in in_parts(list(self._unsaved)):
+        for names in in_parts([name for name in self.agents if name in self._unsaved]):  # neighbours share pages
             self.save([name for name in names if name in self._unsaved])
             yield
         self.store.trim_log(end)
@@ -125,8 +125,6 @@ class Ledger:
             self._tracker.teach(agent, arrivals)
             agent.heard = time.time()
             self.store.save([(agent, name in self.shown)])
-            if name not in self.agents:
-                self.store.release(name)
         self.store.drop_history(number)
         return True
 
@@ -140,7 +138,6 @@ class Ledger:
     def _drop(self, names: list[str]) -> None:
         for name in names:
             self.agents.pop(name, None)
-            self.store.release(name)
         for members in (self.shown, self._unsaved, self._hidden):
             members.difference_update(names)
 

@@ -18,8 +18,10 @@ from tomd.daemon.client import Client
 from tomd.daemon.inbox import Inbox, Message
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import MAX_MESSAGE_BYTES, STATUS
+from tomd.inference.questions import ASK
 
 SYNC = "tomd/sync"
+QUESTIONS = f"{ASK}/#"  # at QoS 0, since nobody is waiting for the answer to one that was queued
 KEEPALIVE = 15
 TIMEOUT = 5.0
 SYNC_TIMEOUT = 120.0  # for a broker whose access rules swallow the echo
@@ -38,6 +40,7 @@ class Link:
         self._address, self._inbox, self._client_id, self._durable = address, inbox, client_id, durable
         self.is_ready = False  # whether `online` has been said on this connection
         self._client: Client | None = None
+        self.on_question: Callable[[Message], None] = lambda message: None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
 
     @property
@@ -75,7 +78,7 @@ class Link:
         while True:
             await self._inbox.has_room.wait()
             try:
-                async with self._connection(version, [*topics, SYNC], former) as closed:
+                async with self._connection(version, [*topics, SYNC, QUESTIONS], former) as closed:
                     await on_connect()
                     self.is_ready = True
                     self.publish(STATUS, b"online")
@@ -151,14 +154,17 @@ class Link:
         client.on_subscribe, client.on_disconnect = on_subscribe, on_disconnect
         for topic in set(former) - set(topics):
             client.unsubscribe(topic)
-        client.subscribe([gmqtt.Subscription(topic, qos=1) for topic in topics])
+        client.subscribe([gmqtt.Subscription(topic, qos=int(topic != QUESTIONS)) for topic in topics])
         await answered.wait()
         if closed.is_set():
             raise _Dropped
-        if refused := [topic for topic, code in zip(topics, granted) if code > 2]:
+        if refused := [topic for topic, code in zip(topics, granted) if code > 2 and topic != QUESTIONS]:
             raise TomdError(f"{self._address} does not allow tomd to subscribe to {refused[0]}")
 
     def _receive(self, message: Message) -> None:
+        if message.topic.startswith(ASK) and not message.acknowledge:
+            self.on_question(message)
+            return
         self._inbox.put(message)
         if message.topic == SYNC:
             self._inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, message.payload, True)))

@@ -21,6 +21,7 @@ _OLD = "accepted, but older than ingest.max_age, so not published; are the sende
 _TOTALS = {
     "batches": "Batches of messages handled",
     "posteriors_published": "Posteriors sent to the broker",
+    "questions_answered": "Questions answered",
     "llm_errors": "Steps that the LLM failed",
     "engine_errors": "Times that an engine threw",
     "disk_errors": "Writes that the state folder refused",

@@ -12,6 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from tomd.daemon import system
+from tomd.daemon.asker import Asker
 from tomd.daemon.database import Unwritable
 from tomd.daemon.inbox import Inbox
 from tomd.daemon.intake import NATIVE, Intake
@@ -63,7 +64,9 @@ class Service:
         self._pipeline = Pipeline(intake, ledger, publisher, metrics, settings.ingest.max_age)
         self._thinker = Thinker(settings.llm, ledger, metrics)
         self._keeper = Keeper(link, ledger, publisher, settings, metrics, self._empty_caches)
-        self._api = Api(self._inbox, publisher.board, ledger, metrics, model, self._trouble)
+        self._asker = Asker(self._thinker if settings.llm.model else None, ledger, metrics)
+        self._api = Api(self._inbox, publisher.board, ledger, metrics, model, self._asker, self._trouble)
+        link.on_question = self._asker.receive
         if settings.llm.model:
             publisher.on_publish = self._thinker.notice
         metrics.gauges = [
@@ -91,6 +94,7 @@ class Service:
                 store.set_note("topics", json.dumps(sorted({*former, *settings.topics()})))
             tasks.start_soon(self._link.run, settings.topics(), former, self._on_connect, not settings.mqtt.url)
             tasks.start_soon(self._pipeline.run, self._inbox)
+            tasks.start_soon(self._asker.run, self._link.publish)
             for task in (self._publisher.catch_up, self._publisher.keep_time, self._keeper.run, system.feed_watchdog):
                 tasks.start_soon(task)
             if settings.llm.model:

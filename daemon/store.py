@@ -11,6 +11,7 @@ apart, in `memories`.
 import hmac
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,11 +31,14 @@ from tomd.inference.trips import Arrival
 Logged = list[tuple[int, Event]]
 Note = Literal["client_id", "salt", "topics", "clock"]
 
+_SAVE = """INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5)
+ON CONFLICT DO UPDATE SET heard = ?2, shown = ?3, state = ?4, checksum = ?5"""
+_IS_STORED = "SELECT 1 FROM memories INDEXED BY memories_stamp WHERE name = ? AND stamp = ?"
+
 
 class Store:
     def __init__(self, database: Database, lock: filelock.BaseFileLock) -> None:
         self.database, self._lock = database, lock
-        self._memories: dict[str, Memory] = {}  # as they are on disk, for the agents in memory
         self._salt = self.note("salt")
 
     @classmethod
@@ -99,18 +103,17 @@ class Store:
 
     def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
         """Each agent comes with whether it is shown."""
-        written, nothing = {}, Memory()
+        nothing = Memory()
         with self.database.transaction() as write:
             for agent, shown in agents:
-                state = sealed(replace(agent, memory=nothing))
-                write("REPLACE INTO agents VALUES (?, ?, ?, ?, ?)", (agent.name, agent.heard, shown, *state))
-                if agent.memory.packed_trips and agent.memory is not self._memories.get(agent.name):
-                    write("REPLACE INTO memories VALUES (?, ?, ?)", (agent.name, *sealed(agent.memory)))
-                    written[agent.name] = agent.memory
-        self._memories |= written
-
-    def release(self, name: str) -> None:
-        self._memories.pop(name, None)
+                name, state, stamp = (
+                    agent.name,
+                    sealed(replace(agent, memory=nothing)),
+                    zlib.crc32(agent.memory.packed_trips),
+                )
+                write(_SAVE, (name, agent.heard, shown, *state))
+                if stamp and not self.database.read(_IS_STORED, name, stamp).fetchone():
+                    write("REPLACE INTO memories VALUES (?, ?, ?, ?)", (name, stamp, *sealed(agent.memory)))
 
     def unheard(self, since: float, most: int) -> list[str]:
         return [name for (name,) in self.database.read("SELECT name FROM agents WHERE heard < ? LIMIT ?", since, most)]
@@ -172,7 +175,6 @@ class Store:
     def _delete(self, name: str) -> None:
         for table in ("agents", "memories"):
             self.database.write(f"DELETE FROM {table} WHERE name = ?", name)
-        self.release(name)
 
     def _digest(self, name: str) -> bytes:
         return hmac.digest(self._salt, name.encode(), "sha256")[:16]

@@ -1,9 +1,11 @@
 """Runs AutoToM's filter for each agent that has something waiting, beside the pipeline and never in its way."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, repeat
+from typing import TypeVar
 
 import anyio
 import structlog
@@ -17,6 +19,10 @@ from tomd.inference.autotom.particles import advance
 from tomd.inference.autotom.reasoner import LlmError, Reasoner
 from tomd.inference.autotom.settings import LlmSettings
 from tomd.inference.errors import fault, first_error
+from tomd.inference.minds.mistakes import reconsider
+from tomd.inference.minds.oracles import Oracle, oracle_for
+
+Result = TypeVar("Result")
 
 log = structlog.get_logger()
 
@@ -25,6 +31,8 @@ class Thinker:
     def __init__(self, settings: LlmSettings, ledger: Ledger, metrics: Metrics) -> None:
         self._settings, self._ledger, self._metrics = settings, ledger, metrics
         self._busy, self._waiting, self._scope = set[str](), asyncio.Queue[str](), anyio.CancelScope()
+        self._oracle: asyncio.Future[Oracle] = asyncio.get_running_loop().create_future()
+        self._consulting = set[anyio.CancelScope]()
 
     def notice(self, agents: Iterable[Agent]) -> None:
         for agent in agents:
@@ -34,7 +42,18 @@ class Thinker:
 
     def start_afresh(self) -> None:
         """Drops the back end with all its caches, which hold what agents did and said."""
-        self._scope.cancel()
+        for scope in (self._scope, *self._consulting):
+            scope.cancel()
+
+    async def consult(self, work: Callable[[Oracle], Awaitable[Result]]) -> Result | None:
+        """Waits for the back end if need be. None if it is dropped meanwhile."""
+        self._consulting.add(scope := anyio.CancelScope())
+        try:
+            with scope:
+                return await work(await asyncio.shield(self._oracle))
+            return None
+        finally:
+            self._consulting.remove(scope)
 
     async def run(self, publish: Callable[[str], None]) -> None:
         """Goes on until cancelled. A server that is not up yet is waited for."""
@@ -51,15 +70,20 @@ class Thinker:
     async def _serve(self, publish: Callable[[str], None]) -> None:
         async with open_reasoner(self._settings) as reasoner, anyio.create_task_group() as tasks:
             log.info("llm ready", model=self._settings.model, method=reasoner.method)
-            while True:
-                tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
+            self._oracle.set_result(oracle_for(reasoner))
+            try:
+                while True:
+                    tasks.start_soon(self._follow, await self._waiting.get(), reasoner, publish)
+            finally:
+                self._oracle = self._oracle.get_loop().create_future()
 
     async def _follow(self, name: str, reasoner: Reasoner, publish: Callable[[str], None]) -> None:
         """Whatever comes during one step is the next step's work."""
         ledger, delays = self._ledger, _delays()
+        second_thoughts = partial(reconsider, name, self._oracle.result()) if self._settings.discovery else None
         while name in ledger.shown and (episode := ledger.agent(name).episode) and episode.is_due:
             try:
-                await advance(episode, name, reasoner)
+                await advance(episode, name, reasoner, second_thoughts)
             except LlmError as error:
                 self._metrics.failed("llm_errors", "llm failed", error)
                 await anyio.sleep(next(delays))

@@ -57,11 +57,23 @@ class Forecaster:
 
     def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, arrived: bool, now: float) -> Posterior:
         (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
-        pending = agent.episode.pending if agent.episode else 0
+        pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
         status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
         seq, position = agent.seq - pending, Position(last.lat, last.lon) if last else None
         return Posterior(
-            VERSION, agent.name, seq, agent.t, expires, status, engine, goals, other, position, waypoints, pending
+            VERSION,
+            agent.name,
+            seq,
+            agent.t,
+            expires,
+            status,
+            engine,
+            goals,
+            other,
+            position,
+            waypoints,
+            pending,
+            believed,
         )
 
     def _from_text(self, episode: Episode | None) -> Forecast:

@@ -102,6 +102,13 @@ class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
     eta: float | None = None
 
 
+class Belief(Struct, frozen=True, gc=False):
+    """What the agent may think, rightly or not."""
+
+    text: str
+    p: float
+
+
 class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
     """What an agent is trying to do, as of its newest event. Times are Unix seconds."""
 
@@ -117,6 +124,7 @@ class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
     position: Position | None = None
     waypoints: list[Waypoint] | None = None
     pending: int = 0
+    beliefs: list[Belief] | None = None
 
 
 ENCODERS: dict[Format, Callable[[Any], bytes]] = {

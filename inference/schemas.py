@@ -6,10 +6,11 @@ from pathlib import Path
 import msgspec
 
 from tomd.inference.messages import Body, Posterior
+from tomd.inference.questions import Answer, Question
 
 SCHEMAS = {
     name: {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(kind)}
-    for name, kind in {"event": Body, "posterior": Posterior}.items()
+    for name, kind in {"event": Body, "posterior": Posterior, "question": Question, "answer": Answer}.items()
 }
 
 if __name__ == "__main__":

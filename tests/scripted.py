@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+import sage
 from support import free_port
 
 IDEAS = ["brew tea", "Brewing some tea.", "walk the dog", "read a book"]
@@ -69,6 +70,8 @@ class Scripted:
         return reply({"text": body["prompt"] + "x", "logprobs": {"token_logprobs": scores}}, len(scores) - 1)
 
     def _chat(self, body, record):
+        if "cases" in record or "case" in record:
+            return said(json.dumps({"answers": sage.answers(body["messages"][0]["content"], record)}))
         if "goal" not in record:
             return said(f"Here they are:\n```json\n{json.dumps({'goals': IDEAS})}\n```")
         yes = 0.9 if overlap(record["goal"], record["latest"]) else 0.05

@@ -11,6 +11,7 @@ import anyio.to_thread
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from tomd.daemon.asker import Asker
 from tomd.daemon.board import Board
 from tomd.daemon.inbox import Inbox, Message
 from tomd.daemon.ledger import Ledger, in_parts
@@ -35,10 +36,11 @@ class Api:
         ledger: Ledger,
         metrics: Metrics,
         model: Model | None,
+        asker: Asker,
         trouble: Callable[[], str | None],
     ) -> None:
         self._inbox, self._board, self._ledger, self._metrics, self._trouble = inbox, board, ledger, metrics, trouble
-        self._posts = 0
+        self._asker, self._posts = asker, 0
         self.use(model)
 
     def use(self, model: Model | None) -> None:
@@ -56,6 +58,7 @@ class Api:
             web.get("/v1/stream", self._stream),
             web.post("/v1/events", self._post),
             web.post("/v1/events/{agent:.+}", self._post),
+            web.post("/v1/ask", self._ask),
             web.get("/v1/agents/{agent:.+}", self._agent),
             web.get("/v1/status", self._status),
             web.get("/v1/site", self._site),
@@ -127,6 +130,10 @@ class Api:
         accepted = len(message.items) - len(refused)
         return _json({"accepted": accepted, "refused": refused}, 400 if refused and not accepted else 200)
 
+    async def _ask(self, request: web.Request) -> web.Response:
+        status, body = await self._asker.ask(await request.read())
+        return _json(body, status)
+
     async def _agent(self, request: web.Request) -> web.Response:
         agent = self._ledger.agent(self._shown(request))
         past = await views.past(agent, self._model) if "past" in request.query else None
@@ -138,8 +145,8 @@ class Api:
             source: {outcome: tally for outcome, tally in tallies.items() if tally.count}
             for source, tallies in self._metrics.sources.items()
         }
-        reloads = self._metrics.totals["reloads"]
-        return _json({"now": time.time(), "trouble": self._trouble(), "reloads": reloads, "sources": sources})
+        state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._asker.has_llm}
+        return _json({"now": time.time(), **state, "sources": sources})
 
     async def _site(self, _: web.Request) -> web.Response:
         if not (model := self._model):

@@ -7,19 +7,19 @@ import msgspec
 
 from tomd.inference.autotom.reasoner import together
 from tomd.inference.autotom.server import Server
-from tomd.inference.autotom.tokens import MAX_GOAL_TOKENS, Lines
+from tomd.inference.autotom.tokens import Lines
 
 
 class _Completions:
     def __init__(self, server: Server) -> None:
         self._server = server
 
-    async def sample(self, agent: str, prompt: Lines, count: int) -> list[str]:
+    async def sample(self, agent: str, prompt: Lines, count: int, max_tokens: int) -> list[str]:
         def read(reply: Any) -> str:
             choice = reply["choices"][0]
             return str(choice["text"].partition("\n")[0]) if choice["finish_reason"] != "length" else ""
 
-        body = {"prompt": "".join(prompt), "max_tokens": MAX_GOAL_TOKENS, "temperature": 0.8, "stop": ["\n"]}
+        body = {"prompt": "".join(prompt), "max_tokens": max_tokens, "temperature": 0.8 * (count > 1), "stop": ["\n"]}
         return await together(*(self._server.ask(agent, "completions", read, seed=n, **body) for n in range(count)))
 
 

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from tomd.inference.messages import Belief
+
 
 class Particle(Struct, array_like=True):
     goal: str
@@ -20,6 +22,7 @@ class Episode(Struct, omit_defaults=True):
     observations: list[str] = field(default_factory=list)
     weighed: int = 0  # how many of them, from the first
     particles: list[Particle] = field(default_factory=list)
+    beliefs: list[Belief] = field(default_factory=list)  # if it took them to explain the last observation weighed
 
     @property
     def candidates(self) -> list[str]:

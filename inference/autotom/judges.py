@@ -51,21 +51,21 @@ class Judge:
 
     async def propose(self, scene: Scene, known: list[str]) -> list[str]:
         def read(choice: Any) -> list[str]:
-            return as_goals(msgspec.convert(_json_in(choice)["goals"], list[str]))
+            return as_goals(msgspec.convert(json_in(choice)["goals"], list[str]))
 
         record = {"context": scene.context, "seen": scene.observations, "already thought of": known}
-        return await self._chat(scene.agent, _PROPOSE, record, read, max_completion_tokens=THINKING)
+        return await self.chat(scene.agent, _PROPOSE, record, read, max_completion_tokens=THINKING)
 
     async def _suits(self, agent: str, record: Mapping[str, object]) -> float:
         def read(choice: Any) -> float:
-            probability = msgspec.convert(_json_in(choice)["probability"], float)
+            probability = msgspec.convert(json_in(choice)["probability"], float)
             if not 0 <= probability <= 1:
                 raise ValueError("not a probability")
             return probability
 
-        return await self._chat(agent, _PROBABILITY, record, read, max_completion_tokens=THINKING)
+        return await self.chat(agent, _PROBABILITY, record, read, max_completion_tokens=THINKING)
 
-    async def _chat(
+    async def chat(
         self, agent: str, task: str, record: Mapping[str, object], read: Callable[[Any], Answer], **options: object
     ) -> Answer:
         messages = [
@@ -93,11 +93,9 @@ class TokenJudge(Judge):
                 raise ValueError("the answer was neither")
             return p["yes"] / sum(p.values())
 
-        return await self._chat(
-            agent, _YES_OR_NO, record, read, max_completion_tokens=1, logprobs=True, top_logprobs=20
-        )
+        return await self.chat(agent, _YES_OR_NO, record, read, max_completion_tokens=1, logprobs=True, top_logprobs=20)
 
 
-def _json_in(choice: Any) -> Any:
+def json_in(choice: Any) -> Any:
     """The last object in the reply. Models that cannot be held to a schema put words or a code fence around it."""
     return json.loads(re.findall(r"\{[^{}]*\}", choice["message"]["content"])[-1])

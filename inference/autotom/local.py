@@ -10,8 +10,8 @@ import transformers
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tomd.inference.autotom.prefixes import Line, PrefixTree
-from tomd.inference.autotom.reasoner import LlmError
-from tomd.inference.autotom.tokens import MAX_GOAL_TOKENS, Lines
+from tomd.inference.autotom.reasoner import BILL, Bill, LlmError, charge
+from tomd.inference.autotom.tokens import Lines
 from tomd.inference.autotom.turns import Turns, settle
 from tomd.inference.errors import TomdError
 
@@ -23,7 +23,9 @@ NEW_TOKENS, ALL_TOKENS = 512, 2_048
 class _Job(NamedTuple):
     prompt: Lines
     endings: list[str]
+    bill: Bill | None
     samples: int = 0
+    max_tokens: int = 0
 
 
 def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
@@ -54,40 +56,47 @@ class LocalModel:
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
         parts = (endings[first : first + ENDINGS_A_TURN] for first in range(0, len(endings), ENDINGS_A_TURN))
-        answers = [self._turns.ask(agent, _Job(prompt, part)) for part in parts]
+        answers = [self._turns.ask(agent, _Job(prompt, part, BILL.get())) for part in parts]
         return [score for part in await asyncio.gather(*answers) for score in part]
 
-    async def sample(self, agent: str, prompt: Lines, count: int) -> list[str]:
-        return await self._turns.ask(agent, _Job(prompt, [], count))
+    async def sample(self, agent: str, prompt: Lines, count: int, max_tokens: int) -> list[str]:
+        return await self._turns.ask(agent, _Job(prompt, [], BILL.get(), count, max_tokens))
 
     async def run(self) -> None:
         """Answers until cancelled."""
         while True:
             turns, lines = [await self._turns.next()], set[Line]()
-            while self._has_room(lines, turns[-1][0]) and (turn := self._turns.next_now()):
+            paths = [self._add(lines, turns[0][0])]
+            while _has_room(lines, turns[-1][0]) and (turn := self._turns.next_now()):
                 turns.append(turn)
+                paths.append(self._add(lines, turn[0]))
             results: Sequence[list[Any] | LlmError]
             try:
-                results = await anyio.to_thread.run_sync(self._answer, [job for job, _ in turns])
+                results = await anyio.to_thread.run_sync(self._answer, [job for job, _ in turns], paths)
             except (RuntimeError, IndexError) as error:  # out of memory, or past the model's last position
                 results = [LlmError(f"the model failed with {type(error).__name__}")] * len(turns)
             for (_, answer), result in zip(turns, results):
                 settle(answer, result)
             self.tree.trim()
 
-    def _has_room(self, lines: set[Line], job: _Job) -> bool:
-        """Adds the job's lines to those of the pass."""
-        lines.update(line for path in self._paths(job) for line in path)
-        new = sum(len(line) for line in lines if line.state is None)
-        return not job.samples and new < NEW_TOKENS and sum(map(len, lines)) < ALL_TOKENS
+    def _add(self, lines: set[Line], job: _Job) -> list[list[Line]]:
+        """Adds the job's lines to those of the pass, and returns its paths. A pass counts as one call."""
+        paths = [self.tree.path((*job.prompt, ending)) for ending in job.endings]
+        added = {line for path in paths for line in path} - lines
+        charge(job.bill, sum(len(line) for line in added if line.state is None), calls=not lines)
+        lines |= added
+        return paths
 
-    def _paths(self, job: _Job) -> list[list[Line]]:
-        return [self.tree.path((*job.prompt, ending)) for ending in job.endings]
-
-    def _answer(self, jobs: list[_Job]) -> list[list[Any]]:
-        paths = [self._paths(job) for job in jobs]
+    def _answer(self, jobs: list[_Job], paths: list[list[list[Line]]]) -> list[list[Any]]:
         self.tree.read(path for own in paths for path in own)
-        return [
-            self.tree.sample(job.prompt, job.samples, MAX_GOAL_TOKENS) if job.samples else [p[-1].log_p for p in own]
-            for job, own in zip(jobs, paths)
-        ]
+        return [self._sample(job) if job.samples else [path[-1].log_p for path in own] for job, own in zip(jobs, paths)]
+
+    def _sample(self, job: _Job) -> list[str]:
+        before, endings = self.tree.tokens_read, self.tree.sample(job.prompt, job.samples, job.max_tokens)
+        charge(job.bill, self.tree.tokens_read - before, calls=0)
+        return endings
+
+
+def _has_room(lines: set[Line], last: _Job) -> bool:
+    new = sum(len(line) for line in lines if line.state is None)
+    return not last.samples and new < NEW_TOKENS and sum(map(len, lines)) < ALL_TOKENS

@@ -12,10 +12,11 @@ on every observation still kept, so each counts once, and being proposed counts 
 folded into the particles' starting probabilities, which bounds the cost of a long episode.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import accumulate, islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.episode import Episode, Particle
@@ -52,11 +53,17 @@ def beliefs(episode: Episode) -> dict[str, float]:
     return {particle.goal: share for particle, share in zip(particles, posterior(particles, prior(episode)).tolist())}
 
 
-async def advance(episode: Episode, agent: str, reasoner: Reasoner) -> None:
+async def advance(
+    episode: Episode,
+    agent: str,
+    reasoner: Reasoner,
+    second_thoughts: Callable[[Episode], Awaitable[None]] | None = None,
+) -> None:
     """Weighs the waiting observations, in at most two rounds of calls. Events may extend the episode meanwhile, and a
-    failure leaves it as it was."""
+    failure leaves it as it was. `second_thoughts` may change the result before it counts."""
     _fold(episode)
-    count = episode.weighed + _fitting(episode.observations[episode.weighed : episode.weighed + WINDOW], WINDOW_BYTES)
+    most = 1 if second_thoughts else WINDOW  # each action may need its own
+    count = episode.weighed + _fitting(episode.observations[episode.weighed : episode.weighed + most], WINDOW_BYTES)
     scene, each = Scene(agent, episode.context, episode.observations[:count]), prior(episode)
     particles, is_open = episode.particles, not episode.candidates
     if not is_open and episode.candidates != [particle.goal for particle in particles]:
@@ -74,7 +81,10 @@ async def advance(episode: Episode, agent: str, reasoner: Reasoner) -> None:
             Particle(goal, float(share), []) for goal in new_ideas(proposed, goals, scene.observations)[:PROPOSALS]
         ]
         particles = _pruned(particles + await _weighed(newcomers, scene, reasoner), each)
-    episode.particles, episode.weighed = particles, count
+    draft = replace(episode, particles=particles, weighed=count, beliefs=[])
+    if second_thoughts:
+        await second_thoughts(draft)
+    episode.particles, episode.weighed, episode.beliefs = draft.particles, count, draft.beliefs
 
 
 async def _weighed(particles: list[Particle], scene: Scene, reasoner: Reasoner) -> list[Particle]:

@@ -82,10 +82,11 @@ class PrefixTree:
         token = torch.full((count, 1), path[-1].tokens[-1], device=self.device)
         generator, drawn, endings = torch.Generator(token.device).manual_seed(0), list[Tensor](), [""]
         while len(drawn) < max_tokens and not all("\n" in ending for ending in endings):
-            top = self._model(token, cache=cache).logits[:, -1].float().topk(20)
+            top = self._model(token, cache=cache).logits[:, -1].float().topk(20 if count > 1 else 1)
             token = top.indices.gather(1, torch.multinomial((top.values / 0.8).softmax(1), 1, generator=generator))
             drawn.append(token)
             endings = self._tokenizer.batch_decode(torch.cat(drawn, 1), skip_special_tokens=True)
+        self.tokens_read += count * len(drawn)
         return [ending.partition("\n")[0] for ending in endings if "\n" in ending]
 
     def trim(self) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from tomd.inference.errors import TomdError
@@ -12,6 +14,22 @@ PROPOSALS = 8
 
 class LlmError(TomdError):
     """No usable answer came. Its text never quotes a prompt, a reply or a key, so it is safe to log."""
+
+
+@dataclass
+class Bill:
+    tokens: int = 0
+    calls: int = 0
+
+
+BILL = ContextVar[Bill | None](
+    "bill", default=None
+)  # what is asked in this context, and not remembered, is added to it
+
+
+def charge(bill: Bill | None, tokens: int, calls: int = 1) -> None:
+    if bill:
+        bill.tokens, bill.calls = bill.tokens + tokens, bill.calls + calls
 
 
 class Scene(NamedTuple):

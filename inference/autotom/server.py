@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from cachetools import LRUCache
 
-from tomd.inference.autotom.reasoner import LlmError
+from tomd.inference.autotom.reasoner import BILL, Bill, LlmError, charge
 from tomd.inference.autotom.settings import LlmSettings
 from tomd.inference.autotom.turns import Turns, settle
 
@@ -31,6 +31,7 @@ class _Call(NamedTuple):
     path: str
     body: bytes
     read: Callable[[Any], Any]
+    bill: Bill | None
 
     @property
     def key(self) -> bytes:
@@ -46,7 +47,7 @@ class Server:
 
     async def ask(self, agent: str, path: str, read: Callable[[Any], Answer], **body: object) -> Answer:
         """`read` finds the answer in the reply, and may raise whatever it meets in a malformed one."""
-        call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read)
+        call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read, BILL.get())
         answer: Answer = (
             self._answers[key] if (key := call.key) in self._answers else await self._turns.ask(agent, call)
         )
@@ -68,7 +69,8 @@ class Server:
         body = await self._post(call)
         try:
             reply = msgspec.json.decode(body)
-            self._spend((reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
+            self._spend(tokens := (reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
+            charge(call.bill, tokens)
             return call.read(reply)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
             raise Unsupported(f"the server's reply from /{call.path} is malformed") from None

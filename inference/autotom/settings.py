@@ -12,7 +12,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 class LlmSettings(Struct):
     model: str = ""  # empty when text is turned off
-    cache_mb: Annotated[float, Meta(ge=0)] = 512.0
+    cache_mb: Annotated[float, Meta(ge=0)] = 2_048.0
+    discovery: bool = False
     url: str | None = None
     key_env: str = "TOMD_LLM_KEY"
     key_file: str | None = None

@@ -61,8 +61,8 @@ class Completer(Protocol):
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
         """The log-probability of each ending."""
 
-    async def sample(self, agent: str, prompt: Lines, count: int) -> list[str]:
-        """Endings, each up to the end of its line."""
+    async def sample(self, agent: str, prompt: Lines, count: int, max_tokens: int) -> list[str]:
+        """Endings, each up to the end of its line. One alone is the likeliest."""
 
 
 def prompt(context: str, observations: list[str]) -> Lines:
@@ -92,7 +92,9 @@ class TokenReasoner:
 
     async def propose(self, scene: Scene, known: list[str]) -> list[str]:
         # Some samples repeat each other, or a known goal.
-        return as_goals(await self.completer.sample(scene.agent, prompt(*scene[1:]), PROPOSALS * 3 // 2))
+        return as_goals(
+            await self.completer.sample(scene.agent, prompt(*scene[1:]), PROPOSALS * 3 // 2, MAX_GOAL_TOKENS)
+        )
 
     async def _after(self, scene: Scene, count: int, goals: list[str]) -> dict[str, float]:
         """log P(goal), after so many observations."""

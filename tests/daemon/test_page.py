@@ -96,3 +96,26 @@ async def test_a_page_of_another_origin_gets_nothing_in_or_out(daemon, chromium)
     async with TestServer(app) as elsewhere, open_page(chromium, str(elsewhere.make_url("/"))) as page:
         assert await page.evaluate(attempts, service.http) == "blocked"
     assert service.metric("tomd_events_accepted_total") == 0
+
+
+async def test_a_questions_network_is_drawn_and_a_correction_runs_it_again(daemon, chromium):
+    story = f"Ada puts {MARKUP} in the basket. Ada leaves. Bo moves it to the box."
+    async with Scripted("openai").serving() as server:
+        service = await asyncio.to_thread(daemon(site=None, llm={"url": server.url}).start)
+        async with open_page(chromium, service.http) as page:
+            await page.locator("#open-ask").click()
+            for field, text in {
+                "story": story,
+                "question": "Where does Ada think it is?",
+                "choices": "box\nbasket",
+            }.items():
+                await page.locator(f"#{field}").fill(text)
+            await page.locator("#submit").click()
+            await expect(page.locator("#verdict")).to_have_text("basket (100%)")
+            await expect(page.locator("#graph g")).to_have_text(["observation 3", "belief 3"])
+            await page.locator("#graph g").first.click()
+            await expect(page.locator("#hypotheses")).to_contain_text(MARKUP)
+            await page.locator("#correction").fill("Ada peeks, and sees it go into the box.")
+            await page.locator("#correct").click()
+            await expect(page.locator("#verdict")).to_have_text("box (100%)")
+            assert await page.locator("img").count() == 0

@@ -1,5 +1,6 @@
 // Starts the page. The address after # names the chosen agent.
 
+import { setUpAsking } from "./ask.js";
 import { $ } from "./dom.js";
 import { SiteMap } from "./map.js";
 import { showAgents, showChosen, showSources } from "./panel.js";
@@ -24,6 +25,7 @@ async function poll() {
     if (status.reloads !== reloads) useSite(await get("site"));
     [reloads, trouble, clockOffset] = [status.reloads, status.trouble, status.now - Date.now() / 1000];
     showSources(status);
+    $("open-ask").hidden = !status.llm;
   } catch {
     [reloads, trouble] = [undefined, "no daemon"];
   }
@@ -52,8 +54,9 @@ function frame(now) {
 
 $("search").oninput = () => showAgents(world);
 $("close").onclick = () => (location.hash = "");
-addEventListener("keydown", (event) => event.key === "Escape" && (location.hash = ""));
+addEventListener("keydown", (event) => event.key === "Escape" && !$("ask").open && (location.hash = ""));
 addEventListener("hashchange", follow);
+setUpAsking(world);
 follow();
 world.connect();
 poll();

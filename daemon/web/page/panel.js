@@ -43,6 +43,8 @@ export function showChosen(world, now) {
   );
   chart(world, top, engine === "autotom");
   showEpisode(chosen);
+  $("believed").hidden = !posterior.beliefs;
+  $("beliefs").replaceChildren(...(posterior.beliefs ?? []).map(({ text, p }) => element("li", "", element("b", "", percent(p)), ` ${text}`)));
 }
 
 function bar(name, p, own, eta) {

@@ -107,7 +107,7 @@ async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, ll
     episode = Episode(0, goals=GOALS[:2], observations=["fills the kettle"])
     async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=llama)) as reasoner:
         scores = await reasoner.completer.score("ada", text, endings)
-        samples = await reasoner.completer.sample("ada", text, 3)
+        samples = await reasoner.completer.sample("ada", text, 3, 14)
         await advance(episode, "ada", reasoner)
     assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], rel=0.02)
     assert any(sample.endswith(".") for sample in samples)

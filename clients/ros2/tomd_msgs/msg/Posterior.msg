@@ -12,3 +12,4 @@ float64 other         # the probability of everything else
 Position position     # 0, 0 for an agent known only from text
 Waypoint[] waypoints
 uint32 pending
+Belief[] beliefs

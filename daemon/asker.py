@@ -1,0 +1,99 @@
+"""Answers questions about a story or a live agent, which come over HTTP or MQTT."""
+
+import asyncio
+from collections.abc import Callable
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from tomd.daemon.inbox import Message
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.metrics import Metrics
+from tomd.daemon.thinker import Thinker
+from tomd.inference.autotom.reasoner import LlmError
+from tomd.inference.errors import TomdError, fault
+from tomd.inference.messages import ENCODERS, Refusal, decode_items
+from tomd.inference.minds.discovery import answer
+from tomd.inference.minds.mistakes import PERSON, story
+from tomd.inference.questions import ANSWERS, ASK, Answer, Failure, Question
+
+MAX_QUESTIONS = 32  # at once
+MAX_QUESTION_BYTES = 2**18
+PATIENCE = 900.0  # seconds
+
+
+class Unavailable(TomdError):
+    """The question is sound, and may be asked again later."""
+
+
+class Asker:
+    def __init__(self, thinker: Thinker | None, ledger: Ledger, metrics: Metrics) -> None:
+        self._thinker, self._ledger, self._metrics = thinker, ledger, metrics
+        self._asking, self._requests = 0, asyncio.Queue[Message](2 * MAX_QUESTIONS)
+
+    @property
+    def has_llm(self) -> bool:
+        return self._thinker is not None
+
+    def receive(self, message: Message) -> None:
+        """A retained question would be answered again at each connection."""
+        if not (message.retained or self._requests.full()):
+            self._requests.put_nowait(message)
+
+    async def run(self, publish: Callable[[str, bytes, bool], None]) -> None:
+        async def reply(request: Message) -> None:
+            body = ENCODERS["json"]((await self.ask(request.payload))[1])
+            publish(ANSWERS + request.topic.removeprefix(ASK), body, False)
+
+        async with anyio.create_task_group() as tasks:
+            while True:
+                tasks.start_soon(reply, await self._requests.get())
+
+    async def ask(self, payload: bytes) -> tuple[int, Answer | Failure]:
+        """With the HTTP status that suits it."""
+        question, self._asking = None, self._asking + 1
+        try:
+            question = _decode(payload)
+            with anyio.fail_after(PATIENCE):
+                return 200, await self._answer(question)
+        except TimeoutError:
+            status, cause = 503, f"no answer came in {PATIENCE:.0f} s"
+        except TomdError as error:
+            status, cause = 503 if isinstance(error, Unavailable | LlmError) else 400, str(error)
+        except Exception as error:
+            status, cause = 500, fault(error)
+            self._metrics.failed("engine_errors", "question failed", cause)
+        finally:
+            self._asking -= 1
+        return status, Failure(question.id if question else None, cause)
+
+    async def _answer(self, question: Question) -> Answer:
+        if self._thinker is None:
+            raise TomdError("questions need an [llm] in the settings")
+        if self._asking > MAX_QUESTIONS:
+            raise Unavailable(f"{MAX_QUESTIONS} questions are being answered already")
+        if question.agent is not None:
+            question = self._about(question.agent, question)
+        if (answered := await self._thinker.consult(lambda oracle: answer(question, oracle))) is None:
+            raise Unavailable("the LLM was restarted; ask again")
+        self._metrics.totals["questions_answered"] += 1
+        return answered
+
+    def _about(self, name: str, question: Question) -> Question:
+        """A story given beside the agent is what the agent's own events leave out, and comes first."""
+        if name not in self._ledger.shown or not (episode := self._ledger.agent(name).episode):
+            raise TomdError("that agent is not being followed, or has done and said nothing lately")
+        events = [question.story, *story(episode, episode.weighed + 50), episode.state]
+        return replace(question, story="\n".join(events), corrections={"agents": PERSON} | question.corrections)
+
+
+def _decode(payload: bytes) -> Question:
+    if len(payload) > MAX_QUESTION_BYTES:
+        raise TomdError(f"a question may have {MAX_QUESTION_BYTES} bytes")
+    if isinstance(items := decode_items(payload), Refusal) or len(items) != 1:
+        raise TomdError("a question is one map, in JSON or MessagePack")
+    try:
+        return msgspec.convert(items[0], Question)
+    except msgspec.ValidationError as error:
+        raise TomdError(str(error)) from error

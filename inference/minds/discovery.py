@@ -1,0 +1,110 @@
+"""Answers a question by finding the smallest agent model that is sure enough: Algorithm 1 of the AutoToM paper.
+
+    U(model) = -H(P(query | model)) - ALPHA × its latent variables
+
+The search begins with a minimal model of the last step. While the utility is too low it adds the variable that raises
+it most, and when none does, the step before.
+"""
+
+import re
+
+import numpy as np
+from msgspec.structs import replace
+
+from tomd.inference.autotom.reasoner import together
+from tomd.inference.autotom.tokens import Lines
+from tomd.inference.errors import TomdError
+from tomd.inference.messages import DIGITS
+from tomd.inference.minds import prompts
+from tomd.inference.minds.extraction import Query, read_query, read_timeline, sentences
+from tomd.inference.minds.inquiry import Inquiry
+from tomd.inference.minds.models import GOOD_ENOUGH, POMDP, Design, Shape, target
+from tomd.inference.minds.oracles import Case, Oracle
+from tomd.inference.minds.planning import Planner, Solution
+from tomd.inference.questions import Answer, Question, Search, Trial
+
+FURTHEST_BACK = 12  # steps; earlier ones are still part of the state
+
+_LEAST = re.compile(r"\b(least|less) (likely|probable|plausible)\b", re.IGNORECASE)
+_CORRECTABLE = re.compile(r"asked|agents|goal|preference|(observation|belief) (?P<step>[1-9][0-9]{0,3})")
+
+
+async def answer(question: Question, oracle: Oracle) -> Answer:
+    if unknown := [name for name in question.corrections if not _CORRECTABLE.fullmatch(name)]:
+        raise TomdError(f"{unknown[0][:40]!r} cannot be corrected; name a latent variable, `asked` or `agents`")
+    inquiry, events = Inquiry(oracle), sentences(question.story)
+    with inquiry.counting():
+        query = await read_query(question, events, inquiry)
+        timeline, shape = await together(read_timeline(query, events, inquiry), _first_shape(query, events, inquiry))
+        planner = Planner(query, timeline, inquiry, question.corrections, question.search.reduce_hypotheses)
+        best, tried = await discover(planner, shape, question.search)
+    if unused := question.corrections.keys() - {"asked", "agents", *(node.name for node in best.nodes)}:
+        raise TomdError(f"no model of this question has {min(unused)!r}")
+    if (name := target(best.nodes, query.asked).name) in question.corrections:
+        raise TomdError(f"{name!r} is what the question asks; correct what it depends on")
+    p = 1 / best.p if _LEAST.search(query.question) else best.p
+    return Answer(
+        question.id,
+        int(p.argmax()),
+        np.round(p / p.sum(), DIGITS).tolist(),
+        list(query.choices),
+        query.asked,
+        list(query.agents),
+        timeline.described(),
+        best.described(),
+        round(best.utility, 4),
+        [Trial([node.name for node in each.nodes], round(each.utility, 4)) for each in tried],
+        inquiry.cost,
+    )
+
+
+async def discover(planner: Planner, first: Shape, search: Search) -> tuple[Solution, list[Solution]]:
+    """The model that is chosen, and all that were tried."""
+    last, deeds = len(planner.timeline.ends) - 1, planner.timeline.deeds
+    first = POMDP if search.model == "pomdp" and planner.query.agents else first
+    # Whatever follows the last deed says nothing of a goal.
+    step = max(deeds, default=last) if planner.query.asked in ("goal", "preference") else last
+    earliest = {"all": 0, "last": step, "discover": max(step + 1 - FURTHEST_BACK, 0)}[search.timesteps]
+    design = _corrected(dict.fromkeys(range(earliest if search.timesteps == "all" else step, step + 1), first), planner)
+    tried = [best := await planner.solve(design)]
+    while best.utility < GOOD_ENOUGH and planner.query.agents:
+        step = min(best.design)
+        is_social = deeds.get(step) == "utterance"
+        shapes = best.design[step].adjustments(step in deeds, is_social) if search.model == "discover" else ()
+        tried += (candidates := await together(*(planner.solve({**best.design, step: shape}) for shape in shapes)))
+        if better := [each for each in candidates if each.utility > best.utility]:
+            best = max(better, key=lambda each: each.utility)
+        elif step > earliest:
+            tried.append(best := await planner.solve({**best.design, step - 1: first}))
+        else:
+            break
+    return best, tried
+
+
+async def _first_shape(query: Query, events: Lines, inquiry: Inquiry) -> Shape:
+    """Only what the question cannot do without."""
+    if query.asked in ("fact", "goal", "preference") and len(query.agents) < 2:
+        return Shape(deed="ignored" if query.asked == "fact" else "with goal")
+    shape = Shape("interactive" if len(query.agents) > 1 else "state", observation=True)
+    if query.asked != "belief":
+        return replace(shape, deed="with goal") if query.asked in ("goal", "preference") else shape
+    lines = (f"Question: {query.question}", f"Last sentence: {events[-1]}")
+    (scores,) = await inquiry.choose(
+        prompts.BY_ACTION, (), [Case(lines, "It is best told by what he or she", ("saw", "does"))]
+    )
+    return replace(shape, deed="with goal") if scores.argmax() else shape
+
+
+def _corrected(design: dict[int, Shape], planner: Planner) -> Design:
+    """With every variable that the user has corrected."""
+    first = design[last := max(design)]
+    for name in planner.corrections:
+        kind, _, number = name.partition(" ")
+        if kind in ("goal", "preference") and planner.query.asked != "attitude":
+            step = max((step for step in planner.timeline.deeds if step <= last), default=last)
+            design[step] = replace(design.get(step, first), deed="with goal")
+        elif number and (step := int(number) - 1) <= last:
+            shape = design.get(step, first)
+            belief = "state" if shape.belief == "none" else shape.belief
+            design[step] = replace(shape, belief=belief, observation=shape.observation or kind == "observation")
+    return dict.fromkeys(range(min(design), last), first) | design

@@ -1,0 +1,75 @@
+"""A stand-in for a language model, which understands stories of people who leave, return and move things."""
+
+import asyncio
+import math
+import re
+
+from tomd.inference.minds import prompts
+
+TASKS = {name: task for name, task in vars(prompts).items() if name.isupper()}
+KINDS = {"want": "a goal", "do next": "an action", "feel": "a feeling", "like best": "a preference", "really": "a fact"}
+
+
+def rate(task, context, case, options):
+    """The probability of each option."""
+    if task == "ASKED":
+        picked = next((kind for word, kind in KINDS.items() if word in case.partition("One answer")[0]), "a belief")
+    elif task == "DEEDS":
+        sentence, name = re.fullmatch(r"Sentence: (.*) It tells what (.*)", case).groups()
+        picked = options[2] if not sentence.lower().startswith(name.lower()) else options["says" in sentence]
+    elif task == "WITNESSED":
+        picked = options[not is_there(context, case)]
+    elif task == "ANSWER":
+        told = " ".join(
+            [*re.findall(r"Before that: (.*) Question", case), *context, *re.findall(r"^Suppose: .*(?=Question)", case)]
+        )
+        picked = max(options, key=lambda option: told.rfind(option.split()[-1].rstrip(".")))
+    elif task == "DEED":
+        return [0.9 if options[0].split()[-1].rstrip(".") in case else 0.05]
+    else:
+        picked = options[0]
+    return [0.998 if option == picked else 0.002 for option in options]
+
+
+def is_there(context, case):
+    event, name = re.fullmatch(r"Event: (.*) Was (.*) there to see it\?", case).groups()
+    moves = [line for line in context[: list(context).index(event)] if re.match(rf"{name} (leaves|returns)", line)]
+    return not moves or "returns" in moves[-1] or event.startswith(name)
+
+
+def imagine(task, context, case):
+    if task == "WHOSE":
+        return [
+            " > ".join(re.findall(r"(?<!: )\b[A-Z][a-z]+", case.partition("One answer")[0].removeprefix("Question")))
+        ]
+    return ["it is in the box", "it is in the basket"] if "thinks" in case else ["get on with the day"]
+
+
+class Sage:
+    """`overrule` may give its own probabilities for a case."""
+
+    def __init__(self, overrule=lambda task, context, case, options: None):
+        self.asked, self._overrule = [], overrule
+
+    async def choose(self, asker, task, context, cases):
+        await asyncio.sleep(0.002)
+        questions = [(name_of(task.instruction), context, " ".join([*c.lines, c.cue]), c.options) for c in cases]
+        self.asked += questions
+        return [[math.log(p) for p in self._overrule(*each) or rate(*each)] for each in questions]
+
+    async def write(self, asker, task, context, case, count):
+        await asyncio.sleep(0.002)
+        self.asked.append(question := (name_of(task.instruction), context, " ".join([*case.lines, case.cue])))
+        return imagine(*question)[:count]
+
+
+def name_of(instruction):
+    return next(name for name, task in TASKS.items() if task.instruction in instruction)
+
+
+def answers(instruction, record):
+    """To a chat call."""
+    task, context = name_of(instruction), record["context"]
+    if "cases" not in record:
+        return imagine(task, context, " ".join(record["case"]))
+    return [rate(task, context, each["case"], each.get("options", record.get("options"))) for each in record["cases"]]
