@@ -20,12 +20,12 @@ from scipy.stats import pearsonr
 from tomd.daemon.settings import load_settings
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.settings import DEFAULT_MODEL
-from tomd.inference.minds import prompts
 from tomd.inference.minds.discovery import answer
 from tomd.inference.minds.extraction import sentences
 from tomd.inference.minds.factors import normalised
 from tomd.inference.minds.inquiry import Inquiry
-from tomd.inference.minds.oracles import Case, oracle_for
+from tomd.inference.minds.oracles import oracle_for
+from tomd.inference.minds.planning import answers
 from tomd.inference.questions import Question, Search
 
 
@@ -59,10 +59,9 @@ def study(path):
 
 async def directly(question, oracle):
     """The same back end, prompt and choices, with the whole story and no model of anyone."""
-    case = Case((f"Question: {question.question}",), "Answer:", tuple(question.choices))
     inquiry = Inquiry(oracle)
     with inquiry.counting():
-        (scores,) = await inquiry.choose(prompts.ANSWER, ("Story:", *sentences(question.story)), [case])
+        (scores,) = await answers(inquiry, sentences(question.story), [()], question.question, tuple(question.choices))
     return {"p": normalised(scores).tolist(), "cost": msgspec.to_builtins(inquiry.cost)}
 
 

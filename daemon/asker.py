@@ -15,7 +15,8 @@ from tomd.inference.autotom.reasoner import LlmError
 from tomd.inference.errors import TomdError, fault
 from tomd.inference.messages import ENCODERS, Refusal, decode_items
 from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.mistakes import PERSON, story
+from tomd.inference.minds.extraction import PERSON
+from tomd.inference.minds.mistakes import story
 from tomd.inference.questions import ANSWERS, ASK, Answer, Failure, Question
 
 MAX_QUESTIONS = 32  # at once

@@ -7,22 +7,27 @@ import re
 from tomd.inference.minds import prompts
 
 TASKS = {name: task for name, task in vars(prompts).items() if name.isupper()}
-KINDS = {"want": "a goal", "do next": "an action", "feel": "a feeling", "like best": "a preference", "really": "a fact"}
+KINDS = {
+    "want": "what they want",
+    "do next": "what they will do",
+    "feel": "how they feel",
+    "like best": "what they prefer",
+}
 
 
 def rate(task, context, case, options):
     """The probability of each option."""
     if task == "ASKED":
-        picked = next((kind for word, kind in KINDS.items() if word in case.partition("One answer")[0]), "a belief")
+        picked = next((kind for word, kind in KINDS.items() if word in case.partition("One answer")[0]), options[0])
     elif task == "DEEDS":
         sentence, name = re.fullmatch(r"Sentence: (.*) It tells what (.*)", case).groups()
         picked = options[2] if not sentence.lower().startswith(name.lower()) else options["says" in sentence]
     elif task == "WITNESSED":
         picked = options[not is_there(context, case)]
+    elif task == "MOVES":
+        picked = options[0 if " leaves" in case else 1 if " returns" in case else 2]
     elif task == "ANSWER":
-        told = " ".join(
-            [*re.findall(r"Before that: (.*) Question", case), *context, *re.findall(r"^Suppose: .*(?=Question)", case)]
-        )
+        told = " ".join([*context, *re.findall(r"^Suppose: .*(?=Question)", case)])
         picked = max(options, key=lambda option: told.rfind(option.split()[-1].rstrip(".")))
     elif task == "DEED":
         return [0.9 if options[0].split()[-1].rstrip(".") in case else 0.05]
@@ -32,16 +37,16 @@ def rate(task, context, case, options):
 
 
 def is_there(context, case):
-    event, name = re.fullmatch(r"Event: (.*) Was (.*) there to see it\?", case).groups()
+    event, name = re.match(r'Did (.*) see or hear about this: "(.*)"', case).group(2, 1)
     moves = [line for line in context[: list(context).index(event)] if re.match(rf"{name} (leaves|returns)", line)]
     return not moves or "returns" in moves[-1] or event.startswith(name)
 
 
 def imagine(task, context, case):
     if task == "WHOSE":
-        return [
-            " > ".join(re.findall(r"(?<!: )\b[A-Z][a-z]+", case.partition("One answer")[0].removeprefix("Question")))
-        ]
+        return [*re.findall(r"\b[A-Z][a-z]+", case.partition(" One answer")[0])[2:], "nobody"]
+    if task == "PLAINLY":
+        return ["How are things?"]
     return ["it is in the box", "it is in the basket"] if "thinks" in case else ["get on with the day"]
 
 
@@ -64,7 +69,7 @@ class Sage:
 
 
 def name_of(instruction):
-    return next(name for name, task in TASKS.items() if task.instruction in instruction)
+    return next(name for name, task in TASKS.items() if task.instruction in instruction and name != "CONFIRM")
 
 
 def answers(instruction, record):

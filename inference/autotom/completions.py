@@ -7,12 +7,15 @@ import msgspec
 
 from tomd.inference.autotom.reasoner import together
 from tomd.inference.autotom.server import Server
-from tomd.inference.autotom.tokens import Lines
+from tomd.inference.autotom.tokens import FRAMED, PLAIN_FRAME, Lines, split_frame
 
 
 class _Completions:
     def __init__(self, server: Server) -> None:
         self._server = server
+
+    async def frame(self) -> tuple[str, str]:
+        return PLAIN_FRAME
 
     async def sample(self, agent: str, prompt: Lines, count: int, max_tokens: int) -> list[str]:
         def read(reply: Any) -> str:
@@ -53,6 +56,11 @@ class Forced(_Completions):
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
         return await together(*(self._force(agent, "".join(prompt), ending) for ending in endings))
+
+    async def frame(self) -> tuple[str, str]:
+        return await self._server.ask(
+            "", "../apply-template", lambda reply: split_frame(reply["prompt"]), messages=FRAMED
+        )
 
     async def _force(self, agent: str, prompt: str, ending: str) -> float:
         # A grammar of text could be spelled in odd tokens, whose probability means nothing. So it names the tokens.

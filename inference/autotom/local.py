@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tomd.inference.autotom.prefixes import Line, PrefixTree
 from tomd.inference.autotom.reasoner import BILL, Bill, LlmError, charge
-from tomd.inference.autotom.tokens import Lines
+from tomd.inference.autotom.tokens import FRAMED, Lines, split_frame
 from tomd.inference.autotom.turns import Turns, settle
 from tomd.inference.errors import TomdError
 
@@ -50,9 +50,16 @@ def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
 
 class LocalModel:
     def __init__(self, name: str, cache_bytes: float) -> None:
-        self.tree = PrefixTree(*load_model(name), cache_bytes)
+        model, tokenizer = load_model(name)
+        chat = tokenizer.chat_template and tokenizer.apply_chat_template(
+            FRAMED, tokenize=False, add_generation_prompt=True
+        )
+        self.tree, self._frame = PrefixTree(model, tokenizer, cache_bytes), split_frame(str(chat))
         self.method = f"token scoring on {self.tree.device}"
         self._turns = Turns[_Job, list[Any]]()
+
+    async def frame(self) -> tuple[str, str]:
+        return self._frame
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
         parts = (endings[first : first + ENDINGS_A_TURN] for first in range(0, len(endings), ENDINGS_A_TURN))

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 
-from tomd.inference.autotom.tokens import Lines
+from tomd.inference.autotom.tokens import Control, Lines
 
 MAX_LINE = 1_500  # tokens; only text in a script that the model cannot read comes to more
 
@@ -96,7 +96,9 @@ class PrefixTree:
 
     def _new_line(self, parent: Line | None, text: str) -> Line:
         # What a user wrote stays text, even if it spells one of the model's control tokens.
-        tokens = self._tokenizer.encode(text, add_special_tokens=parent is None, split_special_tokens=True)[-MAX_LINE:]
+        is_text = not isinstance(text, Control)
+        tokens = self._tokenizer.encode(text, add_special_tokens=is_text and not parent, split_special_tokens=is_text)
+        tokens = tokens[-MAX_LINE:]
         return (
             Line(parent, [parent.tokens[-1], *tokens], parent.start + len(parent)) if parent else Line(None, tokens, 0)
         )

@@ -19,6 +19,7 @@ Lines = tuple[str, ...]
 
 TRUST = 0.8  # language models are surer than they are right
 MAX_GOAL_TOKENS = 14
+FRAMED = [{"role": "user", "content": "@@@"}]
 
 _EXAMPLES = """\
 A person is in a garden.
@@ -53,10 +54,26 @@ So they want to go for a run.
 _SAYING_NOTHING: list[list[str]] = [[], ["looks around"], ["picks something up"], ['says "Hm."']]
 
 
+class Control(str):
+    """A line of the model's own chat template, in which control tokens are meant."""
+
+
+PLAIN_FRAME = "User: ", "\nAssistant:\n"
+
+
+def split_frame(rendered: str) -> tuple[str, str]:
+    """What comes before and after the user's turn, given the template's rendering of FRAMED."""
+    opening, _, closing = rendered.partition(FRAMED[0]["content"])
+    return (Control(opening), Control(closing)) if opening and closing else PLAIN_FRAME
+
+
 class Completer(Protocol):
     """A model that continues text. Prompts come as lines, which are where they may differ."""
 
     method: str
+
+    async def frame(self) -> tuple[str, str]:
+        """The lines that go before and after a user's turn."""
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
         """The log-probability of each ending."""

@@ -12,14 +12,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from tomd.inference.autotom.reasoner import together
-from tomd.inference.autotom.tokens import Lines
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import DIGITS
-from tomd.inference.minds import prompts
 from tomd.inference.minds.extraction import Query, read_query, read_timeline, sentences
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import GOOD_ENOUGH, POMDP, Design, Shape, target
-from tomd.inference.minds.oracles import Case, Oracle
+from tomd.inference.minds.oracles import Oracle
 from tomd.inference.minds.planning import Planner, Solution
 from tomd.inference.questions import Answer, Question, Search, Trial
 
@@ -35,9 +33,9 @@ async def answer(question: Question, oracle: Oracle) -> Answer:
     inquiry, events = Inquiry(oracle), sentences(question.story)
     with inquiry.counting():
         query = await read_query(question, events, inquiry)
-        timeline, shape = await together(read_timeline(query, events, inquiry), _first_shape(query, events, inquiry))
+        timeline = await read_timeline(query, events, inquiry)
         planner = Planner(query, timeline, inquiry, question.corrections, question.search.reduce_hypotheses)
-        best, tried = await discover(planner, shape, question.search)
+        best, tried = await discover(planner, _first_shape(query), question.search)
     if unused := question.corrections.keys() - {"asked", "agents", *(node.name for node in best.nodes)}:
         raise TomdError(f"no model of this question has {min(unused)!r}")
     if (name := target(best.nodes, query.asked).name) in question.corrections:
@@ -81,18 +79,13 @@ async def discover(planner: Planner, first: Shape, search: Search) -> tuple[Solu
     return best, tried
 
 
-async def _first_shape(query: Query, events: Lines, inquiry: Inquiry) -> Shape:
+def _first_shape(query: Query) -> Shape:
     """Only what the question cannot do without."""
-    if query.asked in ("fact", "goal", "preference") and len(query.agents) < 2:
-        return Shape(deed="ignored" if query.asked == "fact" else "with goal")
-    shape = Shape("interactive" if len(query.agents) > 1 else "state", observation=True)
-    if query.asked != "belief":
-        return replace(shape, deed="with goal") if query.asked in ("goal", "preference") else shape
-    lines = (f"Question: {query.question}", f"Last sentence: {events[-1]}")
-    (scores,) = await inquiry.choose(
-        prompts.BY_ACTION, (), [Case(lines, "It is best told by what he or she", ("saw", "does"))]
-    )
-    return replace(shape, deed="with goal") if scores.argmax() else shape
+    is_of_aims = query.asked in ("goal", "preference")
+    shape = Shape(deed="with goal" if is_of_aims or query.supposes_goal else "ignored")
+    if len(query.agents) > 1:
+        return replace(shape, belief="interactive", observation=True)
+    return shape if is_of_aims or query.asked == "fact" else replace(shape, belief="state", observation=True)
 
 
 def _corrected(design: dict[int, Shape], planner: Planner) -> Design:

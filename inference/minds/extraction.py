@@ -5,7 +5,9 @@ the story up to there.
 """
 
 import re
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, get_args
+
+from scipy.special import expit
 
 from tomd.inference.autotom.reasoner import one_line, together
 from tomd.inference.autotom.tokens import Lines
@@ -18,18 +20,28 @@ from tomd.inference.minds.oracles import Case
 from tomd.inference.questions import Question, Timestep
 
 MAX_EVENTS = 300
+PERSON = "the person"  # someone whom no text names
+SURE, SURER = 0.66, 0.85  # that someone has left, and that they missed something
+PRESENT, MISSED = 1.5, 4.0  # log-odds of witnessing: for being at the scene, and against being said to have missed it
 
 _ASKED: dict[str, Asked] = {
-    "a fact": "fact",
-    "a belief": "belief",
-    "a goal": "goal",
-    "an action": "action",
-    "a feeling": "attitude",
-    "a preference": "preference",
+    "what they think": "belief",
+    "where they will look": "belief",
+    "what they want": "goal",
+    "what they will do": "action",
+    "how they feel": "attitude",
+    "what they prefer": "preference",
 }
 _SENTENCE = re.compile(
     r"""(?:"[^"\n]*"(?![ ]+[A-Z])|\b(?:Mr|Mrs|Ms|Dr|St)\.|[^\n])+?(?:[.!?]["'”’]?(?=\s+[^a-z\s])|$)""", re.MULTILINE
 )
+# A small model misreads how a question nests, so the plainest English wordings are not left to it.
+_MIND = r"(?:think|believe|know|expect|suppose|assume|look|search|want|feel)s?\b"
+_THINKER = re.compile(rf"\b([A-Z][\w-]+) (?:will |would |really )?{_MIND}")
+_KNOWS_THAT = re.compile(
+    r"(?:does|do|is|are) (?:\w+ ){1,2}(?:think|believe|know|aware) (?:that )?(?!.* or )(.*)\?", re.IGNORECASE
+)
+_SUPPOSES_GOAL = re.compile(r"\b(?:if|assuming)\b[^,]*\b(?:trying|wants?|looking for)\b", re.IGNORECASE)
 _PRONOUN = re.compile(r"\b(he|she|they|i)\b", re.IGNORECASE)
 _YES_OR_NO = re.compile(r"(?!.* or )(do|does|did|is|are|was|were|has|have|had|will|would|can|could)\b", re.IGNORECASE)
 
@@ -39,6 +51,8 @@ class Query(NamedTuple):
     question: str
     choices: Lines
     agents: Lines  # whose belief of whose, outermost first
+    plainly: str = ""  # for a belief: the question with nobody's mind in it
+    supposes_goal: bool = False
 
     @property
     def agent(self) -> str:
@@ -78,18 +92,17 @@ async def read_query(question: Question, events: Lines, inquiry: Inquiry) -> Que
     text, corrected = one_line(question.question), question.corrections
     choices = tuple(map(one_line, question.choices)) or await _choices(text, events, inquiry)
     lines = (f"Question: {text}", f"One answer: {choices[0]}")
-    (scores,), agents = await together(
-        inquiry.choose(prompts.ASKED, (), [Case(lines, "It asks about", tuple(_ASKED))]),
-        _agents((), lines, events, inquiry),
+    (scores,), agents, plainly = await together(
+        inquiry.choose(prompts.ASKED, (), [Case(lines, "It asks", tuple(_ASKED))]),
+        _agents(text, lines, events, inquiry),
+        _plainly(text, lines, inquiry),
     )
-    asked = cast(Asked, corrected.get("asked", list(_ASKED.values())[scores.argmax()]))
-    if asked not in _ASKED.values():
-        raise TomdError(f"`asked` is one of {', '.join(_ASKED.values())}")
-    if "agents" in corrected:
-        agents = _names(corrected["agents"])
-    if asked != "fact" and not agents:
-        agents = await _agents((f"Story: {' '.join(events)}",), lines, events, inquiry) or ("the person",)
-    return Query(asked, text, choices, () if asked == "fact" else agents)
+    agents = _names(corrected["agents"]) if "agents" in corrected else agents
+    asked = cast(Asked, corrected.get("asked", list(_ASKED.values())[scores.argmax()] if agents else "fact"))
+    if asked not in get_args(Asked):
+        raise TomdError(f"`asked` is one of {', '.join(get_args(Asked))}")
+    agents = () if asked == "fact" else agents or (PERSON,)
+    return Query(asked, text, choices, agents, plainly, bool(_SUPPOSES_GOAL.search(text)))
 
 
 async def read_timeline(query: Query, events: Lines, inquiry: Inquiry) -> Timeline:
@@ -105,17 +118,37 @@ async def read_timeline(query: Query, events: Lines, inquiry: Inquiry) -> Timeli
 async def _choices(text: str, events: Lines, inquiry: Inquiry) -> Lines:
     if _YES_OR_NO.match(text):
         return ("yes", "no")
-    ideas = await inquiry.write(prompts.IMAGINE, ("Story:", *events), Case((f"Question: {text}",), "Answer:"), 6)
+    ideas = await inquiry.write(prompts.IMAGINE, events, Case((f"Question: {text}",), "Answer:"), 6)
     if not ideas:
         raise TomdError("the LLM thought of no answer; give the question some choices")
     return tuple(ideas)
 
 
-async def _agents(context: Lines, lines: Lines, events: Lines, inquiry: Inquiry) -> Lines:
-    """Only those whom the story names."""
-    written, story = await inquiry.write(prompts.WHOSE, context, Case(lines, "Whose mind:"), 1), " ".join(events)
-    names = _names(written[0]) if written else ()
-    return tuple(name for name in names if not _PRONOUN.fullmatch(name) and _mentions(story, name))
+async def _agents(text: str, lines: Lines, events: Lines, inquiry: Inquiry) -> Lines:
+    """Only those whom the story names. The story is read for it only if the question alone does not tell."""
+    story = " ".join(events)
+    if thinkers := tuple(name for name in _THINKER.findall(text) if _is_named(name, story)):
+        return thinkers
+    for context in ((), events):
+        written = await inquiry.write(prompts.WHOSE, context, Case(lines, "Whose mind:"), 1)
+        names = _names(written[0]) if written else ()
+        if names == ("nobody",) or (
+            names and names[0].islower() and not re.search(f"{_MIND}|will|goal", " ".join(lines))
+        ):
+            return ()  # a thing has no mind
+        if known := tuple(name for name in names if _is_named(name, story)):
+            return known
+    return (PERSON,)
+
+
+async def _plainly(text: str, lines: Lines, inquiry: Inquiry) -> str:
+    if (match := _KNOWS_THAT.fullmatch(text)) and not re.search(f"{_MIND}|^(?:wh|how)", match[1]):
+        return f"Does the story say that {match[1]}?"
+    return next(iter(await inquiry.write(prompts.PLAINLY, (), Case(lines, "Rewritten:"), 1)), text)
+
+
+def _is_named(name: str, story: str) -> bool:
+    return not _PRONOUN.fullmatch(name) and _mentions(story, name)
 
 
 def _names(text: str) -> Lines:
@@ -123,19 +156,49 @@ def _names(text: str) -> Lines:
 
 
 def _mentions(text: str, name: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(re.sub('(?i)^(the|an?) ', '', name))}(?!\w)", text, re.IGNORECASE) is not None
+    return re.search(rf"(?<!\w){_bare(name)}(?!\w)", text, re.IGNORECASE) is not None
+
+
+def _bare(name: str) -> str:
+    """As a pattern, without its article."""
+    return re.escape(re.sub("(?i)^(the|an?) ", "", name))
 
 
 async def witnessed(agent: str, events: Lines, inquiry: Inquiry) -> list[float]:
-    cases = [Case((f"Event: {event}",), f"Was {agent} there to see it?", ("yes", "no")) for event in events]
-    return [
-        float(normalised(scores)[0]) for scores in await inquiry.choose(prompts.WITNESSED, ("Story:", *events), cases)
+    """A small model cannot tell from a whole story who was where, but can from each sentence who comes and goes. So
+    that is tracked, and moves the odds of its judgement a little. A large model's judgement outweighs it."""
+    theirs = _theirs(agent, events)
+    asking = [
+        Case((), f'Did {agent} see or hear about this: "{each}" Answer yes or no.', ("yes", "no")) for each in events
     ]
+    moving = [Case((f'"{events[n]}"',), f"So {agent}", ("goes away", "comes in", "stays put")) for n in theirs]
+    knowing = [
+        Case((), f"{events[n]} So {agent}", ("knows what happened.", "has no idea what happened.")) for n in theirs
+    ]
+    judged, moves, misses = await together(
+        inquiry.choose(prompts.WITNESSED, events, asking),
+        inquiry.choose(prompts.MOVES, (), moving),
+        inquiry.choose(prompts.MISSES, (), knowing),
+    )
+    odds, is_present = [float(yes - no) for yes, no in judged], True
+    went = {event: normalised(scores) for event, scores in zip(theirs, moves)}
+    missed = {event for event, scores in zip(theirs, misses) if normalised(scores)[1] > SURER}
+    for event in range(len(events)):
+        away, back, _ = went.get(event, (0, 0, 1))
+        is_present = away < SURE if is_present else back > away and back > 1 / 3
+        odds[event] += (PRESENT if is_present else -PRESENT) - MISSED * bool(missed & {event, event + 1})
+    return list(expit(odds).tolist())
+
+
+def _theirs(agent: str, events: Lines) -> list[int]:
+    return [n for n, event in enumerate(events) if _mentions(event, agent) or _PRONOUN.search(event)]
 
 
 async def _deeds(agent: str, events: Lines, inquiry: Inquiry) -> dict[int, Kind]:
     kinds: dict[str, Kind | None] = {"does": "action", "says": "utterance", "has no part in": None}
-    theirs = [n for n, event in enumerate(events) if _mentions(event, agent) or _PRONOUN.search(event)]
+    opening = r"(?:[^,]{1,60}, |(?!while|when|as|after|before)\w+ )?(?:the |an? )?"
+    subject = re.compile(rf"{opening}(?:{_bare(agent)}|he|she|they|i)(?![\w'’])", re.IGNORECASE)
+    theirs = [n for n, event in enumerate(events) if subject.match(event)]
     cases = [Case((f"Sentence: {events[n]}",), f"It tells what {agent}", tuple(kinds)) for n in theirs]
     labels = [list(kinds.values())[scores.argmax()] for scores in await inquiry.choose(prompts.DEEDS, (), cases)]
     return {event: kind for event, kind in zip(theirs, labels) if kind}

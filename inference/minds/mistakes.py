@@ -10,14 +10,13 @@ import numpy as np
 from tomd.inference.autotom.episode import Episode, Particle
 from tomd.inference.autotom.particles import posterior, prior
 from tomd.inference.messages import DIGITS, Belief
-from tomd.inference.minds.extraction import Query, Timeline, sentences, witnessed
+from tomd.inference.minds.extraction import PERSON, Query, Timeline, sentences, witnessed
 from tomd.inference.minds.factors import entropy, marginal
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import ALPHA, GOOD_ENOUGH, POMDP
 from tomd.inference.minds.oracles import Oracle
 from tomd.inference.minds.planning import Planner
 
-PERSON = "the person"  # no prompt names the agent
 GOALS = 4  # the likeliest, before the action or after it
 
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
-import numpy as np
 
 from tomd.inference.autotom.judges import THINKING, Judge, json_in
 from tomd.inference.autotom.reasoner import Reasoner, one_line, together
@@ -18,13 +17,13 @@ from tomd.inference.autotom.tokens import Completer, Lines, TokenReasoner
 
 CASES_A_CALL = 24
 MAX_IDEA_TOKENS = 24
+BOLDNESS = 2.0  # a small model's "yes" and "no" lie closer together than its accuracy warrants
 TRUST = 0.5  # the power to which a text's probability is raised, since every word of it counts the same evidence again
 
 
 class Task(NamedTuple):
     instruction: str  # for a chat model
-    examples: str  # for a model that continues text
-    lists_options: bool = False  # whether that model is shown them
+    examples: str = ""  # for a model that scores tokens; with none, the case is put to it as a chat's turn
 
 
 class Case(NamedTuple):
@@ -61,16 +60,24 @@ class TokenOracle:
         return await self._completer.sample(asker, _prompt(task, context, case), count, MAX_IDEA_TOKENS)
 
     async def _choose(self, asker: str, task: Task, context: Lines, case: Case) -> list[float]:
-        """A small model favours the option that is listed first, so they are listed both ways."""
-        listings = [[" | ".join(order)] for order in (case.options, case.options[::-1])] if task.lists_options else [[]]
-        prompts = [_prompt(task, context, case, *(f"Options: {each}" for each in listing)) for listing in listings]
-        endings = [f" {option}\n" for option in case.options]
-        scores = np.mean(await together(*(self._completer.score(asker, each, endings) for each in prompts)), 0)
-        return list((scores * (TRUST if len(endings) == 1 else 1)).tolist())
+        if task.examples:
+            prompt, endings = _prompt(task, context, case), [f" {option}\n" for option in case.options]
+            weight = TRUST if len(endings) == 1 else 1
+        else:
+            (opening, closing), said = await self._completer.frame(), (" ".join(context), *case.lines, case.cue)
+            prompt = (opening, *(f"{_as_text(line)}\n" for line in said[:-1]), _as_text(said[-1]), closing)
+            endings, weight = [option.capitalize() for option in case.options], BOLDNESS
+        return [weight * score for score in await self._completer.score(asker, prompt, endings)]
 
 
-def _prompt(task: Task, context: Lines, case: Case, *more: str) -> Lines:
-    return (task.examples, *(f"{one_line(line)}\n" for line in (*context, *case.lines, *more)), case.cue)
+def _prompt(task: Task, context: Lines, case: Case) -> Lines:
+    lines = (*("Story:",) * bool(context), *context, *case.lines)
+    return (task.examples, *(f"{one_line(line)}\n" for line in lines), case.cue)
+
+
+def _as_text(line: str) -> str:
+    """A server that is sent a chat's control tokens would read a user's as such too."""
+    return one_line(line).replace("<|", "< |").replace("[/", "[ /")
 
 
 class ChatOracle:

@@ -101,7 +101,7 @@ class _Plan:
         return (f"{agent} thinks that things are as the story says.", *ideas)
 
     async def _imagine(self, cue: str, count: int) -> Lines:
-        context = ("Story:", " ".join(self._timeline.events))
+        context = self._timeline.events
         ideas = await self._inquiry.write(
             prompts.IMAGINE, context, Case((f"Question: {self._query.question}",), cue), count
         )
@@ -142,27 +142,26 @@ class _Plan:
             return _conditional(np.reshape(await self._beliefs(node), shape)) if len(values) > 1 else np.zeros(shape)
         minds = list(product(*(map(self._supposed, self._values[parent]) for parent in node.parents)))
         step = max(self._design) if node.step is None else node.step
-        context = ("Story:", *self._known(step))
+        context = self._known(step)
         if node.is_deed:
             log = np.reshape(
                 await self._inquiry.choose(prompts.DEED, context, [Case(m, "Next:", values) for m in minds]), shape
             )
             return np.asarray(np.maximum(log - log.max(), math.log(SUREST)))
-        cases = [Case((*mind, f"Question: {self._query.question}"), "Answer:", values) for mind in minds]
-        return _conditional(np.reshape(await self._inquiry.choose(prompts.ANSWER, context, cases), shape))
+        return _conditional(
+            np.reshape(await answers(self._inquiry, context, minds, self._query.question, values), shape)
+        )
 
     async def _beliefs(self, node: Node) -> list[Array]:
         values, observation, before = self._values[node], node.parent("observation"), node.parent("belief")
         everything = tuple(self._timeline.events[event] for event in self._span(node))
-        question = self._query.question if self._query.asked == "belief" else f"What does {self._query.agent} think?"
+        question = self._query.plainly if self._query.asked == "belief" else f"What does {self._query.agent} think?"
 
         async def after(events: Lines, earlier: str | None) -> Array:
             if not events and earlier in values:  # with nothing new, a belief stays
                 return np.where(np.array(values) == earlier, 0.0, -np.inf)
-            lines = (*([f"Before that: {self._supposed(earlier)}"] if earlier else []), f"Question: {question}")
-            return (await self._inquiry.choose(prompts.ANSWER, ("Story:", *events), [Case(lines, "Answer:", values)]))[
-                0
-            ]
+            story = (f"At first: {question} {earlier}", *events) if earlier else events
+            return (await answers(self._inquiry, story, [()], question, values))[0]
 
         seen = [events for events, _ in self._observed[observation]] if observation else [everything]
         return await together(*(after(*given) for given in product(seen, self._values[before] if before else [None])))
@@ -193,6 +192,16 @@ class _Plan:
         """A deed that is evidence comes after its step's state. Any other is part of it."""
         assert step is not None
         return self._timeline.ends[step] - (step in self._timeline.deeds and self._design[step].deed != "ignored")
+
+
+async def answers(inquiry: Inquiry, story: Lines, minds: list[Lines], question: str, choices: Lines) -> list[Array]:
+    """The log-probability of each choice, for each thing that might be in the agent's mind."""
+    if {choice.casefold() for choice in choices} == {"yes", "no"}:
+        return await inquiry.choose(
+            prompts.CONFIRM, story, [Case(mind, f"{question} Answer yes or no.", choices) for mind in minds]
+        )
+    cases = [Case((*mind, f"Question: {question}"), "Answer:", choices) for mind in minds]
+    return await inquiry.choose(prompts.ANSWER, story, cases)
 
 
 def _conditional(log: Array) -> Array:

@@ -2,66 +2,18 @@
 
 from tomd.inference.minds.oracles import Task
 
-ASKED = Task(
-    "Say what the question asks about. A belief is what someone thinks or knows, or where they would look. A fact is "
-    "how things really are or were, whatever anyone thinks.",
-    """\
-Each question asks about a fact, a belief, a goal, an action, a feeling or a preference.
-
-Question: Where does the waiter think the tray is?
-One answer: on the counter
-It asks about a belief
-
-Question: Where is the ladder now?
-One answer: garage
-It asks about a fact
-
-Question: Which of these is most likely?
-One answer: The girl is trying to find her mitten.
-It asks about a goal
-
-Question: Where will the farmer search for the rope?
-One answer: barn
-It asks about a belief
-
-Question: What is the driver going to do?
-One answer: She will take the bridge.
-It asks about an action
-
-Question: Where was the stamp at first?
-One answer: folder
-It asks about a fact
-
-Question: How does the tenant feel about the noise?
-One answer: annoyed
-It asks about a feeling
-
-Question: Which of these is most likely?
-One answer: The boy thinks that the tin is empty.
-It asks about a belief
-
-Question: Which soup does the guest like best?
-One answer: leek
-It asks about a preference
-
-Question: What does the clerk want?
-One answer: to close early
-It asks about a goal
-
-Question: Does the guard know that the gate is open?
-One answer: no
-It asks about a belief
-
-""",
-)
-
 WHOSE = Task(
-    "Name the person whose mind the question is about, as the text names them. If it is about what one person thinks "
-    "that another thinks, name them all in that order, in one text, with ' > ' between them.",
+    "Name the person whose mind or next move the question is about, as the text names them, or say 'nobody' if it only "
+    "asks how things are or were. If it is about what one person thinks that another thinks, name them all in that "
+    "order, in one text, with ' > ' between them.",
     """\
 Question: Where does the waiter think the tray is?
 One answer: on the counter
 Whose mind: the waiter
+
+Question: Where is the ladder really?
+One answer: garage
+Whose mind: nobody
 
 Question: Where does Ines think that Omar will look for the map?
 One answer: shelf
@@ -71,6 +23,14 @@ Question: Which of these is most likely?
 One answer: Yuki is trying to help Pavel.
 Whose mind: Yuki
 
+Question: Where will Mina search for her rope?
+One answer: barn
+Whose mind: Mina
+
+Question: Where was the stamp at first?
+One answer: folder
+Whose mind: nobody
+
 Question: Does Lars know that Mina sold the boat?
 One answer: no
 Whose mind: Lars
@@ -79,10 +39,109 @@ Question: What does Abe believe Cleo thinks Dov believes is in the tin?
 One answer: nails
 Whose mind: Abe > Cleo > Dov
 
-Story: A nurse puts a chart on the desk. A porter takes it.
 Question: Does she know where it is?
 One answer: yes
-Whose mind: nurse
+Whose mind: she
+
+Story:
+A nurse puts a chart on the desk.
+Question: Does she know where it is?
+One answer: yes
+Whose mind: the nurse
+
+""",
+)
+
+ASKED = Task(
+    "Say what the question asks about the person.",
+    """\
+Question: Where does the waiter think the tray is?
+One answer: on the counter
+It asks what they think
+
+Question: Which of these is most likely?
+One answer: The girl is trying to find her mitten.
+It asks what they want
+
+Question: Where will Mina look for her rope?
+One answer: barn
+It asks where they will look
+
+Question: What will the driver do?
+One answer: She will take the bridge.
+It asks what they will do
+
+Question: If Omar has been trying to get some flour, which is likelier?
+One answer: Omar thinks that the flour is in the jar.
+It asks what they think
+
+Question: If Yuki thinks that the tin is empty, which is likelier?
+One answer: Yuki has been trying to get a spoon.
+It asks what they want
+
+Question: How does the tenant feel about the noise?
+One answer: annoyed
+It asks how they feel
+
+Question: Where will Lars go to fetch the ladder?
+One answer: the yard
+It asks where they will look
+
+Question: Which soup does the guest like best?
+One answer: leek
+It asks what they prefer
+
+Question: What is the clerk's goal?
+One answer: to close early
+It asks what they want
+
+Question: Which statement is true?
+One answer: The boy believes that the tin is empty.
+It asks what they think
+
+Question: Does the guard know that the gate is open?
+One answer: no
+It asks what they think
+
+""",
+)
+
+PLAINLY = Task(
+    "Rewrite the question to ask how things are, with nobody's mind in it. Keep the time that it is about.",
+    """\
+Each question is rewritten to ask how things really are.
+
+Question: Where does the waiter think the tray is?
+One answer: on the counter
+Rewritten: Where is the tray now?
+
+Question: Does Lars know that the boat was sold?
+One answer: no
+Rewritten: Was the boat sold?
+
+Question: Where will Ines look for her map?
+One answer: shelf
+Rewritten: Where is the map now?
+
+Question: Which of these is most likely?
+One answer: Yuki believes that the gate is locked.
+Rewritten: How is the gate now?
+
+Question: Does Mina believe the tank holds water or petrol?
+One answer: Mina believes it holds water.
+Rewritten: What does the tank hold now?
+
+Question: Is Omar aware that his shoes were cleaned?
+One answer: Yes
+Rewritten: Were the shoes cleaned?
+
+Question: Where did Pavel at first think the bus stopped?
+One answer: at the square
+Rewritten: Where did the bus stop at first?
+
+Question: What does Abe believe Cleo thinks is in the tin?
+One answer: nails
+Rewritten: What is in the tin now?
 
 """,
 )
@@ -111,113 +170,86 @@ It tells what Ines has no part in
 """,
 )
 
+MOVES = Task(
+    "Say whether, in the sentence, the person goes away from the scene or falls asleep, comes to it, or does neither.",
+    """\
+"Ines goes out to the bank."
+So Ines goes away
+
+"Mina puts a map on the shelf."
+So Mina stays put
+
+"Lars comes back."
+So Lars comes in
+
+"Abe leaves his hat on the peg."
+So Abe stays put
+
+"Cleo exited the yard."
+So Cleo goes away
+
+"Omar stays by the door."
+So Omar stays put
+
+"Pavel and Yuki entered the hall."
+So Yuki comes in
+
+"While Mina is at the pool, Dov shuts the gate."
+So Mina goes away
+
+"Dov watches the ice melt."
+So Dov stays put
+
+"Cleo leaves the shop."
+So Cleo goes away
+
+"Omar tells Ines about the leak."
+So Ines stays put
+
+"Later he wakes up."
+So Lars comes in
+
+"Yuki is a baker."
+So Yuki stays put
+
+"Abe entered the cellar."
+So Abe comes in
+
+""",
+)
+
+MISSES = Task("Say whether the sentence tells that the person did not see, hear or learn of something.", "Sentence:\n")
+
 WITNESSED = Task(
-    "The context is a story. Say whether the person saw, heard or otherwise knows of the event. People know what they "
-    "do, and what happens openly where they are; not what happens while they are away, asleep or looking elsewhere.",
-    """\
-People know what happens in front of them, and not what happens while they are away.
-
-Story:
-Ines and Omar are in the office.
-Ines puts a map on the shelf.
-Ines goes out.
-Omar moves the map to the desk.
-Ines comes back.
-Event: Omar moves the map to the desk.
-Was Ines there to see it? no
-
-Story:
-Pavel puts his flute in a case.
-Yuki moves the flute to the piano.
-Pavel leaves the hall.
-Event: Yuki moves the flute to the piano.
-Was Pavel there to see it? yes
-
-Story:
-Lars fills a tank with petrol.
-A leak empties the tank.
-Lars notices the puddle.
-Event: A leak empties the tank.
-Was Lars there to see it? yes
-
-Story:
-Mina sets the oven to low.
-While she is on the phone, her son turns it up.
-Event: While she is on the phone, her son turns it up.
-Was Mina there to see it? no
-
-Story:
-Abe entered the shed.
-The rake is in the corner.
-Abe exited the shed.
-Cleo moved the rake to the loft.
-Event: The rake is in the corner.
-Was Abe there to see it? yes
-
-""",
+    "The context is a story. People know what they do, and what happens openly where they are; not what happens while "
+    "they are away, asleep or looking elsewhere, and not what is out of their sight."
 )
 
-BY_ACTION = Task(
-    "Say what best tells the answer to the question: what the person has seen happen, or what they are doing.",
-    """\
-Question: Where does Omar think the map is?
-Last sentence: Ines moves the map to the desk.
-It is best told by what he or she saw
-
-Question: If Mina is after some flour, does she think it is in the jar?
-Last sentence: Mina reaches for the jar.
-It is best told by what he or she does
-
-Question: Where will Pavel look for his flute?
-Last sentence: Pavel comes back in.
-It is best told by what he or she saw
-
-Question: Does Lars believe that the tank is full or empty?
-Last sentence: Lars fetches a can of petrol.
-It is best told by what he or she does
-
-Question: What does Cleo think is in the tin?
-Last sentence: Cleo leaves the room.
-It is best told by what he or she saw
-
-""",
-)
+CONFIRM = Task("The context is all that is known. Going by it alone, answer the question.")
 
 ANSWER = Task(
-    "The context is all that is known. Going by it alone, answer the question.",
+    CONFIRM.instruction,
     """\
 Story:
 Ines puts a map on the shelf.
 Omar moves the map to the desk.
 Ines goes out.
-Question: Where will Ines look for the map?
-Options: shelf | desk
+Question: Where is the map now?
 Answer: desk
 
 Story:
-Lars fills a tank with petrol.
-Lars goes to lunch.
-Question: Does Lars know that the tank has leaked?
-Options: yes | no
-Answer: no
-
-Story:
 Pavel puts his flute in a case.
 Pavel leaves the hall.
-Pavel comes back.
-Question: Where does Pavel think the flute is?
-Options: on the piano | in the case
+Question: Where is the flute now?
 Answer: in the case
 
 Story:
 Mina sets the oven to low.
-Her son turns it up.
-Question: Does Mina know that the oven was turned up?
-Options: no | yes
-Answer: yes
+Her son turns it up to high.
+Question: How is the oven set now?
+Answer: Mina believes it is on high.
 
 """,
-    lists_options=True,
 )
 
 DEED = Task(

@@ -44,7 +44,7 @@ async def test_the_command_answers_a_file_or_its_options_with_few_and_short_call
         (7, 1, True),
         (7, 0, True),
     ]
-    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (6, 6 * 101, 3)
+    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (7, 7 * 101, 3)
     assert all(body["response_format"]["json_schema"]["strict"] for body in server.requests[-3:])
 
     options = ["--story", STORY, "--question", QUESTION["question"], "--choices", "box", "basket", "--config", config]

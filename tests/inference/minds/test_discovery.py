@@ -68,11 +68,11 @@ async def test_the_papers_first_example_gains_a_goal_and_its_action():
 
 async def test_the_papers_second_example_needs_only_its_last_step():
     def overrule(task, context, case, options):
-        return {"BY_ACTION": [0.1, 0.9], "ANSWER": [0.5, 0.5], "DEED": [0.002 if " not " in case else 0.998]}.get(task)
+        return {"ANSWER": [0.5, 0.5], "DEED": [0.002 if " not " in case else 0.998]}.get(task)
 
     story = " ".join(f"Mark opens cupboard {n}." for n in range(22)) + " Mark opens the microwave."
     choices = ["Mark thinks it is in the microwave.", "Mark thinks it is not in the microwave."]
-    answered = await ask("If Mark is after the salmon, which is true?", story, choices, Sage(overrule))
+    answered = await ask("If Mark is looking for the salmon, which is true?", story, choices, Sage(overrule))
     assert ([trial.utility for trial in answered.tried], answered.p[0]) == ([pytest.approx(-0.074, abs=5e-4)], 0.998)
     assert (names(answered), len(answered.timeline)) == (["goal", "observation 23", "belief 23", "action 23"], 23)
 
@@ -104,9 +104,11 @@ async def test_variable_adjustment_and_hypothesis_reduction_can_be_turned_off():
 
 async def test_doubt_about_what_was_seen_becomes_doubt_about_the_belief():
     def overrule(task, context, case, options):
-        return [0.2, 0.8] if task == "WITNESSED" and MOVE in case else None
+        return [0.5, 0.5] if task == "WITNESSED" else None
 
-    assert (await ask(WHERE, UNSEEN, sage=Sage(overrule))).p == pytest.approx([0.2, 0.8], abs=0.01)
+    # With no judgement to go by, it is who was there that counts.
+    assert (await ask(WHERE, UNSEEN, sage=Sage(overrule))).p == pytest.approx([0.18, 0.82], abs=0.01)
+    assert (await ask(WHERE, SEEN, sage=Sage(overrule))).p == pytest.approx([0.82, 0.18], abs=0.01)
 
 
 @pytest.mark.parametrize(
