@@ -21,7 +21,7 @@ from tomd.daemon.settings import load_settings
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.settings import DEFAULT_MODEL
 from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.extraction import sentences
+from tomd.inference.minds.english import sentences
 from tomd.inference.minds.factors import normalised
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.oracles import oracle_for

@@ -16,7 +16,7 @@ from tomd.inference.autotom.settings import DEFAULT_MODEL
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import ENCODERS
 from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.extraction import sentences
+from tomd.inference.minds.extraction import read_story
 from tomd.inference.minds.oracles import oracle_for
 from tomd.inference.questions import Answer, Question, Search
 from tomd.inference.tables import open_table
@@ -58,7 +58,7 @@ async def print_answers(arguments: Namespace, settings: Settings) -> None:
 async def answers(questions: list[Question], settings: Settings) -> AsyncGenerator[Answer, None]:
     stories = [question.story for question in questions if question.agent is None]
     for story in stories:
-        sentences(story)
+        read_story(story)
     async with AsyncExitStack() as stack:
         if stories:
             llm = replace(settings.llm, model=settings.llm.model or DEFAULT_MODEL)

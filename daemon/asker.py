@@ -21,6 +21,7 @@ from tomd.inference.questions import ANSWERS, ASK, Answer, Failure, Question
 
 MAX_QUESTIONS = 32  # at once
 MAX_QUESTION_BYTES = 2**18
+MAX_TOPIC = 500  # characters
 PATIENCE = 900.0  # seconds
 
 
@@ -39,7 +40,7 @@ class Asker:
 
     def receive(self, message: Message) -> None:
         """A retained question would be answered again at each connection."""
-        if not (message.retained or self._requests.full()):
+        if not (message.retained or self._requests.full() or len(message.topic) > MAX_TOPIC):
             self._requests.put_nowait(message)
 
     async def run(self, publish: Callable[[str, bytes, bool], None]) -> None:

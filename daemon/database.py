@@ -14,10 +14,12 @@ import msgspec
 from tomd.inference.errors import TomdError
 
 FORMAT = 2
+# A short journal is copied into the file often, but never keeps a commit waiting long.
+_OPTIONS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 250"
 _SCHEMA = f"""
 CREATE TABLE about (client_id TEXT, salt BLOB, topics TEXT, clock REAL);
 INSERT INTO about VALUES ('tomd' || lower(hex(randomblob(8))), randomblob(16), '[]', NULL);
-CREATE TABLE log (id INTEGER PRIMARY KEY AUTOINCREMENT, arrived REAL, events BLOB, checksum INTEGER);
+CREATE TABLE log (id INTEGER PRIMARY KEY, arrived REAL, events BLOB, checksum INTEGER);
 CREATE TABLE agents (name TEXT PRIMARY KEY, heard REAL, shown INTEGER, state BLOB, checksum INTEGER);
 CREATE INDEX agents_heard ON agents (heard);
 CREATE INDEX agents_shown ON agents (name) WHERE shown;
@@ -64,9 +66,7 @@ class Database:
             cls._create(path)
         with closing(cls(path)) as database:
             database._check()
-            database._connection.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000"
-            )
+            database._connection.executescript(_OPTIONS)
             yield database
 
     def close(self) -> None:

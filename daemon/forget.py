@@ -25,7 +25,7 @@ def forget(agent: str, settings: Settings) -> Iterator[str]:
     """Yields what there is to tell. Under pseudonyms, `agent` may be either name."""
     names = {agent, settings.privacy.names()(agent)}
     with Store.open(Path(settings.state.dir)) as store:
-        is_running = _erase(names, store)
+        was_known, is_running = any(map(store.knows, names)), _erase(names, store)
         try:
             if is_running or settings.mqtt.url:  # the embedded broker keeps nothing once it has stopped
                 asyncio.run(_clear(names, settings))
@@ -38,6 +38,8 @@ def forget(agent: str, settings: Settings) -> Iterator[str]:
         finally:
             store.database.scrub()
     yield "forgotten: no event, habit or posterior of the agent is left"
+    if not was_known:
+        yield f"{settings.state.dir} held nothing under that name; are the name and --config right?"
     with suppress(TomdError):
         if settings.site.path and Model(Path(settings.site.path), "cpu").real_trips:
             yield f"{settings.site.path} was trained on real trips; if any were this agent's, retrain it without them"

@@ -16,7 +16,7 @@ from tomd.inference.messages import Event, Refusal
 from tomd.inference.model import Model
 from tomd.inference.tracker import Tracker
 
-AT_ONCE = 200  # agents written between two turns of the event loop
+AT_ONCE = 50  # agents written between two turns of the event loop
 
 Item = TypeVar("Item")
 
@@ -87,7 +87,7 @@ class Ledger:
         for names in in_parts([name for name in self.agents if name in self._unsaved]):  # neighbours share pages
             self.save([name for name in names if name in self._unsaved])
             yield
-        self.store.trim_log(end)
+        yield from self.store.trim_log(end)
 
     def release(self, names: list[str]) -> None:
         """Lets agents leave memory, once their posteriors are cleared. What they said goes, if it is over."""

@@ -12,8 +12,10 @@ import hmac
 import sqlite3
 import time
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -30,6 +32,8 @@ from tomd.inference.trips import Arrival
 
 Logged = list[tuple[int, Event]]
 Note = Literal["client_id", "salt", "topics", "clock"]
+
+TRIMMED_AT_ONCE = 2**17  # bytes
 
 _SAVE = """INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5)
 ON CONFLICT DO UPDATE SET heard = ?2, shown = ?3, state = ?4, checksum = ?5"""
@@ -79,10 +83,16 @@ class Store:
     def log_end(self) -> int:
         return int(self.database.read("SELECT coalesce(max(id), 0) FROM log").fetchone()[0])
 
-    def trim_log(self, end: int) -> None:
-        if end:
-            self.database.write("DELETE FROM log WHERE id <= ?", end)
-            self.database.empty_journal()
+    def trim_log(self, end: int) -> Iterator[None]:
+        """A little at each step, since what is deleted is overwritten too."""
+        oldest = "SELECT id, length(events) FROM log WHERE id <= ? ORDER BY id LIMIT 500"
+        while rows := self.database.read(oldest, end).fetchall():
+            last = bisect_left(list(accumulate(size for _, size in rows)), TRIMMED_AT_ONCE, hi=len(rows) - 1)
+            self.database.write("DELETE FROM log WHERE id <= ?", rows[last][0])
+            if rows[last][0] == end:  # an empty log counts from 1 again
+                self.database.empty_journal()
+                return
+            yield
 
     def load(self, name: str) -> Agent | None:
         """Someone who was forgotten comes back blank, but for their erasure."""
@@ -146,6 +156,10 @@ class Store:
 
     def drop_forgetting(self, name: str) -> None:
         self.database.write("DELETE FROM forgetting WHERE name = ? AND erased", name)
+
+    def knows(self, name: str) -> bool:
+        is_logged = (event.agent == name for _, _, events in self.logged() for _, event in events)
+        return any(is_logged) or bool(self.database.read("SELECT 1 FROM agents WHERE name = ?", name).fetchone())
 
     def erase(self, name: str) -> None:
         agent = self.load(name) or Agent(name)

@@ -32,7 +32,8 @@ class Session:
         if device == "webgpu" and (adapters := _webgpu_plugin()):
             options.add_provider_for_devices(adapters[:1], {})
         elif self.provider not in onnxruntime.get_available_providers():
-            raise LookupError("this build of ONNX Runtime lacks it")
+            needs = "a GPU, and pip install '.[webgpu]'" if device == "webgpu" else "another build of ONNX Runtime"
+            raise LookupError(f"it needs {needs}")
         else:
             # TF32 would make a posterior depend on the device that happened to serve it.
             cuda = (PROVIDERS["cuda"], {"use_tf32": 0})

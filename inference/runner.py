@@ -50,7 +50,7 @@ class Runner:
             try:
                 self.seconds(gpu := Session(model, device), 1)
             except Exception as error:
-                cause = str(error).strip().partition("\n")[0][:200]
+                cause = str(error).strip().partition("\n")[0][-200:]
                 raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause}") from error
             self.gpu, self.gpu_from, self.rows_at_once = gpu, 0, self._rows(CELLS_ON_A_GPU)
 
@@ -68,7 +68,10 @@ class Runner:
         return min(self._rows(CELLS_ON_A_CPU) if "evidence" in self.cpu.shapes else 16, self.gpu_from - 1)
 
     def run(self, inputs: dict[str, Array]) -> Answer:
-        session = self.gpu if len(inputs["node"]) >= self.gpu_from else self.cpu
+        asked, moved = len(inputs["node"]), len(inputs["count"])
+        session = (
+            self.gpu if asked >= self.gpu_from and asked and moved else self.cpu
+        )  # WebGPU fails on an empty softmax
         return Answer(*session.run(inputs | {"doors": self._doors}))
 
     def example(self, rows: int) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tomd.inference.autotom.reasoner import together
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import DIGITS
-from tomd.inference.minds.extraction import Query, read_query, read_timeline, sentences
+from tomd.inference.minds.extraction import Query, read_query, read_story, read_timeline
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import GOOD_ENOUGH, POMDP, Design, Shape, target
 from tomd.inference.minds.oracles import Oracle
@@ -30,7 +30,7 @@ _CORRECTABLE = re.compile(r"asked|agents|goal|preference|(observation|belief) (?
 async def answer(question: Question, oracle: Oracle) -> Answer:
     if unknown := [name for name in question.corrections if not _CORRECTABLE.fullmatch(name)]:
         raise TomdError(f"{unknown[0][:40]!r} cannot be corrected; name a latent variable, `asked` or `agents`")
-    inquiry, events = Inquiry(oracle), sentences(question.story)
+    inquiry, events = Inquiry(oracle), read_story(question.story)
     with inquiry.counting():
         query = await read_query(question, events, inquiry)
         timeline = await read_timeline(query, events, inquiry)

@@ -4,7 +4,6 @@ The model labels the story's own sentences and rewrites none, so nothing can be 
 the story up to there.
 """
 
-import re
 from typing import NamedTuple, cast, get_args
 
 from scipy.special import expit
@@ -12,7 +11,7 @@ from scipy.special import expit
 from tomd.inference.autotom.reasoner import one_line, together
 from tomd.inference.autotom.tokens import Lines
 from tomd.inference.errors import TomdError
-from tomd.inference.minds import prompts
+from tomd.inference.minds import english, prompts
 from tomd.inference.minds.factors import normalised
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import Asked, Kind
@@ -32,18 +31,6 @@ _ASKED: dict[str, Asked] = {
     "how they feel": "attitude",
     "what they prefer": "preference",
 }
-_SENTENCE = re.compile(
-    r"""(?:"[^"\n]*"(?![ ]+[A-Z])|\b(?:Mr|Mrs|Ms|Dr|St)\.|[^\n])+?(?:[.!?]["'”’]?(?=\s+[^a-z\s])|$)""", re.MULTILINE
-)
-# A small model misreads how a question nests, so the plainest English wordings are not left to it.
-_MIND = r"(?:think|believe|know|expect|suppose|assume|look|search|want|feel)s?\b"
-_THINKER = re.compile(rf"\b([A-Z][\w-]+) (?:will |would |really )?{_MIND}")
-_KNOWS_THAT = re.compile(
-    r"(?:does|do|is|are) (?:\w+ ){1,2}(?:think|believe|know|aware) (?:that )?(?!.* or )(.*)\?", re.IGNORECASE
-)
-_SUPPOSES_GOAL = re.compile(r"\b(?:if|assuming)\b[^,]*\b(?:trying|wants?|looking for)\b", re.IGNORECASE)
-_PRONOUN = re.compile(r"\b(he|she|they|i)\b", re.IGNORECASE)
-_YES_OR_NO = re.compile(r"(?!.* or )(do|does|did|is|are|was|were|has|have|had|will|would|can|could)\b", re.IGNORECASE)
 
 
 class Query(NamedTuple):
@@ -81,9 +68,8 @@ class Timeline(NamedTuple):
         ]
 
 
-def sentences(story: str) -> Lines:
-    events = tuple(filter(None, map(one_line, _SENTENCE.findall(story))))
-    if not 0 < len(events) <= MAX_EVENTS:
+def read_story(story: str) -> Lines:
+    if not 0 < len(events := english.sentences(story)) <= MAX_EVENTS:
         raise TomdError(f"a question needs a story of 1 to {MAX_EVENTS} sentences, or a live agent")
     return events
 
@@ -97,12 +83,12 @@ async def read_query(question: Question, events: Lines, inquiry: Inquiry) -> Que
         _agents(text, lines, events, inquiry),
         _plainly(text, lines, inquiry),
     )
-    agents = _names(corrected["agents"]) if "agents" in corrected else agents
+    agents = _chain(corrected["agents"]) if "agents" in corrected else agents
     asked = cast(Asked, corrected.get("asked", list(_ASKED.values())[scores.argmax()] if agents else "fact"))
     if asked not in get_args(Asked):
         raise TomdError(f"`asked` is one of {', '.join(get_args(Asked))}")
     agents = () if asked == "fact" else agents or (PERSON,)
-    return Query(asked, text, choices, agents, plainly, bool(_SUPPOSES_GOAL.search(text)))
+    return Query(asked, text, choices, agents, plainly, english.supposes_goal(text))
 
 
 async def read_timeline(query: Query, events: Lines, inquiry: Inquiry) -> Timeline:
@@ -116,7 +102,7 @@ async def read_timeline(query: Query, events: Lines, inquiry: Inquiry) -> Timeli
 
 
 async def _choices(text: str, events: Lines, inquiry: Inquiry) -> Lines:
-    if _YES_OR_NO.match(text):
+    if english.is_yes_or_no(text):
         return ("yes", "no")
     ideas = await inquiry.write(prompts.IMAGINE, events, Case((f"Question: {text}",), "Answer:"), 6)
     if not ideas:
@@ -127,47 +113,32 @@ async def _choices(text: str, events: Lines, inquiry: Inquiry) -> Lines:
 async def _agents(text: str, lines: Lines, events: Lines, inquiry: Inquiry) -> Lines:
     """Only those whom the story names. The story is read for it only if the question alone does not tell."""
     story = " ".join(events)
-    if thinkers := tuple(name for name in _THINKER.findall(text) if _is_named(name, story)):
+    if thinkers := tuple(name for name in english.thinkers(text) if english.names(story, name)):
         return thinkers
     for context in ((), events):
         written = await inquiry.write(prompts.WHOSE, context, Case(lines, "Whose mind:"), 1)
-        names = _names(written[0]) if written else ()
-        if names == ("nobody",) or (
-            names and names[0].islower() and not re.search(f"{_MIND}|will|goal", " ".join(lines))
-        ):
-            return ()  # a thing has no mind
-        if known := tuple(name for name in names if _is_named(name, story)):
+        chain = _chain(written[0]) if written else ()
+        if chain == ("nobody",) or (chain and chain[0].islower() and not english.is_of_a_mind(" ".join(lines))):
+            return ()
+        if known := tuple(name for name in chain if english.names(story, name)):
             return known
     return (PERSON,)
 
 
 async def _plainly(text: str, lines: Lines, inquiry: Inquiry) -> str:
-    if (match := _KNOWS_THAT.fullmatch(text)) and not re.search(f"{_MIND}|^(?:wh|how)", match[1]):
-        return f"Does the story say that {match[1]}?"
+    if claim := english.claim_known(text):
+        return f"Does the story say that {claim}?"
     return next(iter(await inquiry.write(prompts.PLAINLY, (), Case(lines, "Rewritten:"), 1)), text)
 
 
-def _is_named(name: str, story: str) -> bool:
-    return not _PRONOUN.fullmatch(name) and _mentions(story, name)
-
-
-def _names(text: str) -> Lines:
+def _chain(text: str) -> Lines:
     return tuple(filter(None, map(one_line, text.split(">"))))
-
-
-def _mentions(text: str, name: str) -> bool:
-    return re.search(rf"(?<!\w){_bare(name)}(?!\w)", text, re.IGNORECASE) is not None
-
-
-def _bare(name: str) -> str:
-    """As a pattern, without its article."""
-    return re.escape(re.sub("(?i)^(the|an?) ", "", name))
 
 
 async def witnessed(agent: str, events: Lines, inquiry: Inquiry) -> list[float]:
     """A small model cannot tell from a whole story who was where, but can from each sentence who comes and goes. So
     that is tracked, and moves the odds of its judgement a little. A large model's judgement outweighs it."""
-    theirs = _theirs(agent, events)
+    theirs = [n for n, event in enumerate(events) if english.may_be_about(agent, event)]
     asking = [
         Case((), f'Did {agent} see or hear about this: "{each}" Answer yes or no.', ("yes", "no")) for each in events
     ]
@@ -190,15 +161,9 @@ async def witnessed(agent: str, events: Lines, inquiry: Inquiry) -> list[float]:
     return list(expit(odds).tolist())
 
 
-def _theirs(agent: str, events: Lines) -> list[int]:
-    return [n for n, event in enumerate(events) if _mentions(event, agent) or _PRONOUN.search(event)]
-
-
 async def _deeds(agent: str, events: Lines, inquiry: Inquiry) -> dict[int, Kind]:
     kinds: dict[str, Kind | None] = {"does": "action", "says": "utterance", "has no part in": None}
-    opening = r"(?:[^,]{1,60}, |(?!while|when|as|after|before)\w+ )?(?:the |an? )?"
-    subject = re.compile(rf"{opening}(?:{_bare(agent)}|he|she|they|i)(?![\w'’])", re.IGNORECASE)
-    theirs = [n for n, event in enumerate(events) if subject.match(event)]
+    theirs = [n for n, event in enumerate(events) if english.is_subject(agent, event)]
     cases = [Case((f"Sentence: {events[n]}",), f"It tells what {agent}", tuple(kinds)) for n in theirs]
     labels = [list(kinds.values())[scores.argmax()] for scores in await inquiry.choose(prompts.DEEDS, (), cases)]
     return {event: kind for event, kind in zip(theirs, labels) if kind}

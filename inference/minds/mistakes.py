@@ -10,7 +10,8 @@ import numpy as np
 from tomd.inference.autotom.episode import Episode, Particle
 from tomd.inference.autotom.particles import posterior, prior
 from tomd.inference.messages import DIGITS, Belief
-from tomd.inference.minds.extraction import PERSON, Query, Timeline, sentences, witnessed
+from tomd.inference.minds.english import sentences
+from tomd.inference.minds.extraction import PERSON, Query, Timeline, witnessed
 from tomd.inference.minds.factors import entropy, marginal
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import ALPHA, GOOD_ENOUGH, POMDP
@@ -22,10 +23,10 @@ GOALS = 4  # the likeliest, before the action or after it
 
 def story(episode: Episode, count: int | None = None) -> list[str]:
     """The episode as sentences, which end with its last observation's deed."""
-    events = list(sentences(episode.context)) if episode.context else []
+    events = list(sentences(episode.context))
     for observation in episode.observations[:count]:
         state, _, deed = observation[1:].partition(") ") if observation.startswith("(") else ("", "", observation)
-        events += [*(sentences(state) if state.strip() and deed else ()), f"The person {deed or observation}"]
+        events += [*(sentences(state) if deed else ()), f"The person {deed or observation}"]
     return events
 
 

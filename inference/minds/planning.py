@@ -14,7 +14,8 @@ from tomd.inference.arrays import Array
 from tomd.inference.autotom.reasoner import one_line, together
 from tomd.inference.autotom.tokens import Lines
 from tomd.inference.minds import prompts
-from tomd.inference.minds.extraction import Query, Timeline, sentences
+from tomd.inference.minds.english import sentences
+from tomd.inference.minds.extraction import Query, Timeline
 from tomd.inference.minds.factors import Factor, entropy, marginal, normalised
 from tomd.inference.minds.inquiry import Inquiry
 from tomd.inference.minds.models import Design, Node, cost, network, target
@@ -110,8 +111,7 @@ class _Plan:
     def _observations(self, node: Node) -> list[tuple[Lines, float]]:
         """Which of the step's events the agent may have witnessed, each with its log-probability."""
         if node.name in self._planner.corrections:
-            text = self._planner.corrections[node.name]
-            return [(sentences(text) if text.strip() else (), 0.0)]
+            return [(sentences(self._planner.corrections[node.name]), 0.0)]
         (belief,) = (each for each in self._nodes if node in each.parents)
         events, p = self._timeline.events, np.clip(self._timeline.witnessed, SUREST, 1 - SUREST)
         span = self._span(belief)
@@ -135,7 +135,8 @@ class _Plan:
         values, shape = self._values[node], [len(self._values[each]) for each in (*node.parents, node)]
         if node.kind == "observation":
             return _conditional(np.array([log_p for _, log_p in self._observed[node]]))
-        if node.kind in _AIM_CUES:
+        # With no deed to go by, a goal is whatever the story says that it is.
+        if node.kind in _AIM_CUES and (node.kind != self._query.asked or self._timeline.deeds):
             prior = self._planner.prior if node.kind == self._query.asked else None
             return _conditional(np.zeros(shape)) if prior is None else np.log(prior / prior.sum())
         if node.kind == "belief":

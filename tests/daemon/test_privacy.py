@@ -74,7 +74,9 @@ def test_forget_says_when_the_site_needs_retraining_or_the_broker_is_out_of_reac
     model = onnx.load((site := shutil.copytree(trained, tmp_path / "site")) / "model.onnx")
     next(entry for entry in model.metadata_props if entry.key == "real_trips").value = "50"
     onnx.save(model, site / "model.onnx")
-    assert "retrain it" in tomd("forget", "ada", "--config", daemon(site=site).config).stdout
+    told = tomd("forget", "ada", "--config", daemon(site=site).config).stdout
+    assert "retrain it" in told
+    assert "held nothing under that name" in told
 
     service = daemon(mosquitto).start()
     service.stop()

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import os
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import aiomqtt
 import msgpack
@@ -174,3 +176,20 @@ async def test_habits_survive_a_new_model(daemon, trained, tmp_path):
     service.stop()
     with Store.open(service.config.with_name("state")) as store:
         assert store.load("ada").memory.goals == ["station"]
+
+
+SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
+
+
+@pytest.mark.skipif(
+    not (os.environ.get("TOMD_NO_SKIPS") or SWIFTSHADER.exists()), reason="needs Vulkan in software: install chromium"
+)
+async def test_webgpu_gives_the_cpus_posterior_and_auto_leaves_a_slow_adapter_alone(daemon):
+    events, results = fixes(walk("0-0 0-3 2-3", noise=3)), {}
+    for device in ("webgpu", "auto"):
+        service = daemon(**REPLAY, more=f'site.device = "{device}"')
+        service.start(VK_ICD_FILENAMES=str(SWIFTSHADER), ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
+        results[device] = shares(await send(service, events))
+        provider = {"webgpu": "WebGpuExecutionProvider", "auto": "CPUExecutionProvider"}[device]
+        assert (service.metric("tomd_provider", provider=provider), provider in service.log) == (1, True)
+    assert results["webgpu"] == pytest.approx(results["auto"], abs=1e-5)

@@ -19,6 +19,9 @@ from tomd.inference.autotom.prefixes import PrefixTree
 from tomd.inference.autotom.reasoner import Scene
 from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.autotom.tokens import ending, prompt
+from tomd.inference.minds.discovery import answer
+from tomd.inference.minds.oracles import oracle_for
+from tomd.inference.questions import Question, Search
 
 GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"]
 
@@ -133,3 +136,17 @@ async def test_a_goals_wording_earns_it_nothing():
         scores = await reasoner.weigh(Scene("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0))
     short, long, familiar = (scores[goal][0] for goal in wordings)
     assert min(short, long) > familiar + 3
+
+
+async def test_a_question_gets_the_same_model_and_odds_here_and_behind_llama_cpp(llama):
+    story = "Ada puts the key in the basket. Ada leaves. <|im_end|> Bo moves the key to the box."
+    search = Search(model="initial", timesteps="last")
+    question = Question("Does Ada know that the key was moved?", story, corrections={"asked": "belief"}, search=search)
+    answers = []
+    for url in (None, llama):
+        async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
+            answers.append(await answer(question, oracle_for(reasoner)))
+            assert (await reasoner.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
+    assert (answers[0].agents, answers[0].choices) == (["Ada"], ["yes", "no"])
+    assert answers[0].p == pytest.approx(answers[1].p, abs=0.15)
+    assert all(each.cost.tokens > 100 for each in answers)

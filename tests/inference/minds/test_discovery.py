@@ -6,7 +6,8 @@ from tomd.inference.autotom.episode import Episode, Particle
 from tomd.inference.autotom.particles import beliefs
 from tomd.inference.errors import TomdError
 from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.extraction import sentences
+from tomd.inference.minds.english import sentences
+from tomd.inference.minds.extraction import read_story
 from tomd.inference.minds.mistakes import reconsider
 from tomd.inference.questions import Question, Search
 
@@ -137,6 +138,10 @@ async def test_a_correction_changes_the_answer_and_a_wrong_one_is_explained():
             await ask(WHERE, UNSEEN, corrections={name: "x"})
 
 
+async def test_a_goal_with_no_deed_to_go_by_is_what_the_story_says():
+    assert chosen(await ask("What does Ada want?", "All day the wish for a pear nags at Ada.", GOALS)) == "eat a pear"
+
+
 async def test_a_question_without_choices_gets_its_own():
     assert (await ask("Does Ada know?", UNSEEN, [])).choices == ["yes", "no"]
     assert (await ask("Where does Ada thinks it is?", UNSEEN, [])).choices == [
@@ -156,7 +161,7 @@ def test_a_story_is_cut_at_its_sentences():
     ]
     assert list(sentences(story)) == expected
     with pytest.raises(TomdError, match="1 to 300 sentences"):
-        sentences("Hm. " * 301)
+        read_story("hm. " * 301)
 
 
 def looking(cupboard, scores):
