@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from tomd.daemon.folder import Folder
 from tomd.daemon.ledger import in_parts
-from tomd.daemon.store import Store
 from tomd.export.simulation.people import Community, Person
 from tomd.export.simulation.routing import Ground
 from tomd.export.simulation.sensors import Phone
@@ -48,7 +48,7 @@ class Walkers:
 
     def store(self, folder, shown=False):
         """Gives a state folder the agents' pasts."""
-        with Store.open(folder) as store:
+        with Folder.open(folder) as store:
             for part in in_parts(enumerate(self.names), 2_000):
                 states = [msgspec.msgpack.decode(self._moment(n)[0], type=Agent) for n, _ in part]
                 store.save(

@@ -7,16 +7,15 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
+from tomd.daemon.desk import Desk
 from tomd.daemon.inbox import Message
-from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.thinker import Thinker
 from tomd.inference.autotom.reasoner import LlmError
-from tomd.inference.errors import TomdError, fault
+from tomd.inference.errors import TomdError, Unavailable, fault
 from tomd.inference.messages import ENCODERS, Refusal, decode_items
 from tomd.inference.minds.discovery import answer
 from tomd.inference.minds.extraction import PERSON
-from tomd.inference.minds.mistakes import story
 from tomd.inference.questions import ANSWERS, ASK, Answer, Failure, Question
 
 MAX_QUESTIONS = 32  # at once
@@ -25,13 +24,9 @@ MAX_TOPIC = 500  # characters
 PATIENCE = 900.0  # seconds
 
 
-class Unavailable(TomdError):
-    """The question is sound, and may be asked again later."""
-
-
 class Asker:
-    def __init__(self, thinker: Thinker | None, ledger: Ledger, metrics: Metrics) -> None:
-        self._thinker, self._ledger, self._metrics = thinker, ledger, metrics
+    def __init__(self, thinker: Thinker | None, desk: Desk, metrics: Metrics) -> None:
+        self._thinker, self._desk, self._metrics = thinker, desk, metrics
         self._asking, self._requests = 0, asyncio.Queue[Message](2 * MAX_QUESTIONS)
 
     @property
@@ -76,17 +71,17 @@ class Asker:
         if self._asking > MAX_QUESTIONS:
             raise Unavailable(f"{MAX_QUESTIONS} questions are being answered already")
         if question.agent is not None:
-            question = self._about(question.agent, question)
+            question = await self._about(question.agent, question)
         if (answered := await self._thinker.consult(lambda oracle: answer(question, oracle))) is None:
             raise Unavailable("the LLM was restarted; ask again")
         self._metrics.totals["questions_answered"] += 1
         return answered
 
-    def _about(self, name: str, question: Question) -> Question:
+    async def _about(self, name: str, question: Question) -> Question:
         """A story given beside the agent is what the agent's own events leave out, and comes first."""
-        if name not in self._ledger.shown or not (episode := self._ledger.agent(name).episode):
+        if not (told := await self._desk.look_up("story", name)):
             raise TomdError("that agent is not being followed, or has done and said nothing lately")
-        events = [question.story, *story(episode, episode.weighed + 50), episode.state]
+        events = [question.story, *msgspec.json.decode(told)]
         return replace(question, story="\n".join(events), corrections={"agents": PERSON} | question.corrections)
 
 

@@ -28,6 +28,8 @@ def main() -> None:
                 sys.exit(f"tomd: {error}")
             case OSError(filename=name, strerror=str(cause)) if name:
                 sys.exit(f"tomd: {name}: {cause.lower()}")
+            case ModuleNotFoundError(name="nats"):
+                sys.exit("tomd: a [cluster] needs tomd's extra: pip install '.[cluster]'")
             case ModuleNotFoundError(name=name) if arguments.command in _EXTRAS:
                 extra = _EXTRAS[arguments.command]
                 sys.exit(f"tomd: this command needs {name}; install tomd with its extra: pip install '.[{extra}]'")
@@ -41,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         "tomd", description="Tells a robot where the people around it are heading. With no command, runs the daemon."
     )
     parser.add_argument("--config", **settings)  # type: ignore[arg-type]
-    parser.add_argument("--demo", action="store_true", help="add simulated walkers, and keep no state")
+    parser.add_argument("--demo", action="store_true", help="add simulated walkers, run alone, and keep no state")
     parser.add_argument("--version", action="version", version=f"tomd {version('tomd')}")
     parser.set_defaults(run="serve")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")

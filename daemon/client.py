@@ -34,15 +34,16 @@ class Client(gmqtt.Client):  # type: ignore[misc]
         self._packets: list[bytes] = []
 
         def at_least_once(mid: int, payload: bytes, topic: str, properties: dict[str, Any]) -> None:
-            receive(Message(topic, payload, properties["retain"], partial(self._acknowledge, mid)))
+            receive(Message(topic, payload, bool(properties["retain"]), partial(self._acknowledge, mid)))
 
         self._package_handler._handle_qos_1_publish_packet = at_least_once
-        self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, flags["retain"]))
+        self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, bool(flags["retain"])))
 
-    def take_over(self, wait: Callable[[], Awaitable[object]]) -> None:
-        """Once connected: writes are gathered into one, and each read waits first. A socket that is not read fills up,
-        and the broker then keeps what it has."""
+    def take_over(self, wait: Callable[[], Awaitable[object]], may_speak: Callable[[], bool]) -> None:
+        """Once connected: writes are gathered into one, which is held back until it `may_speak`, and each read waits
+        first. A socket that is not read fills up, and the broker then keeps what it has."""
         self._protocol = protocol = self._connection._protocol
+        self._may_speak = may_speak
         read, self._write_now = protocol.read, protocol.write_data
 
         async def patient_read(size: int) -> Any:
@@ -63,6 +64,7 @@ class Client(gmqtt.Client):  # type: ignore[misc]
         if self._connection:
             if self._packets:
                 self._flush()
+                self._packets = []
             vars(self._connection._protocol).pop("write_data", None)
             try:
                 await self.disconnect()
@@ -78,5 +80,9 @@ class Client(gmqtt.Client):  # type: ignore[misc]
         self._packets.append(packet)
 
     def _flush(self) -> None:
-        packets, self._packets = self._packets, []
-        self._write_now(b"".join(packets))
+        data = b"".join(self._packets)
+        if data and self._may_speak():
+            self._packets = []
+            self._write_now(data)
+        elif data:
+            asyncio.get_running_loop().call_later(0.05, self._flush)

@@ -20,14 +20,20 @@ from tomd.inference.trips import TripRules
 
 
 def serve(arguments: Namespace) -> None:
-    from tomd.daemon import service
+    from tomd.daemon import solo, system
     from tomd.daemon.loading import load
 
     settings, model = load(arguments.config)
-    if not arguments.demo:
-        return service.serve(settings, model, arguments.config)
-    with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
-        return service.serve(settings, model, arguments.config, demo=True)
+    system.configure_logging()
+    if arguments.demo:
+        with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
+            solo.serve(settings, model, arguments.config, demo=True)
+    elif settings.cluster.nats:
+        from tomd.daemon.cluster import member
+
+        member.serve(settings, model, arguments.config)
+    else:
+        solo.serve(settings, model, arguments.config)
 
 
 def check(arguments: Namespace) -> None:
@@ -43,7 +49,12 @@ def check(arguments: Namespace) -> None:
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
     for source in settings.source:
         print(f"source  {source.name}, on {source.topic}")
-    print(f"state   {settings.state.dir}")
+    if settings.cluster.nats:
+        from tomd.daemon.cluster import orders
+
+        print(f"cluster {settings.cluster}, with {asyncio.run(orders.count_daemons(settings))} daemons")
+    else:
+        print(f"state   {settings.state.dir}")
 
 
 def make_site(arguments: Namespace) -> None:
@@ -110,14 +121,20 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def history(arguments: Namespace) -> None:
-    from tomd.daemon.history import import_history
+    from tomd.daemon.history import read_history, teach
     from tomd.daemon.loading import load
 
     settings, model = load(arguments.config)
     if model is None:
         raise TomdError("trips need a [site] in the settings")
-    trips, agents = import_history(arguments.trips, settings, model)
-    print(f"learned from {trips} trips of {agents} agents")
+    past = read_history(arguments.trips, settings, model)
+    if settings.cluster.nats:
+        from tomd.daemon.cluster import orders
+
+        asyncio.run(orders.teach(past, settings))
+    else:
+        teach(past, settings, model)
+    print(f"learned from {sum(map(len, past.values()))} trips of {len(past)} agents")
 
 
 def replay(arguments: Namespace) -> None:

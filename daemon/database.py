@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tomd.daemon.store import Unwritable
 from tomd.inference.errors import TomdError
 
 FORMAT = 2
@@ -37,10 +38,6 @@ _PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqli
 _encode = msgspec.msgpack.Encoder().encode
 
 Record = TypeVar("Record")
-
-
-class Unwritable(TomdError):
-    """A write failed, changed nothing, and may work later."""
 
 
 def sealed(record: object) -> tuple[bytes, int]:

@@ -1,4 +1,4 @@
-"""`tomd forget`: erases an agent from memory, the disk and the broker, whether or not the daemon is running."""
+"""`tomd forget`: erases an agent from memory, the store and the broker, whether or not the daemon is running."""
 
 import asyncio
 import secrets
@@ -10,10 +10,10 @@ from pathlib import Path
 import aiomqtt
 
 from tomd.clients.broker import Connection
+from tomd.daemon.folder import DATABASE, Folder
 from tomd.daemon.intake import Intake
 from tomd.daemon.link import SYNC
 from tomd.daemon.settings import Settings
-from tomd.daemon.store import Store
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import GOALS
 from tomd.inference.model import Model
@@ -23,37 +23,54 @@ PATIENCE = 30.0  # seconds
 
 def forget(agent: str, settings: Settings) -> Iterator[str]:
     """Yields what there is to tell. Under pseudonyms, `agent` may be either name."""
-    names = {agent, settings.privacy.names()(agent)}
-    with Store.open(Path(settings.state.dir)) as store:
-        was_known, is_running = any(map(store.knows, names)), _erase(names, store)
-        try:
-            if is_running or settings.mqtt.url:  # the embedded broker keeps nothing once it has stopped
-                asyncio.run(_clear(names, settings))
-            _wait_for_the_queue(store, is_running)
-            for name in names:
-                store.drop_forgetting(name)
-        except (TomdError, aiomqtt.MqttError, TimeoutError) as error:
-            later = "its retained messages remain; run this again, and tomd clears the posterior when it next connects"
-            raise TomdError(f"the agent is erased from the state folder, but {later}: {error}") from error
-        finally:
-            store.database.scrub()
+    pseudonym = settings.privacy.names()(agent)
+    was_known = (_from_cluster if settings.cluster.nats else _from_folder)(agent, pseudonym, settings)
     yield "forgotten: no event, habit or posterior of the agent is left"
     if not was_known:
-        yield f"{settings.state.dir} held nothing under that name; are the name and --config right?"
+        where = settings.cluster if settings.cluster.nats else settings.state.dir
+        yield f"{where} held nothing under that name; are the name and --config right?"
     with suppress(TomdError):
         if settings.site.path and Model(Path(settings.site.path), "cpu").real_trips:
             yield f"{settings.site.path} was trained on real trips; if any were this agent's, retrain it without them"
 
 
-def _erase(names: set[str], store: Store) -> bool:
+def _from_folder(agent: str, pseudonym: str, settings: Settings) -> bool:
+    names = {agent, pseudonym}
+    with Folder.open(Path(settings.state.dir)) as folder:
+        was_known, is_running = any(map(folder.knows, names)), _erase(names, folder)
+        try:
+            if is_running or settings.mqtt.url:  # the embedded broker keeps nothing once it has stopped
+                _clear_broker(names, settings)
+            _wait_for_the_queue(folder, is_running)
+            for name in names:
+                folder.drop_forgetting(name)
+        finally:
+            folder.database.scrub()
+    return was_known
+
+
+def _from_cluster(agent: str, pseudonym: str, settings: Settings) -> bool:
+    from tomd.daemon.cluster.orders import erase
+
+    if Path(settings.state.dir, DATABASE).exists():  # what was moved into the cluster is still there
+        with Folder.open(Path(settings.state.dir)) as folder:
+            for name in {agent, pseudonym}:
+                folder.erase(name, time.time())
+            folder.database.scrub()
+    was_known = asyncio.run(erase(agent, pseudonym, settings))
+    _clear_broker({agent, pseudonym}, settings)
+    return was_known
+
+
+def _erase(names: set[str], folder: Folder) -> bool:
     """Returns whether it was a daemon that did it."""
     deadline = time.monotonic() + PATIENCE
     for name in names:
-        store.post_forgetting(name)
-    while names & set(store.forgetting(erased=False)):
-        if store.claim():
+        folder.post_forgetting(name)
+    while names & set(folder.forgetting(erased=False)):
+        if folder.claim():
             for name in names:
-                store.erase(name)
+                folder.erase(name, time.time())
             return False
         if time.monotonic() > deadline:
             raise TomdError("the daemon does not answer; it will erase the agent when it does, but run this again")
@@ -61,11 +78,19 @@ def _erase(names: set[str], store: Store) -> bool:
     return True
 
 
-def _wait_for_the_queue(store: Store, is_running: bool) -> None:
+def _wait_for_the_queue(folder: Folder, is_running: bool) -> None:
     """So that an untimed event sent after this command counts as new."""
     deadline = time.monotonic() + 5
-    while is_running and store.queued() and time.monotonic() < deadline:
+    while is_running and folder.queued() and time.monotonic() < deadline:
         time.sleep(0.05)
+
+
+def _clear_broker(names: set[str], settings: Settings) -> None:
+    try:
+        asyncio.run(_clear(names, settings))
+    except (TomdError, aiomqtt.MqttError, TimeoutError) as error:
+        later = "its retained messages remain; run this again, and tomd clears the posterior when it next connects"
+        raise TomdError(f"the agent's state is erased, but {later}: {error}") from error
 
 
 async def _clear(names: set[str], settings: Settings) -> None:

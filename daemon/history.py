@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-from tomd.daemon.ledger import Ledger
+from tomd.daemon.folder import Folder
+from tomd.daemon.ledger import Ledger, in_parts
 from tomd.daemon.settings import Settings
-from tomd.daemon.store import Store
 from tomd.inference.memory import MAX_TRIPS
 from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips
@@ -14,24 +15,39 @@ from tomd.inference.trips import Arrival
 
 _TRIPS_AN_ENTRY = 200  # the daemon learns an entry between two batches, so one must be quick
 
+History = dict[str, list[Arrival]]
 
-def import_history(path: Path, settings: Settings, model: Model) -> tuple[int, int]:
-    """Returns how many trips and agents there were, once they have all been learned."""
-    cutter, arrivals = model.cutter(settings.trips), defaultdict[str, list[Arrival]](list)
+
+def read_history(path: Path, settings: Settings, model: Model) -> History:
+    cutter, history = model.cutter(settings.trips), defaultdict[str, list[Arrival]](list)
     allows, name = settings.privacy.allows(), settings.privacy.names()
     for trip in load_trips(path, model.matcher, settings.ingest, cutter):
         if allows(trip.agent) and (arrival := trip.follow(cutter)[2]):
-            arrivals[name(trip.agent)].append(arrival)
-    with Store.open(Path(settings.state.dir)) as store:
-        for agent, own in arrivals.items():
-            for first in range(max(0, len(own) - MAX_TRIPS), len(own), _TRIPS_AN_ENTRY):
-                store.post_history(agent, own[first : first + _TRIPS_AN_ENTRY])
-        while store.next_history():
-            if store.claim():
-                ledger = Ledger(store, model, settings)
-                while ledger.take_history():
-                    pass
+            history[name(trip.agent)].append(arrival)
+    return history
+
+
+def lessons(history: History) -> Iterator[tuple[str, list[Arrival]]]:
+    return ((agent, part) for agent, own in history.items() for part in in_parts(own[-MAX_TRIPS:], _TRIPS_AN_ENTRY))
+
+
+def teach(history: History, settings: Settings, model: Model) -> None:
+    """Returns once it has all been learned."""
+    with Folder.open(Path(settings.state.dir)) as folder:
+        for agent, arrivals in lessons(history):
+            folder.post_history(agent, arrivals)
+        while folder.next_history():
+            if folder.claim():
+                list(take_history(folder, Ledger(folder, model, settings)))
             else:
                 time.sleep(0.1)
-        store.database.empty_journal()
-    return sum(map(len, arrivals.values())), len(arrivals)
+        folder.database.empty_journal()
+
+
+def take_history(folder: Folder, ledger: Ledger) -> Iterator[None]:
+    """Learns an entry of the folder's inbox at each step."""
+    while entry := folder.next_history():
+        number, agent, arrivals = entry
+        ledger.teach(agent, arrivals, time.time())
+        folder.drop_history(number)
+        yield

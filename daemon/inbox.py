@@ -33,9 +33,23 @@ class Message(Struct):
     topic: str
     payload: bytes
     retained: bool = False
-    acknowledge: Callable[[], object] | None = None  # called once its events are on disk
+    acknowledge: Callable[[], object] | None = None  # called once its events are stored
+    # The intake fills in the rest.
     source: str = ""
-    items: list[Item] = field(default_factory=list)  # filled in by the pipeline
+    items: list[Item] = field(default_factory=list)
+    arrived: float = 0.0
+
+
+def acknowledge(messages: list[Message]) -> None:
+    for message in messages:
+        if message.acknowledge:
+            message.acknowledge()
+
+
+def mark(messages: list[Message], refusals: dict[int, Refusal]) -> None:
+    """Puts each refusal in the place of the event that has its key as `id()`."""
+    for message in messages:
+        message.items = [refusals.get(id(item), item) for item in message.items]
 
 
 class Inbox:

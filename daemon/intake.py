@@ -21,18 +21,21 @@ class Intake:
         self._allows, self._name = settings.privacy.allows(), settings.privacy.names()
         self._is_private = settings.privacy.allow is not None or bool(settings.privacy.pseudonym_key_file)
 
-    def read(self, message: Message, now: float) -> None:
-        """Fills in the message's source and items. One that belongs to no source has none."""
-        try:
-            if message.topic.startswith(_AGENT_TOPICS) or message.topic == EVENTS:
-                message.source = message.source or NATIVE
-                message.items = [*decode_events(message.topic, message.payload, self._zone)] if message.payload else []
-            else:
-                self._map(message, now)
-        except Exception as error:
-            message.items = [Refusal("failed", fault(error))]
-        if self._is_private:
-            message.items = [self._guarded(item) for item in message.items]
+    def read(self, messages: list[Message], now: float) -> None:
+        """Fills in each message's source and items. One that belongs to no source has none."""
+        for message in messages:
+            message.arrived = now
+            try:
+                if message.topic.startswith(_AGENT_TOPICS) or message.topic == EVENTS:
+                    message.source = message.source or NATIVE
+                    if message.payload:
+                        message.items = [*decode_events(message.topic, message.payload, self._zone)]
+                else:
+                    self._map(message, now)
+            except Exception as error:
+                message.items = [Refusal("failed", fault(error))]
+            if self._is_private:
+                message.items = [self._guarded(item) for item in message.items]
 
     def agents(self, topic: str, payload: bytes) -> set[str | None]:
         """Whom a message is about, by the names that they are stored under."""

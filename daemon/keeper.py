@@ -1,4 +1,4 @@
-"""Housekeeping, which keeps memory, the disk and the broker no fuller than they need be."""
+"""Housekeeping, which keeps memory, the store and the broker no fuller than they need be."""
 
 import math
 import time
@@ -8,44 +8,36 @@ import anyio
 import structlog
 from anyio.lowlevel import checkpoint
 
-from tomd.daemon.database import Unwritable
 from tomd.daemon.ledger import Ledger, in_parts
 from tomd.daemon.link import Link
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings import Settings
+from tomd.daemon.store import Unwritable
 from tomd.inference.habits import DAY, HOUR
 from tomd.inference.tracker import CLOCK_SKEW
 
-TICK = 0.2  # seconds between looks at the inboxes
+TICK = 0.2  # seconds
+STEPS_A_FLUSH = 10
 CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 500_000  # whichever comes first; they bound the work of a restart
 
 log = structlog.get_logger()
 
 
 class Keeper:
-    def __init__(
-        self,
-        link: Link,
-        ledger: Ledger,
-        publisher: Publisher,
-        settings: Settings,
-        metrics: Metrics,
-        empty_caches: Callable[[], None],
-    ) -> None:
+    def __init__(self, link: Link, ledger: Ledger, publisher: Publisher, settings: Settings, metrics: Metrics) -> None:
         self._link, self._ledger, self._store, self._publisher = link, ledger, ledger.store, publisher
-        self._settings, self._metrics, self._empty_caches = settings, metrics, empty_caches
+        self._settings, self._metrics = settings, metrics
         self._period = min(CHECKPOINT_EVERY, settings.publish.clear_after, settings.state.keep_days * DAY)
         self._saved, self._doubting_since = -math.inf, math.inf
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            for chore in (self._save, self._take_requests, self.confirm_erasures):
-                tasks.start_soon(self._repeat, chore, TICK)
+            tasks.start_soon(self.repeat, self._save)
             for chore in (self._retire, self._expire):
-                tasks.start_soon(self._repeat, chore, max(self._period / 3, TICK))
+                tasks.start_soon(self.repeat, chore, max(self._period / 3, TICK))
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]], every: float) -> None:
+    async def repeat(self, chore: Callable[[], Awaitable[None]], every: float = TICK) -> None:
         while True:
             try:
                 await chore()
@@ -53,31 +45,17 @@ class Keeper:
                 self._metrics.failed("disk_errors", "housekeeping put off", error)
             await anyio.sleep(every)
 
+    def save_soon(self) -> None:
+        self._saved = -math.inf
+
     async def _save(self) -> None:
         if self._ledger.logged >= CHECKPOINT_EVENTS or time.monotonic() - self._saved >= self._period:
             self._saved = time.monotonic()
-            for _ in self._ledger.checkpoint():
+            for step, _ in enumerate(self._ledger.checkpoint(), 1):
                 await checkpoint()
-
-    async def _take_requests(self) -> None:
-        for name in self._store.forgetting(erased=False):
-            self._ledger.erase(name)
-            self._publisher.clear(name)
-            self._empty_caches()
-            log.info("agent forgotten")
-        while self._ledger.take_history():
-            await checkpoint()
-
-    async def confirm_erasures(self) -> None:
-        """Once a message has been to the broker and back, nothing from before it is still on its way."""
-        erasures, names = self._store.queued(), self._store.forgetting(erased=True)
-        if (erasures or names) and self._link.online:
-            for name in set(names) - self._ledger.shown:
-                self._publisher.clear(name)
-            if await self._link.sync():
-                self._store.drained(erasures)
-                for name in names:
-                    self._store.drop_forgetting(name)
+                if step % STEPS_A_FLUSH == 0:
+                    await self._store.flush()
+            await self._store.flush()
 
     async def _retire(self) -> None:
         """Agents silent for long leave the broker, and then memory."""
@@ -106,23 +84,23 @@ class Keeper:
         }
 
     async def _expire(self) -> None:
-        """Agents silent for longer still leave the disk."""
+        """Agents silent for longer still leave the store."""
         now, keep = time.time(), self._settings.state.keep_days * DAY
         if not (self._link.online and self._can_trust(now, keep)):
             return
-        self._store.set_note("clock", now)
         while True:
             names = self._ledger.unheard(now - keep)
             for name in self._ledger.shown.intersection(names):
                 self._publisher.clear(name)
-            self._ledger.expire(names, now - keep)
+            self._ledger.expire(names, now - keep, now)
+            await self._store.flush()
             if not names:
                 return
             await checkpoint()
 
     def _can_trust(self, now: float, keep: float) -> bool:
         """A clock that leaps ahead would wipe everyone's habits, so it is believed only once it has held an hour."""
-        if now - (self._store.note("clock") or now) < max(keep / 2, HOUR):
+        if now - (self._store.clock or now) < max(keep / 2, HOUR):
             self._doubting_since = math.inf
             return True
         if self._doubting_since == math.inf:

@@ -1,8 +1,8 @@
-"""Keeps the agents in memory and the agents on disk in step."""
+"""Keeps the agents in memory and the agents in the store in step."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar, cast
 
 import structlog
@@ -15,6 +15,7 @@ from tomd.inference.errors import fault
 from tomd.inference.messages import Event, Refusal
 from tomd.inference.model import Model
 from tomd.inference.tracker import Tracker
+from tomd.inference.trips import Arrival
 
 AT_ONCE = 50  # agents written between two turns of the event loop
 
@@ -45,7 +46,7 @@ class Ledger:
         return bool(self._uncommitted or self._hidden)
 
     def use(self, model: Model | None) -> None:
-        settings, site = self._settings, model.site if model else None
+        self.model, settings, site = model, self._settings, model.site if model else None
         self._tracker.cutter = model.cutter(settings.trips) if model else None
         self._tracker.listener = Listener(settings.trips.silence, site) if settings.llm.model else None
 
@@ -55,13 +56,13 @@ class Ledger:
 
     def record(
         self, events: Sequence[Event], retained: Sequence[bool], now: float
-    ) -> tuple[list[Agent], dict[int, Refusal]]:
+    ) -> tuple[list[str], dict[int, Refusal]]:
         """Applies the acceptable events, which `commit` makes durable. Returns the agents with fresh news."""
         accepted, refusals, touched = self._tracker.admit(events, retained, now)
         if accepted:
             self._uncommitted.append((now, accepted))
             self.logged += len(accepted)
-        return [agent for agent in touched.values() if self._note(agent)], refusals
+        return [name for name, agent in touched.items() if self._note(agent)], refusals
 
     def hide(self, name: str) -> None:
         if name in self.shown:
@@ -81,13 +82,16 @@ class Ledger:
         self._unsaved.difference_update(names)
         self._hidden.difference_update(names)
 
+    def save_changed(self, names: list[str]) -> None:
+        self.save([name for name in names if name in self._unsaved])
+
     def checkpoint(self) -> Iterator[None]:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
-        end, self.logged = self.store.log_end(), 0
+        trim, self.logged = self.store.plan_trim(), 0
         for names in in_parts([name for name in self.agents if name in self._unsaved]):  # neighbours share pages
-            self.save([name for name in names if name in self._unsaved])
+            self.save_changed(names)
             yield
-        yield from self.store.trim_log(end)
+        yield from trim
 
     def release(self, names: list[str]) -> None:
         """Lets agents leave memory, once their posteriors are cleared. What they said goes, if it is over."""
@@ -98,35 +102,37 @@ class Ledger:
                 is_over = episode.label is None and time.time() - episode.t > self._settings.trips.silence
                 agent.episode = None if episode.ended or is_over else episode
                 self._unsaved.add(name)
-        self.save([name for name in names if name in self._unsaved])
-        self._drop(names)
+        self.save_changed(names)
+        self.drop(names)
 
     def unheard(self, since: float) -> list[str]:
         """Some of the agents last heard before then. One that is unsaved would come back from the log."""
         names = self.store.unheard(since, AT_ONCE)
         return [name for name in names if name not in self._unsaved]
 
-    def expire(self, names: list[str], since: float) -> None:
-        self.store.expire(names, since)
-        self._drop(names)
+    def expire(self, names: list[str], since: float, now: float) -> None:
+        self.store.expire(names, since, now)
+        self.drop(names)
 
-    def erase(self, name: str) -> None:
+    def erase(self, name: str, now: float) -> None:
         self.commit()
-        self.store.erase(name)
-        self._drop([name])
+        self.store.erase(name, now)
+        self.drop([name])
 
-    def take_history(self) -> bool:
-        """Learns the next entry of the inbox, if there is one. Learning it twice after a crash changes nothing."""
-        if (entry := self.store.next_history()) is None:
-            return False
-        number, name, arrivals = entry
+    def teach(self, name: str, arrivals: list[Arrival], now: float) -> None:
+        """Learning the same trips again after a crash changes nothing."""
         agent = self._tracker.find(name)
         if arrivals := [each for each in arrivals if not agent.erased or each.steps[0].t > agent.erased.t]:
             self._tracker.teach(agent, arrivals)
-            agent.heard = time.time()
+            agent.heard = now
             self.store.save([(agent, name in self.shown)])
-        self.store.drop_history(number)
-        return True
+
+    def drop(self, names: list[str]) -> None:
+        """From memory alone, and without saving."""
+        for name in names:
+            self.agents.pop(name, None)
+        for members in (self.shown, self._unsaved, self._hidden):
+            members.difference_update(names)
 
     def _note(self, agent: Agent) -> bool:
         """Returns whether the agent's newest event came soon enough to be published."""
@@ -134,12 +140,6 @@ class Ledger:
         if fresh := agent.heard - agent.t <= self._settings.ingest.max_age:
             self.shown.add(agent.name)
         return fresh
-
-    def _drop(self, names: list[str]) -> None:
-        for name in names:
-            self.agents.pop(name, None)
-        for members in (self.shown, self._unsaved, self._hidden):
-            members.difference_update(names)
 
     def _load(self, name: str) -> Agent | None:
         """An unsaved agent is missing from memory only when an event has failed on it. The log then has the rest."""
@@ -152,7 +152,8 @@ class Ledger:
         return agent
 
     def _log(self) -> Iterator[tuple[float, int, Event]]:
-        return ((arrived, seq, event) for _, arrived, events in self.store.logged() for seq, event in events)
+        batches = chain(self.store.logged(), self._uncommitted)
+        return ((arrived, seq, event) for arrived, events in batches for seq, event in events)
 
     def _replay(self, agent: Agent, seq: int, event: Event, arrived: float) -> bool:
         if is_new := seq > agent.seq:

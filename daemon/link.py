@@ -6,10 +6,12 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import NamedTuple
 
 import anyio
 import gmqtt
 import structlog
+from anyio.lowlevel import checkpoint
 from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
@@ -34,11 +36,30 @@ _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 log = structlog.get_logger()
 
 
+class Session(NamedTuple):
+    client_id: str
+    topics: Sequence[str] = ()
+    former: Sequence[str] = ()  # subscriptions that the broker may still hold
+    takes_events: bool = False  # if so, it also takes questions and sets the status
+    is_durable: bool = False  # it outlives the connection
+    is_embedded: bool = False
+
+
+class Permit:
+    """A daemon on its own may always speak. One in a cluster needs its lease."""
+
+    def is_held(self) -> bool:
+        return True
+
+    async def confirm(self) -> None:
+        """Until it is known to have been held at some time after this call."""
+
+
 class Link:
-    def __init__(self, address: Address, inbox: Inbox, client_id: str, durable: bool) -> None:
-        """A `durable` session outlives the connection."""
-        self._address, self._inbox, self._client_id, self._durable = address, inbox, client_id, durable
-        self.is_ready = False  # whether `online` has been said on this connection
+    def __init__(self, address: Address, permit: Permit | None = None) -> None:
+        """Without its permit, it neither writes nor connects again."""
+        self._address, self._permit, self.inbox = address, permit or Permit(), Inbox()
+        self.is_ready = False  # whether this connection has been set up
         self._client: Client | None = None
         self.on_question: Callable[[Message], None] = lambda message: None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
@@ -54,7 +75,7 @@ class Link:
 
     async def drain(self) -> None:
         """Until the broker has taken most of what was published."""
-        while self._client and self._client.unsent > MAX_UNSENT:
+        while self._client and (self._client.unsent > MAX_UNSENT or not self._permit.is_held()):
             await anyio.sleep(0.01)
 
     async def sync(self) -> bool:
@@ -70,19 +91,18 @@ class Link:
             self._echoes.pop(token, None)
         return not echo.done() or echo.result()
 
-    async def run(
-        self, topics: Sequence[str], former: Sequence[str], on_connect: Callable[[], Awaitable[None]], is_embedded: bool
-    ) -> None:
-        """Stays connected until cancelled. The session may still hold `former` subscriptions."""
-        delays, ever_online, version = retry_delays(), False, MQTTv311 if is_embedded else MQTTv50
+    async def run(self, session: Session, on_connect: Callable[[], Awaitable[None]] = checkpoint) -> None:
+        """Stays connected until cancelled."""
+        delays, ever_online, version = retry_delays(), False, MQTTv311 if session.is_embedded else MQTTv50
         while True:
-            await self._inbox.has_room.wait()
+            await self.inbox.has_room.wait()
             try:
-                async with self._connection(version, [*topics, SYNC, QUESTIONS], former) as closed:
+                async with self._connection(session, version) as closed:
                     await on_connect()
                     self.is_ready = True
-                    self.publish(STATUS, b"online")
-                    log.info("online", broker=str(self._address))
+                    if session.takes_events:
+                        self.publish(STATUS, b"online")
+                        log.info("online", broker=str(self._address))
                     delays, ever_online = retry_delays(), True
                     await closed.wait()
                 log.warning("connection lost", broker=str(self._address))
@@ -98,10 +118,11 @@ class Link:
                     raise TomdError(f"cannot connect to {self._address}: {error}") from error
                 log.warning("cannot connect", broker=str(self._address), error=str(error) or "timed out")
             await anyio.sleep(next(delays))
+            await self._permit.confirm()
 
     @asynccontextmanager
-    async def _connection(self, version: int, topics: list[str], former: Sequence[str]) -> AsyncIterator[anyio.Event]:
-        client, closed, address = self._new_client(), anyio.Event(), self._address
+    async def _connection(self, session: Session, version: int) -> AsyncIterator[anyio.Event]:
+        client, closed, address = self._new_client(session), anyio.Event(), self._address
         try:
             with anyio.fail_after(TIMEOUT), anyio.CancelScope() as greeting:
 
@@ -113,24 +134,25 @@ class Link:
                 await client.connect(address.host, address.port, address.tls or False, KEEPALIVE, version)
             if closed.is_set():
                 raise _Dropped
-            client.take_over(self._inbox.has_room.wait)
-            await self._subscribe(client, topics, former, closed)
+            client.take_over(self.inbox.has_room.wait, self._permit.is_held)
+            await self._subscribe(client, session, closed)
             self._client = client
             yield closed
         finally:
-            self.publish(STATUS, b"offline")
+            if session.takes_events:
+                self.publish(STATUS, b"offline")
             self._client, self.is_ready = None, False
             for token in list(self._echoes):
                 self._settle(token, False)
             with anyio.move_on_after(1, shield=True), suppress(OSError):
                 await client.close()
 
-    def _new_client(self) -> Client:
+    def _new_client(self, session: Session) -> Client:
         client = Client(
-            self._client_id,
-            clean_session=not self._durable,
-            will_message=gmqtt.Message(STATUS, b"offline", qos=1, retain=True),
-            session_expiry_interval=SESSION_EXPIRY if self._durable else 0,
+            session.client_id,
+            clean_session=not session.is_durable,
+            will_message=gmqtt.Message(STATUS, b"offline", qos=1, retain=True) if session.takes_events else None,
+            session_expiry_interval=SESSION_EXPIRY if session.is_durable else 0,
             receive_maximum=UNACKNOWLEDGED,
             maximum_packet_size=2 * MAX_MESSAGE_BYTES,
         )
@@ -139,9 +161,10 @@ class Link:
             client.set_auth_credentials(self._address.username, self._address.password)
         return client
 
-    async def _subscribe(self, client: Client, topics: list[str], former: Sequence[str], closed: anyio.Event) -> None:
+    async def _subscribe(self, client: Client, session: Session, closed: anyio.Event) -> None:
         """The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive."""
         granted, answered = list[int](), anyio.Event()
+        topics = [*session.topics, SYNC, *([QUESTIONS] if session.takes_events else [])]
 
         def on_subscribe(_client: Client, _mid: int, codes: tuple[int, ...], _properties: object) -> None:
             granted.extend(codes)
@@ -152,7 +175,7 @@ class Link:
             answered.set()
 
         client.on_subscribe, client.on_disconnect = on_subscribe, on_disconnect
-        for topic in set(former) - set(topics):
+        for topic in set(session.former) - set(topics):
             client.unsubscribe(topic)
         client.subscribe([gmqtt.Subscription(topic, qos=int(topic != QUESTIONS)) for topic in topics])
         await answered.wait()
@@ -165,9 +188,9 @@ class Link:
         if message.topic.startswith(ASK) and not message.acknowledge:
             self.on_question(message)
             return
-        self._inbox.put(message)
+        self.inbox.put(message)
         if message.topic == SYNC:
-            self._inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, message.payload, True)))
+            self.inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, message.payload, True)))
 
     def _settle(self, token: bytes, result: bool) -> None:
         if echo := self._echoes.pop(token, None):

@@ -1,7 +1,7 @@
 """What the daemon counts, for the log, the page and Prometheus. Nothing here names an agent or quotes an event."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import get_args
 
@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from tomd.daemon.inbox import Ignored, Message
+from tomd.daemon.inbox import Cleared, Ignored, Message
 from tomd.inference.messages import Event, Reason, Refusal
 
 LOG_EVERY = 10.0  # seconds between lines for one source and reason
@@ -25,6 +25,7 @@ _TOTALS = {
     "llm_errors": "Steps that the LLM failed",
     "engine_errors": "Times that an engine threw",
     "disk_errors": "Writes that the state folder refused",
+    "nats_errors": "Requests to NATS that failed, and were made again",
     "reloads": "Sites swapped in",
     "reload_errors": "Sites refused",
 }
@@ -43,10 +44,17 @@ class Tally(Struct):
     last: float = 0.0
 
 
+Tallies = dict[str, dict[str, Tally]]  # by source and outcome
+
+
+def _tallies() -> dict[str, Tally]:
+    return {outcome: Tally() for outcome in (*_OUTCOMES, *get_args(Reason))}
+
+
 class Metrics(Collector):
     def __init__(self, sources: Iterable[str]) -> None:
         self.totals = Counter[str]()
-        self.sources = {source: {name: Tally() for name in (*_OUTCOMES, *get_args(Reason))} for source in sources}
+        self.sources = defaultdict(_tallies, {source: _tallies() for source in sources})
         self.gauges: list[tuple[str, str, Callable[[], float]]] = []
         self.provider = ""
         self._quiet_until: dict[tuple[str, ...], float] = {}
@@ -54,19 +62,31 @@ class Metrics(Collector):
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
-    def count(self, messages: list[Message], now: float, max_age: float) -> None:
+    def count(self, messages: list[Message], max_age: float) -> None:
         self.totals["batches"] += 1
         for message in messages:
+            now = message.arrived
             for item in message.items:
                 if isinstance(item, Event):
                     accepted = self.sources[message.source]["accepted"]
                     accepted.count, accepted.last = accepted.count + 1, now
                     if isinstance(item.t, float) and now - item.t > max_age:
                         self._note(message.source, "old", _OLD, now)
-                elif isinstance(item, Refusal):
-                    self._note(message.source, item.reason, item.detail, now)
                 else:
-                    self._note(message.source, "ignored", item.why if isinstance(item, Ignored) else "cleared", now)
+                    self.count_other(message.source, item, now)
+
+    def count_other(self, source: str, item: Refusal | Ignored | Cleared, now: float) -> None:
+        if isinstance(item, Refusal):
+            self._note(source, item.reason, item.detail, now)
+        else:
+            self._note(source, "ignored", item.why if isinstance(item, Ignored) else "cleared", now)
+
+    def tallies(self) -> Tallies:
+        """Those that are not zero."""
+        return {
+            source: {outcome: tally for outcome, tally in tallies.items() if tally.count}
+            for source, tallies in self.sources.items()
+        }
 
     def failed(self, total: str, what: str, detail: object) -> None:
         self.totals[total] += 1

@@ -5,17 +5,18 @@ one spreads each commit and each ONNX call over many events.
 """
 
 import time
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 
 import anyio
 import structlog
 
-from tomd.daemon.database import Unwritable
-from tomd.daemon.inbox import Cleared, Inbox, Message
+from tomd.daemon.inbox import Cleared, Inbox, Message, acknowledge, mark
 from tomd.daemon.intake import Intake
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.publisher import Publisher
+from tomd.daemon.store import Unwritable
 from tomd.inference.agent import Agent
 from tomd.inference.messages import Event, Refusal
 
@@ -33,32 +34,38 @@ class Pipeline:
         while True:
             messages = await inbox.take()
             async with self._publisher.turn:
-                agents = self._admit(messages, now := time.time())
-            await self._commit()
-            for message in messages:
-                if message.acknowledge:
-                    message.acknowledge()
-            async with self._publisher.turn:
-                await self._publisher.publish(agents)
-            self._metrics.count(messages, now, self._max_age)
-            await self._publisher.drain()
+                self.intake.read(messages, time.time())
+                agents = self.admit(messages)
+            await self.finish(messages, agents)
 
-    def _admit(self, messages: list[Message], now: float) -> list[Agent]:
-        events, retained, has_cleared = list[Event](), [], False
-        for message in messages:
-            self.intake.read(message, now)
-            for item in message.items:
-                if isinstance(item, Event):
-                    events.append(item)
-                    retained.append(message.retained)
-                elif isinstance(item, Cleared):
-                    has_cleared = True
-        agents, refusals = self._ledger.record(events, retained, now)
-        if refusals:
-            _mark(messages, {id(events[index]): refusal for index, refusal in refusals.items()})
+    def admit(self, messages: list[Message]) -> list[Agent]:
+        """The caller holds the publisher's `turn`. Events are judged as of their arrival, so a replay agrees."""
+        names, refused, has_cleared = dict[str, None](), dict[int, Refusal](), False
+        for arrived, together in groupby(messages, attrgetter("arrived")):
+            events, retained = list[Event](), []
+            for message in together:
+                for item in message.items:
+                    if isinstance(item, Event):
+                        events.append(item)
+                        retained.append(message.retained)
+                    elif isinstance(item, Cleared):
+                        has_cleared = True
+            fresh, refusals = self._ledger.record(events, retained, arrived)
+            names |= dict.fromkeys(fresh)
+            refused |= {id(events[index]): refusal for index, refusal in refusals.items()}
+        if refused:
+            mark(messages, refused)
         if has_cleared:
             self._withdraw(messages)
-        return agents
+        return [self._ledger.agents[name] for name in names]
+
+    async def finish(self, messages: list[Message], agents: list[Agent]) -> None:
+        await self._commit()
+        acknowledge(messages)
+        async with self._publisher.turn:
+            await self._publisher.publish(agents)
+        self._metrics.count(messages, self._max_age)
+        await self._publisher.drain()
 
     def _withdraw(self, messages: list[Message]) -> None:
         """An agent's last word counts, whether that is an accepted event or a clearing."""
@@ -80,8 +87,3 @@ class Pipeline:
                 if attempt:
                     log.info("acknowledging events again")
                 return
-
-
-def _mark(messages: list[Message], refusals: dict[int, Refusal]) -> None:
-    for message in messages:
-        message.items = [refusals.get(id(item), item) for item in message.items]

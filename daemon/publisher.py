@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 
 
 class Publisher:
-    def __init__(self, link: Link, ledger: Ledger, model: Model | None, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, link: Link, ledger: Ledger, settings: Settings, metrics: Metrics) -> None:
         self.board, self.drain = Board(settings.publish.format), link.drain
         self.on_publish: Callable[[Sequence[Agent]], None] = lambda agents: None
         self.turn = asyncio.Lock()  # no event is applied while a thread reads the agents
@@ -42,8 +42,8 @@ class Publisher:
         self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
         self._encode, self._replaying = ENCODERS[settings.publish.format], math.isinf(settings.ingest.max_age)
         self._behind, self._again, self._has_work = OrderedDict[str, None](), OrderedDict[str, None](), asyncio.Event()
-        self._cleared = list[str]()
-        self.use(model)
+        self._dropped, self._owed_clearing, self._withheld = list[str](), set[str](), set[str]()
+        self.use(ledger.model)
 
     def use(self, model: Model | None) -> None:
         settings = self._settings
@@ -54,7 +54,7 @@ class Publisher:
         """The caller holds `turn`."""
         shown, is_ready, ready = self._ledger.shown, self._forecaster.is_ready, []
         for agent in agents:
-            if agent.name not in shown:
+            if agent.name not in shown or agent.name in self._withheld:
                 continue
             if is_ready(agent):
                 ready.append(agent)
@@ -71,18 +71,47 @@ class Publisher:
         self._has_work.set()
 
     def clear(self, name: str) -> None:
-        self._link.publish(f"{GOALS}/{name}", b"")
+        if self._link.online and name not in self._withheld:
+            self._link.publish(f"{GOALS}/{name}", b"")
+        else:
+            self._owed_clearing.add(name)
+        self._stop_following(name)
+
+    def withhold(self, names: Iterable[str]) -> None:
+        """While their log is replayed, they pass through states that robots have already seen superseded."""
+        self._withheld.update(names)
+
+    def resume(self, names: set[str]) -> None:
+        self._withheld -= names
+        self.make_good(names & self._ledger.shown)
+
+    def make_good(self, names: Iterable[str]) -> None:
+        """Sends these posteriors again, and the clearings that could not be sent."""
+        owed, self._owed_clearing = self._owed_clearing, set()
+        for name in owed - self._ledger.shown:
+            self.clear(name)
+        self._owed_clearing |= owed & self._withheld
+        self.publish_again(names)
+
+    def drop(self, names: list[str]) -> None:
+        """Another daemon takes them over, so the broker keeps what it has."""
+        self._withheld.difference_update(names)
+        self._owed_clearing.difference_update(names)
+        for name in names:
+            self._stop_following(name)
+
+    def _stop_following(self, name: str) -> None:
         self.board.post(name, b"")
         for queue in (self.expiring, self._behind, self._again):
             queue.pop(name, None)
-        self._cleared.append(name)
+        self._dropped.append(name)
         self._has_work.set()
 
     async def catch_up(self) -> None:
         while await self._has_work.wait():
             async with self.turn:
-                while self._cleared:
-                    self._forecaster.release(self._cleared.pop())
+                while self._dropped:
+                    self._forecaster.release(self._dropped.pop())
                 while self._again and len(self._behind) < SLICE:
                     self._behind[self._again.popitem(last=False)[0]] = None
                 names = [self._behind.popitem(last=False)[0] for _ in range(min(SLICE, len(self._behind)))]
@@ -93,7 +122,7 @@ class Publisher:
                     await self._send(agents)
                 else:
                     await self.publish(agents)
-            if not (self._behind or self._again or self._cleared):
+            if not (self._behind or self._again or self._dropped):
                 self._has_work.clear()
             await self.drain()
             await asyncio.sleep(0)

@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import ipaddress
 import os
+import re
 import ssl
 import tomllib
 from importlib.resources import files
@@ -24,6 +25,7 @@ from tomd.inference.tracker import IngestRules, Positive
 from tomd.inference.trips import TripRules
 
 BUNDLED = Path(str(files("tomd.deploy")), "campus.toml")
+_NATS_URL = re.compile(r"(nats|tls)://([^/@]+@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?/?")
 
 
 class Mqtt(Struct):
@@ -80,6 +82,34 @@ class Publish(Struct):
     clear_after: Positive = 3_600.0
 
 
+class Cluster(Struct):
+    nats: str | list[str] = ""  # empty when the daemon runs alone
+    username: str | None = None
+    password_file: str | None = None
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+
+    def password(self) -> str | None:
+        return _secret(self.password_file, "TOMD_NATS_PASSWORD")
+
+    def servers(self) -> list[str]:
+        urls = self.nats if isinstance(self.nats, list) else self.nats.replace(",", " ").split()
+        if not all(_NATS_URL.fullmatch(url) for url in urls):
+            raise ValueError("cluster.nats is nats://HOST[:PORT], or tls://HOST[:PORT] for TLS, or a list of them")
+        return [url.removesuffix("/") for url in urls]
+
+    def tls(self) -> ssl.SSLContext | None:
+        if any(url.startswith("tls:") for url in self.servers()):
+            return tls_context(ssl.Purpose.SERVER_AUTH, self.ca_file, self.cert_file, self.key_file)
+        if self.ca_file or self.cert_file:
+            raise ValueError("cluster's certificates are used only with a tls:// url")
+        return None
+
+    def __str__(self) -> str:
+        return ", ".join(re.sub("//.*@", "//", url) for url in self.servers())
+
+
 class Settings(Struct):
     mqtt: Mqtt = field(default_factory=Mqtt)
     http: Http = field(default_factory=Http)
@@ -91,12 +121,24 @@ class Settings(Struct):
     publish: Publish = field(default_factory=Publish)
     privacy: Privacy = field(default_factory=Privacy)
     source: list[Source] = field(default_factory=list)
+    cluster: Cluster = field(default_factory=Cluster)
 
     def broker(self) -> Address:
         mqtt, (host, port) = self.mqtt, self.mqtt.address()
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = mqtt.url or f"mqtt://{joined(host, port)}"
         return Address.parse(url, mqtt.username, mqtt.password(), mqtt.ca_file, mqtt.cert_file, mqtt.key_file)
+
+    def check(self) -> None:
+        """Reads every file and secret that is named, and raises ValueError for whatever is wrong."""
+        http, cluster = self.http, self.cluster
+        for read in (self.broker, http.address, http.tls, self.llm.key, self.privacy.names, cluster.tls):
+            read()
+        check_topics(self.source)
+        if cluster.nats and not self.mqtt.url:
+            raise ValueError("a [cluster] needs mqtt.url, since an embedded broker would stop with its daemon")
+        if cluster.nats and bool(cluster.username) != bool(cluster.password()):
+            raise ValueError("cluster.username goes with cluster.password_file, or TOMD_NATS_PASSWORD")
 
     def topics(self) -> list[str]:
         return list(dict.fromkeys([f"{EVENTS}/#", *(source.topic for source in self.source)]))
@@ -114,17 +156,9 @@ def load_settings(path: Path | None) -> Settings:
             raise ValueError("write [[source]], in double brackets")
         sources = [with_preset(source) for source in msgspec.convert(table.get("source", []), list[dict[str, Any]])]
         settings = msgspec.convert(table | {"source": sources}, Settings)
-        _turn_on_engines(settings, table)
+        _turn_on_sections(settings, table)
         _resolve_paths(settings, path)
-        check_topics(settings.source)
-        for check in (
-            settings.broker,
-            settings.http.address,
-            settings.http.tls,
-            settings.llm.key,
-            settings.privacy.names,
-        ):
-            check()
+        settings.check()
     except ValueError as error:
         raise TomdError(f"{path}: {str(error).replace('`$.', '`')}") from error
     return settings
@@ -170,11 +204,13 @@ def _check_keys(table: dict[str, Any], known: dict[str, Any], prefix: str = "") 
                 _check_keys(section, dict.fromkeys(known[key].__struct_fields__), f"{key}.")
 
 
-def _turn_on_engines(settings: Settings, table: dict[str, Any]) -> None:
+def _turn_on_sections(settings: Settings, table: dict[str, Any]) -> None:
     if "site" in table or "llm" not in table:
         settings.site.path = settings.site.path or str(BUNDLED.parent / "campus")
     if "llm" in table:
         settings.llm.model = settings.llm.model or DEFAULT_MODEL
+    if "cluster" in table:
+        settings.cluster.nats = settings.cluster.servers() or "nats://127.0.0.1:4222"
 
 
 def _resolve_paths(settings: Settings, path: Path) -> None:
@@ -187,7 +223,7 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
     settings.site.path = settings.site.path and beside(settings.site.path)
     if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
         settings.llm.model = beside(settings.llm.model)
-    for section in (settings.mqtt, settings.http, settings.llm, settings.privacy):
+    for section in (settings.mqtt, settings.http, settings.llm, settings.privacy, settings.cluster):
         for key in section.__struct_fields__:
             if key.endswith("_file") and (name := getattr(section, key)):
                 setattr(section, key, beside(name))

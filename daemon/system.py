@@ -1,13 +1,15 @@
-"""What the daemon says to the system around it: the log, and systemd's notifications."""
+"""What lies around the daemon: the event loop, the log, and systemd."""
 
 import logging
 import os
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 
 class _Logger(structlog.PrintLogger):
@@ -27,6 +29,18 @@ def configure_logging() -> None:
     # These log topics, URLs and payloads, which are people's movements. The daemon reports what matters itself.
     for name in ("aiohttp", "amqtt", "gmqtt", "mqtt", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+
+
+def run(main: Callable[[], Awaitable[None]]) -> None:
+    anyio.run(main, backend_options={"use_uvloop": True})
+
+
+@asynccontextmanager
+async def background() -> AsyncIterator[TaskGroup]:
+    """A task group whose tasks are cancelled when the block ends."""
+    async with anyio.create_task_group() as tasks:
+        yield tasks
+        tasks.cancel_scope.cancel()
 
 
 def notify(state: str) -> None:

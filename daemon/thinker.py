@@ -10,9 +10,9 @@ from typing import TypeVar
 import anyio
 import structlog
 
-from tomd.daemon.database import Unwritable
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
+from tomd.daemon.store import Unwritable
 from tomd.inference.agent import Agent
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.particles import advance
@@ -97,6 +97,7 @@ class Thinker:
             if name in ledger.shown:
                 with suppress(Unwritable):
                     ledger.save([name])  # answers cost time or money, and cannot be replayed from the log
+                    await ledger.store.flush()
                 publish(name)
         self._busy.discard(name)
 

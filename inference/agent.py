@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.memory import Memory
-from tomd.inference.messages import MAX_BATCH
+from tomd.inference.messages import MAX_BATCH, Event
 from tomd.inference.trips import Journey
 
 REMEMBERED = 1_024  # ids, at the least
@@ -52,6 +52,13 @@ class Agent(Struct, gc=False):
             recent = sum(abs(now - arrived) < UNCONFIRMED for arrived in self.seen.values())
             kept = max(REMEMBERED, min(recent, 2 * MAX_BATCH))
             self.seen = dict(islice(self.seen.items(), len(self.seen) - kept, None))
+
+    def erasure(self, later: list[Event], now: float) -> Erasure:
+        """`later` are its events that this state has yet to take in."""
+        before = self.erased or Erasure(0, set())
+        ids = [*self.seen, *(str(event.id) for event in later if event.id is not None)]
+        t = max(before.t, self.t, now, *(float(event.t or 0) for event in later))
+        return Erasure(t, before.digests | {Erasure.digest(self.name, identity) for identity in ids})
 
     def rewind(self) -> None:
         """After a clock has been put back, the open trip lies in the future. Habits stay."""

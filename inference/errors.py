@@ -8,6 +8,10 @@ class TomdError(Exception):
     """A fault in the user's input or set-up. Its text is one line that names the cause."""
 
 
+class Unavailable(TomdError):
+    """The request is sound, and may be made again later."""
+
+
 def first_error(error: BaseException) -> BaseException:
     """Task groups wrap what their tasks raise, at any depth."""
     return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

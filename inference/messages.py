@@ -213,12 +213,11 @@ def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
         return Refusal("malformed", "`t` is not a time since 1970")
     if event.accuracy is not None and not event.accuracy > 0:
         event.accuracy = None  # trackers send 0 or -1 for "unknown"
-    if event.node is not None:
-        event.node = str(event.node)
-    if event.trip is not None:
-        event.trip = str(event.trip)
-    if event.id is not None:
-        event.id = str(event.id)
+    if isinstance(event.node, int) or isinstance(event.trip, int) or isinstance(event.id, int):
+        names = [None if name is None else str(name) for name in (event.node, event.trip, event.id)]
+        if any(len(name or "") > MAX_NAME for name in names):
+            return Refusal("limit", f"`node`, `trip` and `id` may have {MAX_NAME} digits")
+        event.node, event.trip, event.id = names
     return event
 
 

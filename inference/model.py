@@ -1,5 +1,6 @@
 """A trained site, loaded."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,8 @@ class Model:
             raise TomdError(f"{folder}: {MODEL_FILE} and {CROWD_FILE} are from different trainings; {retrain}")
         if "evidence" not in self.runner.cpu.shapes and layout.fingerprint != Layout.of(self.site).fingerprint:
             raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
+        files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".npz", ".onnx"))
+        self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
         self.matcher, self.crowd = Matcher(self.site), crowd.moved(nodes, layout.columns_for(self.site))
 
     @property

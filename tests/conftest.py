@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from support import ROOT, Daemon, Mosquitto, tomd, write_town
+from tests.support import ROOT, Daemon, Mosquitto, tomd, write_town
 from tomd.inference.autotom.listener import Listener
 from tomd.inference.forecaster import Forecaster
 from tomd.inference.matching import Matcher
@@ -91,6 +91,13 @@ def engine(model):
 @pytest.fixture
 def mosquitto(tmp_path):
     with Mosquitto(tmp_path).start() as broker:
+        yield broker
+
+
+@pytest.fixture
+def broker(tmp_path):
+    """It queues without limit."""
+    with Mosquitto(tmp_path).start("allow_anonymous true", "max_queued_messages 0") as broker:
         yield broker
 
 

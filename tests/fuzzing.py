@@ -62,14 +62,14 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
             for _ in range(rng.choice([0, 0, 0, 1, 3])):
                 at = rng.randrange(len(payload) + 1)
                 payload[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
-            intake.read(message := Message(topic, bytes(payload)), now)
+            intake.read([message := Message(topic, bytes(payload))], now)
             events += [item for item in message.items if isinstance(item, Event)]
             outcomes.update(item.reason for item in message.items if isinstance(item, Refusal))
             outcomes["messages"] += 1
+        msgspec.msgpack.decode(msgspec.msgpack.encode(events), type=list[Event])  # as a log would be read back
         admission = tracker.admit(events, [False] * len(events), now)
         outcomes.update(refusal.reason for refusal in admission.refusals.values())
         outcomes["accepted"] += len(admission.accepted)
-        msgspec.msgpack.encode(admission.accepted)
         for posterior in forecaster.posteriors(list(admission.agents.values()), now):
             sent = decode_posterior(ENCODERS["json"](posterior))  # a NaN would have become null
             assert abs(sum(goal.p for goal in sent.goals) + sent.other - 1) < 1e-3

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-import sage
-from support import free_port
+from tests import sage
+from tests.support import free_port
 
 IDEAS = ["brew tea", "Brewing some tea.", "walk the dog", "read a book"]
 

@@ -20,6 +20,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tomd.clients import Event, Robot, Sensor
+from tomd.daemon.folder import Folder
 from tomd.inference.site import Projection
 from tomd.inference.steps import Step
 
@@ -73,6 +74,14 @@ def sit(step, seconds, every=5, noise=0, seed=0):
 
 def fixes(steps, **fields):
     return [{"t": step.t, "lat": step.lat, "lon": step.lon, **fields} for step in steps]
+
+
+def life(agent, seed, every=5):
+    """A trip, a rest, and part of another trip."""
+    there = walk("0-0 0-8" if seed % 2 else "0-0 8-0", every=every, noise=4, seed=seed)
+    rest = sit(there[-1], 150, every, noise=4, seed=seed)
+    onward = walk("0-8 6-8" if seed % 2 else "8-0 8-6", rest[-1].t + every, every=every, noise=4, seed=seed)
+    return [Event(agent, **fix) for fix in fixes(there + rest + onward)]
 
 
 def until_now(steps):
@@ -215,6 +224,12 @@ class Daemon(Process):
             eventually(lambda: self.process.poll() is not None or self.get("/readyz"), seconds)
             assert self.process.poll() is None, self.log
         return self
+
+    async def finish(self, names):
+        """Stops, and gives the agents as they are stored."""
+        assert self.stop() == 0
+        with Folder.open(self.state) as folder:
+            return {name: folder.load(name) for name in names}
 
     @property
     def log(self):

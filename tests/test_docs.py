@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, Daemon, eventually, free_port, get, latlon, program
+from tests.support import ROOT, Daemon, eventually, free_port, get, latlon, program
 
 
 def blocks(page, language):

@@ -1,15 +1,14 @@
-"""Disturbs a daemon under load, and compares the end with an undisturbed one's. The benchmarks use it too."""
+"""Disturbs a daemon or a cluster under load, and compares the end with an undisturbed one's."""
 
 import asyncio
 import random
 import signal
+import time
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from tomd.clients import Robot, Sensor
-from tomd.daemon.store import Store
 
 
 async def deliver(daemon, messages, disturb=None, pause=0.0):
@@ -19,21 +18,23 @@ async def deliver(daemon, messages, disturb=None, pause=0.0):
         wanted[event.agent] = wanted.get(event.agent, 0) + 1
 
     async def feed(sensor):
-        for message in messages:
+        began = time.monotonic()
+        for number, message in enumerate(messages, 1):
             await sensor.send(message)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(0 if disturbing.done() else began + number * pause - time.monotonic())
 
     async with Sensor(daemon.url) as sensor:
-        await asyncio.gather(feed(sensor), disturb() if disturb else asyncio.sleep(0))
+        await asyncio.gather(
+            disturbing := asyncio.create_task(disturb() if disturb else asyncio.sleep(0)), feed(sensor)
+        )
     async with Robot(daemon.url, expired=True) as robot:
         with suppress(TimeoutError):
             async with asyncio.timeout(60):
                 while {agent: each.seq for agent, each in robot.current().items()} != wanted:
                     await asyncio.sleep(0.1)
         posteriors = robot.current()
-    assert daemon.stop() == 0
-    with Store.open(Path(daemon.state)) as store:
-        return {name: (posteriors.get(name), msgspec.structs.replace(store.load(name), heard=0)) for name in wanted}
+    stored = await daemon.finish(wanted)
+    return {name: (posteriors.get(name), msgspec.structs.replace(stored[name], heard=0)) for name in wanted}
 
 
 def killing(daemon, times, longest, seed=0):

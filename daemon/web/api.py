@@ -12,11 +12,13 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tomd.daemon.asker import Asker
-from tomd.daemon.board import Board
-from tomd.daemon.inbox import Inbox, Message
+from tomd.daemon.board import Board, Watcher
+from tomd.daemon.desk import About, Desk
+from tomd.daemon.inbox import Message
 from tomd.daemon.ledger import Ledger, in_parts
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.web import views
+from tomd.inference.errors import Unavailable
 from tomd.inference.messages import ENCODERS, EVENTS, Refusal
 from tomd.inference.model import Model
 from tomd.inference.schemas import SCHEMAS
@@ -30,21 +32,11 @@ HEARTBEAT, PAUSE = 15.0, 0.02  # seconds: between signs of life on a quiet strea
 
 class Api:
     def __init__(
-        self,
-        inbox: Inbox,
-        board: Board,
-        ledger: Ledger,
-        metrics: Metrics,
-        model: Model | None,
-        asker: Asker,
-        trouble: Callable[[], str | None],
+        self, desk: Desk, ledger: Ledger, metrics: Metrics, asker: Asker, trouble: Callable[[], str | None]
     ) -> None:
-        self._inbox, self._board, self._ledger, self._metrics, self._trouble = inbox, board, ledger, metrics, trouble
-        self._asker, self._posts = asker, 0
-        self.use(model)
-
-    def use(self, model: Model | None) -> None:
-        self._model, self._sketch = model, b""
+        self._ledger = ledger
+        self._desk, self._metrics, self._asker, self._trouble, self._posts = desk, metrics, asker, trouble, 0
+        self._sketch: tuple[Model, bytes] | None = None
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -74,52 +66,43 @@ class Api:
 
     async def _everyone(self, _: web.Request) -> web.Response:
         posteriors = list[bytes]()
-        for names in in_parts(list(self._board.posteriors), 2_000):
-            posteriors += filter(None, map(self._board.json, names))
-            await asyncio.sleep(0)
+        async with self._desk.everyone() as board:
+            for names in in_parts(list(board.posteriors), 2_000):
+                posteriors += filter(None, map(board.json, names))
+                await asyncio.sleep(0)
         return web.Response(body=b"[%b]" % b",".join(posteriors), content_type="application/json")
 
     async def _posterior(self, request: web.Request) -> web.Response:
-        return web.Response(body=self._board.json(self._shown(request)), content_type="application/json")
+        return await self._look_up("posterior", request)
+
+    async def _agent(self, request: web.Request) -> web.Response:
+        return await self._look_up("past" if "past" in request.query else "detail", request)
+
+    async def _look_up(self, about: About, request: web.Request) -> web.Response:
+        if not (body := await self._desk.look_up(about, request.match_info["agent"])):
+            raise web.HTTPNotFound(text="no such agent is being followed\n")
+        return web.Response(body=body, content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         """Server-sent events: everyone's latest, then each change."""
-        if len(self._board.watchers) >= MAX_STREAMS:
-            raise web.HTTPServiceUnavailable(text=f"{MAX_STREAMS} streams are open already\n")
-        response, only = web.StreamResponse(headers={"Content-Type": "text/event-stream"}), request.query.get("agent")
-        with self._board.watch() as watcher:
-            await response.prepare(request)
-            await response.write(b"retry: 1000\n\n")
-            while True:
-                with anyio.move_on_after(HEARTBEAT):
-                    await watcher.has_news.wait()
-                if not watcher.has_news.is_set():
-                    await response.write(b":\n\n")
-                changed, watcher.changed = watcher.changed, {}
-                watcher.has_news.clear()
-                for names in in_parts(changed if only is None else changed.keys() & {only}, 2_000):
-                    with anyio.move_on_after(STUCK) as writing:
-                        await response.write(b"".join(map(self._server_event, names)))
-                    if writing.cancelled_caught:
-                        raise ConnectionAbortedError
-                    await asyncio.sleep(0)
-                await anyio.sleep(PAUSE)
-
-    def _server_event(self, name: str) -> bytes:
-        if posterior := self._board.json(name):
-            return b"data: %b\n\n" % posterior
-        return b"event: cleared\ndata: %b\n\n" % ENCODERS["json"]({"agent": name})
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        async with self._desk.everyone() as board:
+            if len(board.watchers) >= MAX_STREAMS:
+                raise Unavailable(f"{MAX_STREAMS} streams are open already")
+            with board.watch() as watcher:
+                await response.prepare(request)
+                await response.write(b"retry: 1000\n\n")
+                while True:
+                    await _send_news(response, board, watcher, request.query.get("agent"))
 
     async def _post(self, request: web.Request) -> web.Response:
-        """Answers once the events are on disk."""
-        if self._posts >= MAX_POSTS or not self._inbox.has_room.is_set() or self._ledger.is_stalled:
-            raise web.HTTPServiceUnavailable(text="no events can be taken just now\n", headers={"Retry-After": "1"})
-        topic, committed = f"{EVENTS}/{request.match_info.get('agent', '')}", asyncio.Event()
+        """Answers once the events are stored."""
+        if self._posts >= MAX_POSTS:
+            raise Unavailable(f"{MAX_POSTS} posts are waiting already")
         self._posts += 1
         try:
-            message = Message(topic, await request.read() or b" ", acknowledge=committed.set, source=HTTP)
-            self._inbox.put(message)
-            await committed.wait()
+            topic = f"{EVENTS}/{request.match_info.get('agent', '')}"
+            is_judged = await self._desk.post(message := Message(topic, await request.read() or b" ", source=HTTP))
         finally:
             self._posts -= 1
         refused = [
@@ -128,37 +111,46 @@ class Api:
             if isinstance(item, Refusal)
         ]
         accepted = len(message.items) - len(refused)
-        return _json({"accepted": accepted, "refused": refused}, 400 if refused and not accepted else 200)
+        return _json(
+            {"accepted": accepted, "refused": refused}, 400 if refused and not accepted else 200 if is_judged else 202
+        )
 
     async def _ask(self, request: web.Request) -> web.Response:
         status, body = await self._asker.ask(await request.read())
         return _json(body, status)
 
-    async def _agent(self, request: web.Request) -> web.Response:
-        agent = self._ledger.agent(self._shown(request))
-        past = await views.past(agent, self._model) if "past" in request.query else None
-        self._shown(request)  # it may have been forgotten meanwhile
-        return _json(views.detail(agent) | {"past": past})
-
     async def _status(self, _: web.Request) -> web.Response:
-        sources = {
-            source: {outcome: tally for outcome, tally in tallies.items() if tally.count}
-            for source, tallies in self._metrics.sources.items()
-        }
         state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._asker.has_llm}
-        return _json({"now": time.time(), **state, "sources": sources})
+        return _json({**state, **await self._desk.status(), "now": time.time()})
 
     async def _site(self, _: web.Request) -> web.Response:
-        if not (model := self._model):
+        if not (model := self._ledger.model):
             return _json(None)
-        sketch = self._sketch or ENCODERS["json"](await anyio.to_thread.run_sync(views.sketch, model.site))
-        self._sketch = sketch if model is self._model else b""
-        return web.Response(body=sketch, content_type="application/json")
+        if not self._sketch or self._sketch[0] is not model:
+            self._sketch = model, ENCODERS["json"](await anyio.to_thread.run_sync(views.sketch, model.site))
+        return web.Response(body=self._sketch[1], content_type="application/json")
 
-    def _shown(self, request: web.Request) -> str:
-        if (name := request.match_info["agent"]) not in self._board.posteriors:
-            raise web.HTTPNotFound(text="no such agent is being followed\n")
-        return name
+
+async def _send_news(response: web.StreamResponse, board: Board, watcher: Watcher, only: str | None) -> None:
+    with anyio.move_on_after(HEARTBEAT):
+        await watcher.has_news.wait()
+    if not watcher.has_news.is_set():
+        await response.write(b":\n\n")
+    changed, watcher.changed = watcher.changed, {}
+    watcher.has_news.clear()
+    for names in in_parts(changed if only is None else changed.keys() & {only}, 2_000):
+        with anyio.move_on_after(STUCK) as writing:
+            await response.write(b"".join(_server_event(board, name) for name in names))
+        if writing.cancelled_caught:
+            raise ConnectionAbortedError
+        await asyncio.sleep(0)
+    await anyio.sleep(PAUSE)
+
+
+def _server_event(board: Board, name: str) -> bytes:
+    if posterior := board.json(name):
+        return b"data: %b\n\n" % posterior
+    return b"event: cleared\ndata: %b\n\n" % ENCODERS["json"]({"agent": name})
 
 
 def _json(body: object, status: int = 200) -> web.Response:

@@ -17,7 +17,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tomd.daemon.settings import Http, is_loopback, joined
-from tomd.inference.errors import TomdError, fault
+from tomd.inference.errors import TomdError, Unavailable, fault
 from tomd.inference.messages import MAX_MESSAGE_BYTES
 
 _OPEN = ("/healthz", "/readyz")
@@ -44,6 +44,8 @@ async def http_server(settings: Http, routes: list[web.AbstractRouteDef]) -> Asy
             return await handler(request)
         except (web.HTTPException, ConnectionError):
             raise
+        except Unavailable as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n", headers={"Retry-After": "1"}) from error
         except Exception as error:
             log.error("request failed", detail=fault(error))
             raise web.HTTPInternalServerError from error

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from support import TOMD, eventually, failure, fixes, tomd, walk
+from tests.support import TOMD, eventually, failure, fixes, tomd, walk
 from tomd.clients import Goal, Posterior, Robot, Sensor
 from tomd.clients.watch import describe
 from tomd.inference.recorded import Trip, write_trips

@@ -13,8 +13,8 @@ import yaml
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from scripted import Scripted
-from support import ROOT, eventually, fixes, latlon, publish, until, until_now, walk
+from tests.scripted import Scripted
+from tests.support import ROOT, eventually, fixes, latlon, publish, until, until_now, walk
 from tomd.clients import Goal, Posterior, Robot, blocking, robot
 from tomd.clients.meet import choose
 from tomd.inference import messages

@@ -7,8 +7,8 @@ import aiohttp
 import jsonschema
 import pytest
 
-from scripted import Scripted, refusal
-from support import failure, tomd, until
+from tests.scripted import Scripted, refusal
+from tests.support import failure, tomd, until
 from tomd.clients import Asker, Event, Question, Robot, Sensor, blocking
 from tomd.inference.errors import TomdError
 from tomd.inference.schemas import SCHEMAS

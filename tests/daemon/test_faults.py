@@ -15,45 +15,30 @@ from types import SimpleNamespace
 import aiomqtt
 import pytest
 
-from support import (
+from tests.support import (
     DAY,
     MONDAY,
     REPLAY,
-    Mosquitto,
     eventually,
     fixes,
     free_port,
+    life,
     program,
     publish,
     retained,
     send,
     shares,
-    sit,
     tomd,
     until,
     until_now,
     walk,
     write_town,
 )
+from tests.trials import deliver, differences, killing
 from tomd.clients import Event, Robot, Sensor
+from tomd.daemon.folder import Folder
 from tomd.daemon.ledger import in_parts
-from tomd.daemon.store import Store
 from tomd.inference.messages import MAX_MESSAGE_BYTES
-from trials import deliver, differences, killing
-
-
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path).start("allow_anonymous true", "max_queued_messages 0") as broker:
-        yield broker
-
-
-def life(agent, seed):
-    there = walk("0-0 0-8" if seed % 2 else "0-0 8-0", noise=4, seed=seed)
-    rest = sit(there[-1], 150, noise=4, seed=seed)
-    steps = there + rest + walk("0-8 6-8" if seed % 2 else "8-0 8-6", rest[-1].t + 5, noise=4, seed=seed)
-    return [Event(agent, **fix) for fix in fixes(steps)]
-
 
 MESSAGES = list(in_parts(sorted((each for n in range(30) for each in life(f"a-{n}", n)), key=lambda each: each.t), 5))
 
@@ -145,7 +130,7 @@ def test_an_agent_unheard_for_too_long_leaves_the_broker_and_the_disk(daemon, br
     eventually(lambda: service.json("/v1/goals") == [])
     assert retained(broker, "tomd/goals/#") == ""
     service.stop()
-    with Store.open(service.state) as store:
+    with Folder.open(service.state) as store:
         assert store.load("ada") is None
 
 

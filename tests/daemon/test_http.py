@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import trustme
 
-from support import ROOT, eventually, fixes, retained, until_now, walk
+from tests.support import ROOT, eventually, fixes, retained, until_now, walk
 from tomd.inference.messages import MAX_MESSAGE_BYTES
 from tomd.inference.schemas import SCHEMAS
 

@@ -8,9 +8,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
-from browser import open_page
-from scripted import Scripted
-from support import fixes, latlon, program, until_now, walk
+from tests.browser import open_page
+from tests.scripted import Scripted
+from tests.support import fixes, latlon, program, until_now, walk
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 INKED = """id => {

@@ -8,8 +8,8 @@ import onnx
 import pytest
 import trustme
 
-from scripted import Scripted
-from support import (
+from tests.scripted import Scripted
+from tests.support import (
     Mosquitto,
     eventually,
     failure,
@@ -25,7 +25,7 @@ from support import (
     walk,
 )
 from tomd.clients import Address, Robot, Sensor
-from tomd.daemon.store import Store
+from tomd.daemon.folder import Folder
 from tomd.inference.errors import TomdError
 from tomd.inference.recorded import Trip, write_trips
 
@@ -66,7 +66,7 @@ async def test_forget_erases_everywhere_and_old_events_do_not_bring_the_agent_ba
     eventually(lambda: {each["agent"] for each in service.json("/v1/goals")} == {"bo", "b/c"})
     assert (await send(service, [{"node": "0-0"}], agent=NAME)).seq == 1
     service.stop()
-    with Store.open(service.state) as store:
+    with Folder.open(service.state) as store:
         assert (store.load(NAME).memory.goals, store.load("bo").seq) == ([], len(steps) + 1)
 
 

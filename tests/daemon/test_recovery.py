@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import DAY, MONDAY, fixes, sit, walk
+from tests.support import DAY, MONDAY, fixes, sit, walk
 from tomd.daemon import ledger as ledgers
+from tomd.daemon.folder import Folder
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
-from tomd.daemon.store import Store
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import Event
 from tomd.inference.tracker import IngestRules
@@ -43,7 +43,7 @@ def everyone(ledger):
 
 @pytest.fixture(scope="module")
 def undisturbed(model, tmp_path_factory):
-    with Store.open(tmp_path_factory.mktemp("state")) as store:
+    with Folder.open(tmp_path_factory.mktemp("state")) as store:
         take(ledger := Ledger(store, model, SETTINGS), EVENTS)
         assert ledger.agent("ada").memory.goals == ["station"]
         return everyone(ledger)
@@ -57,7 +57,7 @@ lives = st.tuples(st.integers(0, 12), st.integers(1, 15), st.integers(0, 3), st.
 def test_any_crashes_and_redeliveries_end_as_an_undisturbed_run(model, undisturbed, tmp_path_factory, runs):
     folder, sent = tmp_path_factory.mktemp("state"), 0
     for again, more, checkpoint_steps, commits in [*runs, (0, len(EVENTS), 0, True)]:
-        with Store.open(folder) as store:
+        with Folder.open(folder) as store:
             ledger, events = Ledger(store, model, SETTINGS), EVENTS[max(sent - again, 0) : sent + more]
             saving = ledger.checkpoint()
             list(islice(saving, checkpoint_steps // 2))
@@ -66,7 +66,7 @@ def test_any_crashes_and_redeliveries_end_as_an_undisturbed_run(model, undisturb
                 ledger.commit()
                 sent += more
             list(islice(saving, checkpoint_steps))
-    with Store.open(folder) as store:
+    with Folder.open(folder) as store:
         assert everyone(Ledger(store, model, SETTINGS)) == undisturbed
 
 
@@ -74,7 +74,7 @@ def test_any_crashes_and_redeliveries_end_as_an_undisturbed_run(model, undisturb
 @settings(max_examples=20)
 def test_in_any_order_and_batches_exactly_the_fixes_that_move_time_on_count(model, tmp_path_factory, order, size):
     events = life("ada", 0)
-    with Store.open(tmp_path_factory.mktemp("state")) as store:
+    with Folder.open(tmp_path_factory.mktemp("state")) as store:
         ledger = Ledger(store, model, SETTINGS)
         for part in ledgers.in_parts(order, size):
             take(ledger, [events[n] for n in part])
@@ -91,7 +91,7 @@ def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed,
 
     monkeypatch.setattr(TripCutter, "observe", observe)
     poisoned = [each for event in EVENTS for each in (msgspec.structs.replace(event, accuracy=13), event)]
-    with Store.open(tmp_path) as store:
+    with Folder.open(tmp_path) as store:
         ledger = Ledger(store, model, SETTINGS)
         for number, part in enumerate(ledgers.in_parts(poisoned, 10)):
             assert take(ledger, part) == ["failed"] * (len(part) // 2)
@@ -104,20 +104,20 @@ def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed,
 
 @pytest.mark.parametrize("find", [b"station", b"agents_shown", None])
 def test_damage_anywhere_is_reported_and_left_as_it_is(model, tmp_path, find):
-    with Store.open(tmp_path) as store:
+    with Folder.open(tmp_path) as store:
         take(ledger := Ledger(store, model, SETTINGS), EVENTS)
         list(ledger.checkpoint())
     content = (tmp_path / "state.db").read_bytes()
     content = content.replace(find, b"\x01" * len(find)) if find else content[: len(content) // 2]
     (tmp_path / "state.db").write_bytes(content)
-    with pytest.raises(TomdError, match=r"state\.db cannot be used"), Store.open(tmp_path) as store:
+    with pytest.raises(TomdError, match=r"state\.db cannot be used"), Folder.open(tmp_path) as store:
         take(Ledger(store, model, SETTINGS), [Event("ada", NOW, node="0-0")])
     assert (tmp_path / "state.db").read_bytes() == content
 
 
 def test_after_a_checkpoint_no_file_holds_a_finished_trips_fixes(model, tmp_path):
     fix = msgspec.msgpack.encode(EVENTS[6].lat)
-    with Store.open(tmp_path) as store:
+    with Folder.open(tmp_path) as store:
         take(ledger := Ledger(store, model, SETTINGS), EVENTS)
         assert any(fix in path.read_bytes() for path in tmp_path.glob("*-wal"))
         list(ledger.checkpoint())

@@ -13,7 +13,7 @@ import aiomqtt
 import msgpack
 import pytest
 
-from support import (
+from tests.support import (
     DAY,
     MONDAY,
     REPLAY,
@@ -31,7 +31,7 @@ from support import (
     walk,
 )
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.store import Store
+from tomd.daemon.folder import Folder
 from tomd.inference.recorded import Trip, write_trips
 
 
@@ -174,7 +174,7 @@ async def test_habits_survive_a_new_model(daemon, trained, tmp_path):
     tomd("train", site, "--model", "published", "--minutes", 0.03)
     assert (await send(service.start(), fixes(walk("0-8 0-7", MONDAY + DAY)[:1]), seq=len(there) + 2)).goals
     service.stop()
-    with Store.open(service.config.with_name("state")) as store:
+    with Folder.open(service.config.with_name("state")) as store:
         assert store.load("ada").memory.goals == ["station"]
 
 

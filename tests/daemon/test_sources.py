@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzzing import fuzz
-from support import MONDAY, eventually, failure, latlon, publish, retained
+from tests.fuzzing import fuzz
+from tests.support import MONDAY, eventually, failure, latlon, publish, retained
 from tomd.daemon.inbox import Cleared, Ignored, Message
 from tomd.daemon.intake import Intake
 from tomd.daemon.settings import load_settings
@@ -45,7 +45,7 @@ def read(matcher, tmp_path_factory):
     intake = Intake(load_settings(config), matcher.site)
 
     def read(topic, body, now=MONDAY):
-        intake.read(message := Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode()), now)
+        intake.read([message := Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode())], now)
         return message.items[0] if len(message.items) == 1 else message.items
 
     return read

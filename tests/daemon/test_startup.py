@@ -7,7 +7,7 @@ import sqlite3
 import numpy as np
 import pytest
 
-from support import Mosquitto, failure, tomd
+from tests.support import Mosquitto, failure, tomd
 from tomd.daemon.settings import load_settings
 from tomd.inference.errors import TomdError
 

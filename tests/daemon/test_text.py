@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from scripted import Scripted, refusal
-from support import ROOT, failure, tomd, until
+from tests.scripted import Scripted, refusal
+from tests.support import ROOT, failure, tomd, until
 from tomd.clients import Event, Robot, Sensor
 from tomd.clients.helper import errands
 from tomd.daemon.settings import load_settings

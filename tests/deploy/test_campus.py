@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import ROOT, Daemon
+from tests.support import ROOT, Daemon
 from tomd.clients import Robot
 from tomd.inference.model import Model
 

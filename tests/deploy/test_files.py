@@ -7,7 +7,7 @@ import aiomqtt
 import pytest
 import yaml
 
-from support import ROOT, TOMD, Mosquitto, eventually, program, retained, tomd, until
+from tests.support import ROOT, TOMD, Mosquitto, eventually, program, retained, tomd, until
 from tomd.clients import Address, Robot, Sensor
 from tomd.daemon.settings import load_settings
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support import ROOT, failure, tomd
+from tests.support import ROOT, failure, tomd
 from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips, write_trips
 from tomd.inference.tracker import IngestRules

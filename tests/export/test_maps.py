@@ -8,7 +8,7 @@ import osmium
 import osmnx
 import pytest
 
-from support import failure, latlon, tomd, write_town
+from tests.support import failure, latlon, tomd, write_town
 from tomd.export.maps.build import build_site, read_source
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher

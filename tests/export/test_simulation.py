@@ -4,7 +4,7 @@ from itertools import islice, pairwise
 import numpy as np
 import pytest
 
-from support import tomd
+from tests.support import tomd
 from tomd.export.simulation.paper import paper_trips
 from tomd.export.simulation.people import Community, Person, community_trips
 from tomd.export.simulation.routing import Ground

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from support import BLOCK, DAY, HOUR, MONDAY, fixes, latlon, sit, walk
+from tests.support import BLOCK, DAY, HOUR, MONDAY, fixes, latlon, sit, walk
 from tomd.inference.messages import Event
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import BLOCK, PLACES, SIZE, latlon
+from tests.support import BLOCK, PLACES, SIZE, latlon
 from tomd.inference.steps import Step, Track
 
 metres = st.floats(0, (SIZE - 1) * BLOCK)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import DAY, HOUR, MONDAY, PLACES, latlon, walk
+from tests.support import DAY, HOUR, MONDAY, PLACES, latlon, walk
 from tomd.inference.crowd import Crowd
 from tomd.inference.evidence import Evidence, Past
 from tomd.inference.habits import CROWD_FEATURES, HABIT_FEATURES, recall

@@ -49,6 +49,11 @@ def test_numbers_as_text_and_ids_as_numbers_are_understood():
     assert decode({"node": 12})[0].node == "12"
 
 
+@pytest.mark.parametrize("field", ["node", "trip", "id"])
+def test_a_number_too_long_to_be_read_back_as_a_name_is_refused(field):
+    assert [item.reason for item in decode(FIX | {field: 10**200})] == ["limit"]
+
+
 @pytest.mark.parametrize(
     "body", [b"hello", b"{", b"\xc1", b"null", {}, {"lat": 1}, FIX | {"t": "soon"}, FIX | {"t": -1}]
 )

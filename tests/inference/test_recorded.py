@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support import DAY, MONDAY, fixes, latlon, sit, walk
+from tests.support import DAY, MONDAY, fixes, latlon, sit, walk
 from tomd.inference.errors import TomdError
 from tomd.inference.recorded import load_trips, read_events, read_trips, write_trips
 from tomd.inference.tracker import IngestRules

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from support import MONDAY, latlon
+from tests.support import MONDAY, latlon
 from tomd.inference.messages import Event
 from tomd.inference.tracker import BURST, IngestRules, Tracker
 from tomd.inference.trips import TripCutter, TripRules

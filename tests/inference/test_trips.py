@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from support import HOUR, latlon, sit, walk
+from tests.support import HOUR, latlon, sit, walk
 from tomd.inference.steps import Step
 from tomd.inference.trips import MAX_STEPS, Journey, TripCutter, TripRules
 

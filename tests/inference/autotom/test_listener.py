@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from support import HOUR, MONDAY, fixes, sit, walk
+from tests.support import HOUR, MONDAY, fixes, sit, walk
 from tomd.inference.autotom.episode import Particle
 from tomd.inference.autotom.particles import SWITCH, prior
 from tomd.inference.headings import HEARSAY

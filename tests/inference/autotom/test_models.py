@@ -10,7 +10,7 @@ import pytest
 import torch
 from transformers.utils import cached_file
 
-from support import Process, eventually, free_port, get, program
+from tests.support import Process, eventually, free_port, get, program
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.autotom.local import load_model

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from scripted import Scripted, refusal, reply, said
+from tests.scripted import Scripted, refusal, reply, said
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.autotom.particles import advance, beliefs

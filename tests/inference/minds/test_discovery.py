@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sage import Sage
+from tests.sage import Sage
 from tomd.inference.autotom.episode import Episode, Particle
 from tomd.inference.autotom.particles import beliefs
 from tomd.inference.errors import TomdError

@@ -1,0 +1,157 @@
+"""The figures in docs/cluster.md: daemons on three NATS servers and mosquitto, all on this machine.
+
+python -m benchmarks.cluster trial    disturbs three daemons, and compares the end with one undisturbed daemon's
+python -m benchmarks.cluster costs    CPU for each fix, in each role
+"""
+
+import argparse
+import asyncio
+import time
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import uvloop
+from msgspec.structs import replace
+
+from benchmarks.load import Driver, Walkers
+from benchmarks.speed import cpu, latencies
+from tests.clusters import Cluster, Listener, longest_wait, stale
+from tests.support import REPLAY, ROOT, Daemon, Mosquitto
+from tests.trials import deliver, differences
+from tomd.daemon.keeper import CHECKPOINT_EVERY
+from tomd.daemon.ledger import in_parts
+from tomd.inference.site import Site
+
+CAMPUS = ROOT / "deploy/campus"
+
+
+async def founded(cluster, walkers, daemons, **options):
+    """The first daemon moves the agents' pasts in."""
+    walkers.store((first := await cluster.make(**options)).state)
+    began = time.monotonic()
+    await asyncio.to_thread(first.start, seconds=300)
+    print(
+        f"a state folder of {len(walkers.names):,} agents moved in, and served after {time.monotonic() - began:.1f} s"
+    )
+    await cluster.add(daemons - 1, **options)
+
+
+async def trial(folder, broker, agents, seconds=170, every=1.0):
+    """Each agent has 50 past trips, and sends a fix every second."""
+    walkers, start = Walkers(Site.load(CAMPUS), agents, history=50), time.time() - 86_400
+    events = [replace(event, t=start + 5 * step) for step in range(int(seconds / every)) for event in walkers.step()]
+    with Daemon(folder / "calm", CAMPUS, broker, **REPLAY) as calm:
+        walkers.store(calm.state)
+        expected = await deliver(calm.start(), list(in_parts(events, 1_000)))
+    broker.stop()
+    broker.start(*SETTINGS)
+    async with Cluster(folder, CAMPUS, broker, servers=3, **REPLAY) as cluster:
+        await founded(cluster, walkers, 3, cabled=True)
+        spans, add = {}, partial(cluster.add, cabled=True)
+
+        async def cut_off():
+            await cluster.cut_off(await cluster.holder())
+
+        async def stop():
+            await asyncio.to_thread((await cluster.holder()).stop)
+
+        async def disturb():
+            for what, calm_before, act in [
+                ("nothing", 10, partial(asyncio.sleep, 5)),
+                ("kill a daemon, just before its checkpoint", CHECKPOINT_EVERY - 24, partial(cluster.kill, False)),
+                ("add a daemon", 2, add),
+                ("kill the session's holder", 15, cluster.kill),
+                ("add another", 2, add),
+                ("freeze the session's holder for 5 s", 5, cluster.freeze),
+                ("cut the session's holder off from NATS for 5 s", 5, cut_off),
+                ("kill the log stream's leader", 5, cluster.kill_the_leader),
+                ("stop the session's holder with SIGTERM", 10, stop),
+            ]:
+                await asyncio.sleep(calm_before)
+                began = time.time()
+                await act()
+                await asyncio.sleep(2)
+                spans[what] = began, time.time()
+
+        with Listener(broker, folder / "heard") as listener:
+            got = await deliver(cluster, list(in_parts(events, 50)), disturb, pause=50 * every / agents)
+    heard = listener.heard()
+    print(f"the longest that any agent's seq stood still, with {every:g} s between its fixes:")
+    for what, span in spans.items():
+        print(f"{longest_wait(heard, *span):6.1f} s  {what}")
+    print(f"{len(events):,} events; {len(differences(expected, got))} of {agents:,} agents differ")
+    print(f"{stale(heard)} of {sum(map(len, heard.values())):,} posteriors came after a newer one")
+
+
+async def costs(folder, broker, agents, every=5):
+    """With five daemons, the session's holder has no partitions, so each process has one role."""
+    walkers = Walkers(Site.load(CAMPUS), agents, history=50)
+    async with Cluster(folder, CAMPUS, broker, servers=3) as cluster:
+        await founded(cluster, walkers, 5)
+        holder, driver = await cluster.holder(), await Driver().connect(broker.port)
+        roles = {
+            "session's holder": [holder],
+            "workers": [daemon for daemon in cluster.daemons if daemon is not holder],
+            "NATS, three servers": cluster.servers,
+            "mosquitto": [broker],
+        }
+
+        def spent():
+            return np.array([sum(cpu(each.process.pid) for each in own) for own in roles.values()])
+
+        def written():
+            return psutil.Process(cluster.servers[0].process.pid).io_counters().write_bytes
+
+        async def measure(label, load):
+            before, stored, began = spent(), written(), time.monotonic()
+            fixes = await load
+            took, stored = time.monotonic() - began, written() - stored
+            each = (spent() - before) / (fixes or took) * 1e6
+            print(f"{label:28}{fixes / took:9.0f}" + "".join(f"{value:21.0f}" for value in each), end="")
+            print(f"{stored / (fixes or took):12.0f}", flush=True)
+
+        async def paced():
+            waits = await latencies(driver, walkers, agents / every, 2 * CHECKPOINT_EVERY)
+            results.append(np.quantile(waits, [0.5, 0.99]) / 1e3)
+            return agents / every * 2 * CHECKPOINT_EVERY
+
+        async def flat_out(size):
+            began, fixes = time.monotonic(), 0
+            while time.monotonic() - began < CHECKPOINT_EVERY:
+                await driver.ask(walkers.step(), size, at_once=10_000)
+                fixes += agents
+            return fixes
+
+        results = []
+        print(
+            f"{'µs of CPU for each fix':28}{'fixes/s':>9}"
+            + "".join(f"{role:>21}" for role in roles)
+            + "  bytes to disk"
+        )
+        await measure("idle, for each second", asyncio.sleep(10, 0))
+        await driver.ask(walkers.step(), 100)
+        await measure(f"a fix every {every} s", paced())
+        await measure("flat out, 1 to a message", flat_out(1))
+        await measure("flat out, 100 to a message", flat_out(100))
+        print("latency at a fix every {} s: median {:.1f} ms, p99 {:.0f} ms".format(every, *results[0]))
+        memory = {
+            role: sum(psutil.Process(each.process.pid).memory_info().rss for each in own) for role, own in roles.items()
+        }
+        print("memory:", ", ".join(f"{role} {size / 1e6:.0f} MB" for role, size in memory.items()))
+        await driver.client.disconnect()
+
+
+SETTINGS = ("allow_anonymous true", "max_queued_messages 0")
+
+if __name__ == "__main__":
+    runs = {"trial": (trial, 2_000), "costs": (costs, 20_000)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", choices=runs)
+    parser.add_argument("--agents", type=int)
+    arguments = parser.parse_args()
+    run, agents = runs[arguments.run]
+    with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)).start(*SETTINGS) as mosquitto:
+        uvloop.run(run(Path(scratch), mosquitto, arguments.agents or agents))

@@ -1,0 +1,185 @@
+"""The few things that tomd asks of JetStream. Each request is made again until it is answered."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from ssl import SSLCertVerificationError
+from typing import NamedTuple, TypeVar
+
+import anyio
+import nats.errors
+from nats.aio.client import Client
+from nats.js.api import Header, PubAck, StreamConfig
+from nats.js.errors import APIError
+
+from tomd.daemon.settings import Cluster
+from tomd.inference.errors import TomdError
+
+LOG, STATE, LEASES = "tomd.log", "tomd.state", "tomd.leases"  # a stream each, named TOMD_LOG and so on
+REPLICAS = 3
+MAX_BYTES = 2**19  # of a message; NATS takes 1 MiB unless it is told otherwise
+TIMEOUT, RETRY = 2.0, 0.1  # seconds
+
+_STREAMS = {
+    LOG: StreamConfig(duplicate_window=20),
+    STATE: StreamConfig(duplicate_window=5, max_msgs_per_subject=1),
+    LEASES: StreamConfig(duplicate_window=5, max_msgs_per_subject=1, max_age=3_600),
+}
+_NO_MESSAGE, _NO_SEQUENCE, _ALREADY_DELETED = 10037, 10043, 10057
+_NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10059, 10071, 10074
+
+Result = TypeVar("Result")
+Guard = Callable[[], Awaitable[object]]  # awaited before each attempt at a write; it may wait, or raise
+
+logging.getLogger("nats").setLevel(logging.CRITICAL + 1)
+
+
+class Record(NamedTuple):
+    revision: int
+    data: bytes
+    headers: Mapping[str, str]
+    written: float  # by the server's clock
+
+
+def stream_of(subject: str) -> str:
+    return f"TOMD_{subject.split('.')[1].upper()}"
+
+
+class JetStream:
+    def __init__(self, settings: Cluster, on_error: Callable[[str], None] = lambda cause: None) -> None:
+        self.nats, self._settings, self._on_error = Client(), settings, on_error
+        self.api = self.nats.jetstream(timeout=TIMEOUT)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        """Waits for a server, unless one turns it away. A lost connection is made again."""
+        settings, refusals = self._settings, list[Exception]()
+
+        async def on_error(error: Exception) -> None:
+            if isinstance(error, SSLCertVerificationError) or "authorization" in str(error).lower():
+                refusals.append(error)
+                connecting.cancel()
+            self._on_error(f"{settings}: {str(error) or 'timed out'}")
+
+        try:
+            with anyio.CancelScope() as connecting:
+                await self.nats.connect(
+                    settings.servers(),
+                    on_error,
+                    user=settings.username,
+                    password=settings.password(),
+                    tls=settings.tls(),
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=RETRY,  # type: ignore[arg-type]
+                    connect_timeout=1,
+                    ping_interval=2,
+                    pending_size=0,  # a write that waited for a reconnect could outlive its lease
+                )
+            if connecting.cancelled_caught:
+                raise TomdError(f"cannot connect to {settings}: {refusals[0]}")
+            yield
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(OSError, nats.errors.Error):
+                await self.nats.close()
+
+    async def persist(self, request: Callable[[], Awaitable[Result]]) -> Result:
+        while True:
+            try:
+                return await request()
+            except (nats.errors.Error, OSError) as error:
+                self._on_error(_cause(error))
+                await asyncio.sleep(RETRY)
+
+    async def has_stream(self, prefix: str) -> bool:
+        async def request() -> bool:
+            with _expecting(_NO_STREAM):
+                return bool(await self.api.stream_info(stream_of(prefix)))
+            return False
+
+        return await self.persist(request)
+
+    async def create_streams(self) -> None:
+        """Streams that exist are left as their operator has set them."""
+
+        async def create(config: StreamConfig) -> None:
+            with _expecting(_LONE_SERVER):
+                await self.api.add_stream(config, num_replicas=REPLICAS)
+                return
+            await self.api.add_stream(config)
+
+        for prefix, limits in _STREAMS.items():
+            if not await self.has_stream(prefix):
+                await self.persist(partial(create, limits.evolve(name=stream_of(prefix), subjects=[f"{prefix}.>"])))
+
+    async def get(self, subject: str) -> Record | None:
+        """The subject's last message. It comes from the stream's leader, since a replica may be behind."""
+
+        async def request() -> Record | None:
+            with _expecting(_NO_MESSAGE):
+                last = await self.api.get_last_msg(stream_of(subject), subject)
+                written = last.time.timestamp() if last.time else 0.0
+                return Record(last.seq or 0, last.data or b"", last.headers or {}, written)
+            return None
+
+        return await self.persist(request)
+
+    async def swap(self, subject: str, data: bytes, revision: int, headers: Mapping[str, str] = {}) -> int | None:
+        """Compare and swap, tried once. Returns the new revision, or None if it failed or the outcome is unknown."""
+        # Older servers, Debian's 2.9 among them, let in every swap that arrives before the first is replicated. They do
+        # recognise a repeated id in order, so rivals are given the same one.
+        expecting = {
+            Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision),
+            Header.MSG_ID.value: f"{subject}@{revision}",
+        }
+        try:
+            with _expecting(_WRONG_REVISION):
+                stored = await self.api.publish(subject, data, headers={**headers, **expecting})
+                return None if stored.duplicate else stored.seq
+        except (nats.errors.Error, OSError) as error:
+            self._on_error(_cause(error))
+            await asyncio.sleep(RETRY)
+        return None
+
+    async def append(self, subject: str, data: bytes, guard: Guard | None = None) -> int:
+        """Returns its place in the stream. The id keeps a second attempt from storing it twice."""
+        headers = {Header.MSG_ID.value: secrets.token_hex(8)}
+
+        async def request() -> PubAck:
+            if guard:
+                await guard()
+            return await self.api.publish(subject, data, headers=headers)
+
+        while not (stored := await self.persist(request)).seq:  # a repeat of one that is not yet replicated
+            await asyncio.sleep(RETRY)
+        return stored.seq
+
+    async def purge(self, subject: str, through: int) -> None:
+        if through:  # to the server, a bound of 1 means none
+            await self.persist(lambda: self.api.purge_stream(stream_of(subject), through + 1, subject))
+
+    async def delete(self, subject: str, revision: int) -> None:
+        """A later revision is left alone."""
+
+        async def request() -> None:
+            with _expecting(_NO_MESSAGE, _ALREADY_DELETED, _NO_SEQUENCE):
+                await self.api.delete_msg(stream_of(subject), revision)
+
+        await self.persist(request)
+
+
+@contextmanager
+def _expecting(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        if error.err_code not in codes:
+            raise
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, APIError):
+        return error.description or "JetStream does not answer; is it turned on, and are most of its servers up?"
+    return str(error)

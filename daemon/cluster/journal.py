@@ -1,0 +1,158 @@
+"""The cluster's event log: a subject for each partition, with all that is to happen to its agents, in order."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import anyio
+import msgspec
+import nats.errors
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tomd.daemon.cluster.jetstream import LOG, MAX_BYTES, Guard, JetStream
+from tomd.daemon.cluster.roster import PARTITIONS
+from tomd.daemon.inbox import Cleared, Message
+from tomd.daemon.ledger import in_parts
+from tomd.daemon.store import digest
+from tomd.inference.errors import TomdError, fault
+from tomd.inference.messages import Event
+from tomd.inference.trips import Arrival
+
+EVENTS_AN_ENTRY = 1_000
+
+_encode = msgspec.msgpack.Encoder().encode
+
+log = structlog.get_logger()
+
+
+class Sighting(Struct, array_like=True, gc=False):
+    source: str
+    retained: bool
+    event: Event | str  # a name alone withdraws that agent's position
+
+    @property
+    def agent(self) -> str:
+        return self.event if isinstance(self.event, str) else str(self.event.agent)
+
+
+class _Entry(Struct, array_like=True, tag=True):
+    arrived: float
+    reply: str  # a subject for the outcome, if anyone is waiting
+
+
+class Sightings(_Entry):
+    items: list[Sighting]
+    tenure: int = 0  # of the MQTT session's holder, if they came that way
+
+
+class Teach(_Entry):
+    agent: str
+    items: list[Arrival]
+
+
+class Forget(_Entry):
+    agent: str
+
+
+Entry = Sightings | Teach | Forget
+_decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def decode_entry(data: bytes) -> Entry:
+    """One that cannot be read counts as empty, or it would stop every daemon in turn."""
+    try:
+        entry: Entry = _decode(data)
+        return entry
+    except ValueError as error:
+        log.error("log entry set aside", detail=fault(error))
+        return Sightings(0, "", [])
+
+
+def agents_in(entry: Entry) -> list[str]:
+    return [each.agent for each in entry.items] if isinstance(entry, Sightings) else [entry.agent]
+
+
+def partition_of(key: bytes) -> int:
+    return key[0] % PARTITIONS
+
+
+def subject_of(partition: int) -> str:
+    return f"{LOG}.{partition}"
+
+
+class Journal:
+    def __init__(self, jetstream: JetStream) -> None:
+        self._jetstream, self.salt = jetstream, b""  # the salt is known once the cluster has been found
+
+    def partition(self, agent: str) -> int:
+        return partition_of(digest(self.salt, agent))
+
+    def entries(self, messages: list[Message], tenure: int = 0) -> list[tuple[int, Entry]]:
+        """The messages have been read, all at one time."""
+        shares = defaultdict[int, list[Sighting]](list)
+        for message in messages:
+            for item in message.items:
+                if isinstance(item, Event | Cleared):
+                    sighting = Sighting(
+                        message.source, message.retained, item if isinstance(item, Event) else item.agent
+                    )
+                    shares[self.partition(sighting.agent)].append(sighting)
+        return [
+            (partition, Sightings(messages[0].arrived, "", part, tenure))
+            for partition, share in shares.items()
+            for part in in_parts(share, EVENTS_AN_ENTRY)
+        ]
+
+    async def append(self, entries: Iterable[tuple[int, Entry]], guard: Guard | None = None) -> None:
+        """Partitions go side by side. Within one, an entry waits for the last, since a retry could overtake it."""
+        queues = defaultdict[int, list[bytes]](list)
+        for partition, entry in entries:
+            queues[partition] += [data for _, data in _pieces(entry)]
+
+        async def send(partition: int) -> None:
+            for data in queues[partition]:
+                await self._jetstream.append(subject_of(partition), data, guard)
+
+        await asyncio.gather(*map(send, queues))
+
+    async def order(self, entries: Iterable[tuple[int, Entry]], patience: float) -> list[tuple[Entry, bytes | None]]:
+        """Appends the entries, and gives each piece with its outcome. It gives up when none has come for a while."""
+        client, outcomes = self._jetstream.nats, dict[str, bytes]()
+        inbox, pieces = client.new_inbox(), [(n, piece) for n, entry in entries for piece, _ in _pieces(entry)]
+        for number, (_, piece) in enumerate(pieces):
+            piece.reply = f"{inbox}.{number}"
+        subscription = await self._jetstream.persist(lambda: client.subscribe(f"{inbox}.*"))
+        try:
+            await self.append(pieces)
+            with suppress(TimeoutError, nats.errors.TimeoutError):
+                while len(outcomes) < len(pieces):
+                    message = await subscription.next_msg(patience)
+                    outcomes[message.subject] = message.data
+        finally:
+            with anyio.CancelScope(shield=True), suppress(nats.errors.Error, OSError):
+                await subscription.unsubscribe()
+        return [(piece, outcomes.get(piece.reply)) for _, piece in pieces]
+
+    async def answer(self, entry: Entry, outcome: object) -> None:
+        if entry.reply:
+            with suppress(nats.errors.Error, OSError):
+                await self._jetstream.nats.publish(entry.reply, _encode(outcome))
+
+    async def end(self, partition: int) -> int:
+        last = await self._jetstream.get(subject_of(partition))
+        return last.revision if last else 0
+
+
+def _pieces(entry: Entry) -> Iterator[tuple[Entry, bytes]]:
+    """Halves it until each piece fits a message, with room for a reply subject."""
+    if len(data := _encode(entry)) <= MAX_BYTES + len(entry.reply):
+        yield entry, data
+    elif isinstance(entry, Forget) or len(entry.items) == 1:
+        raise TomdError(f"one trip may take {MAX_BYTES} bytes in a cluster")
+    else:
+        half = len(entry.items) // 2
+        for items in (entry.items[:half], entry.items[half:]):
+            yield from _pieces(replace(entry, items=items))

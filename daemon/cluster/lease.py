@@ -1,0 +1,89 @@
+"""A daemon's right to act: a record that it keeps swapping.
+
+Another daemon that has seen one revision stand for `TERM` swaps the record for an empty one, which revokes the lease.
+The holder stops acting a little before that can happen, counting from when it sent its last renewal. So no two clocks
+are ever compared. If its next swap succeeds, nobody has revoked it, and it goes on where it was.
+"""
+
+import asyncio
+import math
+import secrets
+import time
+from collections.abc import Callable
+
+import msgspec
+from anyio.from_thread import start_blocking_portal
+from msgspec import Struct
+
+from tomd.daemon.cluster.jetstream import LEASES, JetStream
+from tomd.daemon.link import Permit
+from tomd.daemon.settings import Cluster
+
+TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds
+HUNG = 30.0  # seconds for which the event loop may stand still before the lease is let go
+
+
+class Card(Struct):
+    """What a daemon tells the others of itself."""
+
+    host: str
+    terms: dict[str, str]  # digests of what should be the same everywhere
+    takes_events: bool
+
+
+def subject_of(daemon: str) -> str:
+    return f"{LEASES}.{daemon}"
+
+
+class Lease(Permit):
+    def __init__(self, settings: Cluster) -> None:
+        self._settings = settings
+        self.start_anew()
+
+    def start_anew(self) -> None:
+        """Under a new name, so that nothing that was said of the old one applies."""
+        self.name, self._until = f"tomd{secrets.token_hex(8)}", -math.inf
+        self.unbroken_since = math.inf  # since when no renewal has failed or been late
+
+    def is_held(self) -> bool:
+        return time.monotonic() < self._until
+
+    async def wait(self) -> None:
+        while not self.is_held():
+            await asyncio.sleep(0.02)
+
+    async def confirm(self) -> None:
+        """It rests on no clock's rate, so it holds for a machine that was suspended too."""
+        asked = time.monotonic()
+        while self._until < asked + TERM - MARGIN:
+            await asyncio.sleep(0.02)
+
+    async def keep(self, card: Callable[[], Card]) -> None:
+        """Until it is revoked. It has its own thread and connection, so that a long batch does not cost the lease."""
+        self._last_seen = time.monotonic()
+        try:
+            with start_blocking_portal() as portal:
+                renewing = portal.start_task_soon(self._renew, card)
+                while not renewing.done():
+                    self._last_seen = time.monotonic()
+                    await asyncio.sleep(0.05)
+                renewing.result()
+        finally:
+            self._until = -math.inf
+
+    async def _renew(self, card: Callable[[], Card]) -> None:
+        jetstream, subject, revision = JetStream(self._settings), subject_of(self.name), 0
+        async with jetstream.connected():
+            while time.monotonic() - self._last_seen < HUNG:
+                sent = time.monotonic()
+                if renewed := await jetstream.swap(subject, msgspec.msgpack.encode(card()), revision):
+                    if not self.is_held():
+                        self.unbroken_since = time.monotonic()
+                    revision, self._until = renewed, sent + TERM - MARGIN
+                    await asyncio.sleep(sent + RENEWAL - time.monotonic())
+                    continue
+                self.unbroken_since = time.monotonic()
+                if (record := await jetstream.get(subject)) and record.data:
+                    revision = record.revision  # a renewal went through, and its answer was lost
+                elif record or revision:
+                    return

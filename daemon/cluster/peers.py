@@ -1,0 +1,45 @@
+"""Requests from one daemon, or a command, to another. They go over plain NATS, and nothing of them is stored."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Literal
+
+import anyio
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.desk import About
+from tomd.inference.errors import Unavailable
+
+PATIENCE = 5.0  # seconds
+
+Verb = About | Literal["status", "sync", "empty caches"]
+
+
+async def ask(
+    jetstream: JetStream, daemon: str | None, verb: Verb, agent: str = "", patience: float = PATIENCE
+) -> bytes:
+    with suppress(nats.errors.Error, OSError):
+        if daemon:
+            return (
+                await jetstream.nats.request(f"tomd.daemon.{daemon}", msgspec.msgpack.encode([verb, agent]), patience)
+            ).data
+    raise Unavailable("a daemon of the cluster does not answer")
+
+
+async def serve(jetstream: JetStream, daemon: str, answer: Callable[[Verb, str], Awaitable[bytes | None]]) -> None:
+    async def reply(request: Msg) -> None:
+        with suppress(nats.errors.Error, OSError, msgspec.DecodeError):
+            verb, agent = msgspec.msgpack.decode(request.data, type=tuple[Verb, str])
+            await request.respond(await answer(verb, agent) or b"")
+
+    subscription = await jetstream.persist(lambda: jetstream.nats.subscribe(f"tomd.daemon.{daemon}"))
+    try:
+        async with anyio.create_task_group() as tasks:
+            async for request in subscription.messages:
+                tasks.start_soon(reply, request)
+    finally:
+        with anyio.CancelScope(shield=True), suppress(nats.errors.Error, OSError):
+            await subscription.unsubscribe()

@@ -1,0 +1,81 @@
+"""One agent's saved state in JetStream, and this daemon's copy of it.
+
+It is kept under a keyed digest of the name. Habits are large and change rarely, so they have a record of their own.
+That is written first: if the agent's record never follows, the log teaches the same trips again, which changes nothing.
+"""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tomd.daemon.cluster.jetstream import STATE, Guard, JetStream
+from tomd.daemon.cluster.journal import partition_of
+from tomd.daemon.cluster.slot import Slot
+from tomd.daemon.store import Logged
+from tomd.inference.agent import Agent, Erasure
+from tomd.inference.memory import Memory
+
+INDEX = "Tomd-Index"  # when the agent was heard, and whether it is shown; a scan reads headers alone
+
+_NOTHING = Memory()
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class _Saved(Struct, array_like=True):
+    position: int
+    shown: bool
+    heard: float
+    name: str
+    state: msgspec.Raw
+
+
+def agents_of(partition: int) -> str:
+    return f"{STATE}.agent.{partition}"
+
+
+class Snapshot:
+    def __init__(self, jetstream: JetStream, key: bytes) -> None:
+        self.key, self.partition = key, partition_of(key)
+        self.name = ""  # empty for a stranger, and for someone who was forgotten
+        self.position, self.shown, self.heard = 0, False, 0.0  # the position is of the last log entry that it holds
+        self.later: list[tuple[float, Logged]] = []  # the events accepted since
+        self._agent_slot = Slot(jetstream, f"{agents_of(self.partition)}.{key.hex()}")
+        self._memory_slot = Slot(jetstream, f"{STATE}.memory.{key.hex()}")
+        self._state, self._memory, self._written_memory, self._is_erased = b"", _NOTHING, _NOTHING, False
+
+    async def read(self) -> None:
+        if data := await self._agent_slot.read():
+            saved = msgspec.msgpack.decode(data, type=_Saved)
+            self.position, self.shown, self.heard, self.name = saved.position, saved.shown, saved.heard, saved.name
+            self._state = bytes(saved.state)
+            if memory := await self._memory_slot.read():
+                self._memory = self._written_memory = msgspec.msgpack.decode(memory, type=Memory)
+
+    def agent(self, name: str) -> Agent | None:
+        if not self._state:
+            return None
+        return replace(msgspec.msgpack.decode(self._state, type=Agent), name=name, memory=self._memory)
+
+    def set(self, agent: Agent, shown: bool, position: int) -> None:
+        self._state, self._memory, self.later = _encode(replace(agent, memory=_NOTHING)), agent.memory, []
+        self.position, self.shown, self.heard, self.name = max(position, self.position), shown, agent.heard, agent.name
+
+    def erase(self, erasure: Erasure, position: int) -> None:
+        """The log has the forgetting in order with the events, so none of those can still be queued."""
+        self.set(Agent("", heard=erasure.t, erased=replace(erasure, queued=False)), False, position)
+        self._is_erased = True
+
+    async def write(self, guard: Guard) -> None:
+        data = _encode(_Saved(self.position, self.shown, self.heard, self.name, msgspec.Raw(self._state)))
+        headers, memory, is_erased = {INDEX: f"{self.heard} {self.shown:d}"}, self._memory, self._is_erased
+        if is_erased or memory != self._written_memory:
+            await self._memory_slot.write(_encode(memory), guard)
+            self._written_memory = memory
+        await self._agent_slot.write(data, guard, headers)
+        if is_erased:
+            await self._agent_slot.sweep()
+            self._is_erased = False
+
+    async def delete(self, guard: Guard) -> None:
+        await self._memory_slot.delete(guard)
+        await self._agent_slot.delete(guard)

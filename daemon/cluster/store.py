@@ -1,0 +1,196 @@
+"""The ledger's store in a cluster.
+
+The ledger never waits, so agents are fetched before it is given their events, and what it saves is written by the next
+`flush`. Events are in the log before the ledger sees them, so a save that never gets there costs only a longer replay.
+"""
+
+import asyncio
+from collections.abc import Container, Iterable, Iterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import cast
+
+from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.cluster.journal import Journal, subject_of
+from tomd.daemon.cluster.lease import Lease
+from tomd.daemon.cluster.reader import read
+from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
+from tomd.daemon.ledger import in_parts
+from tomd.daemon.store import Logged, digest
+from tomd.inference.agent import Agent
+
+AT_ONCE = 250  # requests
+
+
+@dataclass(eq=False)
+class Partition:
+    number: int
+    position: int = 0  # of the last log entry that has been applied
+    saved: int = 0  # the log up to here may go, once all that is unwritten has been written
+    trimmed: int = 0
+    tenure: int = 0  # the latest that an entry has had
+    heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
+    expired: set[bytes] = field(default_factory=set)  # still to be deleted
+
+
+class _Lost(Exception):
+    """The partition is no longer this daemon's."""
+
+
+class ClusterStore:
+    def __init__(self, jetstream: JetStream, journal: Journal, lease: Lease) -> None:
+        self._jetstream, self._journal, self._lease = jetstream, journal, lease
+        self.clock: float | None = None
+        self.partitions: dict[int, Partition] = {}
+        self.snapshots: dict[str, Snapshot] = {}
+        self._unwritten: dict[Snapshot, object] = {}  # each with a token of its latest change
+        self._writing = asyncio.Lock()
+
+    # What the worker calls. It calls one of these at a time.
+
+    async def fetch(self, names: Iterable[str]) -> list[str]:
+        """Makes the agents loadable. Returns those that were not yet, and are shown."""
+        salt, shown = self._journal.salt, list[str]()
+        for part in in_parts({name for name in names if name not in self.snapshots}, AT_ONCE):
+            snapshots = await asyncio.gather(*(self._read(digest(salt, name)) for name in part))
+            self.snapshots.update(zip(part, snapshots))
+            shown += [snapshot.name for snapshot in snapshots if snapshot.shown]
+        return shown
+
+    async def fetch_shown(self, keys: Iterable[bytes]) -> list[str]:
+        snapshots = await asyncio.gather(*map(self._read, keys))
+        shown = {each.name: each for each in snapshots if each.shown and each.name not in self.snapshots}
+        self.snapshots |= shown
+        return list(shown)
+
+    def names_in(self, partition: int) -> list[str]:
+        return [name for name, snapshot in self.snapshots.items() if snapshot.partition == partition]
+
+    def prune(self, live: Container[str]) -> None:
+        for name in [name for name, each in self.snapshots.items() if name not in live and each not in self._unwritten]:
+            del self.snapshots[name]
+
+    def drop(self, partition: int) -> None:
+        """Whatever is unwritten is given up."""
+        del self.partitions[partition]
+        for name in self.names_in(partition):
+            self._unwritten.pop(self.snapshots.pop(name), None)
+
+    async def scan(self, partition: Partition) -> list[bytes]:
+        """Learns who is stored there. Returns the keys of those that are shown and not yet fetched."""
+        shown = set[bytes]()
+        async with aclosing(read(self._jetstream, f"{agents_of(partition.number)}.*", headers_only=True)) as index:
+            async for deliveries in index:
+                for _, message in deliveries.each:
+                    key = bytes.fromhex(message.subject.rpartition(".")[2])
+                    heard, is_shown = (message.headers or {})[INDEX].split()
+                    partition.heard[key] = max(float(heard), partition.heard.get(key, 0))
+                    (shown.add if is_shown == "1" else shown.discard)(key)
+                if deliveries.is_last:
+                    break
+        return list(shown - {snapshot.key for snapshot in self.snapshots.values()})
+
+    # The ledger's `Store`.
+
+    def append(self, arrived: float, events: Logged) -> None:
+        """The log has them already. They are noted, so that an agent can be rebuilt without waiting for it."""
+        for logged in events:
+            self.snapshots[cast(str, logged[1].agent)].later.append((arrived, [logged]))
+
+    def logged(self) -> Iterator[tuple[float, Logged]]:
+        return (batch for snapshot in self.snapshots.values() for batch in snapshot.later)
+
+    def plan_trim(self) -> Iterator[None]:
+        def trim(ends: dict[Partition, int]) -> Iterator[None]:
+            for partition, end in ends.items():
+                partition.saved = max(partition.saved, end)
+            yield
+
+        return trim({partition: partition.position for partition in self.partitions.values()})
+
+    def load(self, name: str) -> Agent | None:
+        return self.snapshots[name].agent(name)
+
+    def shown(self) -> list[str]:
+        return [name for name, snapshot in self.snapshots.items() if snapshot.shown]
+
+    def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
+        for agent, shown in agents:
+            snapshot = self.snapshots[agent.name]
+            snapshot.set(agent, shown, self.partitions[snapshot.partition].position)
+            self._changed(snapshot)
+
+    def erase(self, name: str, now: float) -> None:
+        snapshot = self.snapshots[name]
+        later = [event for _, events in snapshot.later for _, event in events]
+        snapshot.erase(
+            (self.load(name) or Agent(name)).erasure(later, now), self.partitions[snapshot.partition].position
+        )
+        self._changed(snapshot)
+
+    def unheard(self, since: float, most: int) -> list[str]:
+        """Of those that are fetched. The rest expire without their names being known."""
+        return list(islice((name for name, each in self.snapshots.items() if each.name and each.heard < since), most))
+
+    def expire(self, names: list[str], since: float, now: float) -> None:
+        self.clock = now
+        for name in names:
+            snapshot = self.snapshots[name]
+            self.snapshots[name] = Snapshot(self._jetstream, snapshot.key)  # a batch may be counting on it
+            self._unwritten.pop(snapshot, None)
+            self._condemn(self.partitions[snapshot.partition], {snapshot.key})
+        if not names:
+            for partition in self.partitions.values():
+                if keys := {key for key, heard in partition.heard.items() if heard < since}:
+                    self._condemn(partition, keys - {snapshot.key for snapshot in self.snapshots.values()})
+
+    async def flush(self) -> None:
+        async with self._writing:
+            ends = {each: each.saved for each in self.partitions.values() if each.saved > each.trimmed}
+            expired = [(each, key) for each in self.partitions.values() for key in each.expired]
+            unwritten = list(self._unwritten)
+            for keys in in_parts(expired, AT_ONCE):
+                await asyncio.gather(*(self._delete(*each) for each in keys))
+            for snapshots in in_parts(unwritten, AT_ONCE):
+                await asyncio.gather(*map(self._write, snapshots))
+            await asyncio.gather(*(self._trim(*each) for each in ends.items()))
+
+    async def _read(self, key: bytes) -> Snapshot:
+        snapshot = Snapshot(self._jetstream, key)
+        if key not in self.partitions[snapshot.partition].expired:
+            await snapshot.read()
+        return snapshot
+
+    def _changed(self, snapshot: Snapshot) -> None:
+        self._unwritten[snapshot] = object()
+        self.partitions[snapshot.partition].heard[snapshot.key] = snapshot.heard
+
+    def _condemn(self, partition: Partition, keys: set[bytes]) -> None:
+        partition.expired |= keys
+        for key in keys:
+            partition.heard.pop(key, None)
+
+    async def _write(self, snapshot: Snapshot) -> None:
+        with suppress(_Lost):
+            if change := self._unwritten.get(snapshot):
+                await snapshot.write(partial(self._guard, self.partitions[snapshot.partition]))
+                if self._unwritten.get(snapshot) is change:
+                    del self._unwritten[snapshot]
+
+    async def _delete(self, partition: Partition, key: bytes) -> None:
+        with suppress(_Lost):
+            await Snapshot(self._jetstream, key).delete(partial(self._guard, partition))
+            partition.expired.discard(key)
+
+    async def _trim(self, partition: Partition, end: int) -> None:
+        with suppress(_Lost):
+            await self._guard(partition)
+            await self._jetstream.purge(subject_of(partition.number), end)
+            partition.trimmed = end
+
+    async def _guard(self, partition: Partition) -> None:
+        await self._lease.wait()
+        if self.partitions.get(partition.number) is not partition:
+            raise _Lost

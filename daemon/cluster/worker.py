@@ -1,0 +1,191 @@
+"""Serves this daemon's partitions: feeds their logs to the pipeline, takes them over, and hands them on."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.cluster.journal import Entry, Forget, Journal, Sightings, Teach, agents_in, decode_entry, subject_of
+from tomd.daemon.cluster.reader import AT_ONCE, Delivery, read
+from tomd.daemon.cluster.store import ClusterStore, Partition
+from tomd.daemon.inbox import Cleared, Item, Message
+from tomd.daemon.ledger import Ledger, in_parts
+from tomd.daemon.pipeline import Pipeline
+from tomd.daemon.publisher import Publisher
+from tomd.inference.messages import Refusal
+
+PRUNE_EVERY = 10.0  # seconds
+
+log = structlog.get_logger()
+
+
+class _Logged(NamedTuple):
+    partition: Partition
+    position: int
+    entry: Entry
+
+
+class Worker:
+    def __init__(
+        self,
+        jetstream: JetStream,
+        journal: Journal,
+        store: ClusterStore,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        publisher: Publisher,
+    ) -> None:
+        self._jetstream, self._journal, self._store = jetstream, journal, store
+        self._ledger, self._pipeline, self._publisher = ledger, pipeline, publisher
+        self._scopes: dict[int, anyio.CancelScope] = {}
+        self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
+        self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
+        self._busy = asyncio.Lock()  # from the fetching of agents to the last use of them
+
+    async def run(self) -> None:
+        """Whatever has arrived in any partition is one batch."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._keep_pruning)
+            while True:
+                offers = [await self._offered.receive()]
+                with suppress(anyio.WouldBlock):
+                    while sum(len(each.message.data) for each in offers[-1][1]) < AT_ONCE // 4:
+                        offers.append(self._offered.receive_nowait())
+                await self._take(offers)
+
+    def take_over(self, number: int, tasks: TaskGroup) -> None:
+        self._store.partitions[number], self._scopes[number] = Partition(number), anyio.CancelScope()
+        tasks.start_soon(self._follow, self._store.partitions[number], self._scopes[number])
+
+    async def hand_over(self, number: int) -> None:
+        """Saves its agents, so that the next owner has nothing to replay."""
+        self._scopes[number].cancel()
+        async with self._busy:
+            async with self._publisher.turn:
+                self._save(self._store.partitions[number])
+                self._let_go(number)
+            await self._store.flush()
+            self._store.drop(number)
+
+    async def abandon(self) -> None:
+        """Everything, and unsaved: it is someone else's by now."""
+        async with self._publisher.turn:
+            for number in list(self._store.partitions):
+                self._let_go(number)
+                self._store.drop(number)
+
+    async def prune(self) -> None:
+        """Lets go of the snapshots of agents that are not in memory."""
+        async with self._busy:
+            self._store.prune(self._ledger.agents)
+
+    async def _follow(self, partition: Partition, scope: anyio.CancelScope) -> None:
+        with scope:
+            async with (
+                anyio.create_task_group() as tasks,
+                aclosing(read(self._jetstream, subject_of(partition.number))) as entries,
+            ):
+                self._replaying[partition], end = set(), await self._journal.end(partition.number)
+                while partition.position < end:
+                    if deliveries := (await anext(entries)).each:
+                        await self._take([(partition, deliveries)])
+                    else:  # its last owner may have trimmed the log since
+                        end = min(end, await self._journal.end(partition.number))
+                self._publisher.resume(self._replaying.pop(partition))
+                tasks.start_soon(self._restore, partition)
+                async for deliveries, _ in entries:
+                    if deliveries:
+                        await self._offer.send((partition, deliveries))
+
+    async def _restore(self, partition: Partition) -> None:
+        """Those who have been silent are still to be published as `lost`, and then cleared."""
+        for keys in in_parts(await self._store.scan(partition), 100):
+            async with self._busy:
+                self._show(await self._store.fetch_shown(keys))
+
+    async def _take(self, offers: list[tuple[Partition, list[Delivery]]]) -> None:
+        async with self._busy:
+            entries = [
+                _Logged(partition, position, decode_entry(message.data))
+                for partition, deliveries in offers
+                if self._store.partitions.get(partition.number) is partition
+                for position, message in deliveries
+            ]
+            for each in entries if self._replaying else ():
+                if each.partition in self._replaying:
+                    self._replaying[each.partition].update(names := agents_in(each.entry))
+                    self._publisher.withhold(names)
+            self._show(await self._store.fetch(name for each in entries for name in agents_in(each.entry)))
+            for are_events, run in groupby(entries, lambda each: isinstance(each.entry, Sightings)):
+                await (self._admit if are_events else self._carry_out)(list(run))
+
+    async def _admit(self, entries: list[_Logged]) -> None:
+        messages = [self._messages(each) for each in entries]
+        batch = [message for own in messages for message in own]
+        async with self._publisher.turn:
+            for each in entries:
+                each.partition.position = each.position
+            agents = self._pipeline.admit(batch)
+        await self._pipeline.finish(batch, agents)
+        for each, own in zip(entries, messages):
+            if each.entry.reply:
+                verdicts = [item if isinstance(item, Refusal) else None for message in own for item in message.items]
+                await self._journal.answer(each.entry, verdicts)
+
+    def _messages(self, logged: _Logged) -> list[Message]:
+        (partition, position, entry), snapshots = logged, self._store.snapshots
+        assert isinstance(entry, Sightings)
+        if 0 < entry.tenure < partition.tenure:  # it was never acknowledged, so the session's next holder had it too
+            return []
+        partition.tenure = max(partition.tenure, entry.tenure)
+        new = (each for each in entry.items if snapshots[each.agent].position < position)
+        messages = []
+        for (source, retained), run in groupby(new, attrgetter("source", "retained")):
+            items: list[Item] = [Cleared(each.event) if isinstance(each.event, str) else each.event for each in run]
+            messages.append(Message("", b"", retained, None, source, items, entry.arrived))
+        return messages
+
+    async def _carry_out(self, orders: list[_Logged]) -> None:
+        outcomes = []
+        for partition, position, entry in orders:
+            assert not isinstance(entry, Sightings)
+            async with self._publisher.turn:
+                snapshot, partition.position = self._store.snapshots[entry.agent], position
+                outcomes.append(bool(snapshot.name) or entry.agent in self._ledger.agents)
+                if isinstance(entry, Teach) and snapshot.position < position:
+                    self._ledger.teach(entry.agent, entry.items, entry.arrived)
+                elif isinstance(entry, Forget):
+                    if snapshot.position < position:
+                        self._ledger.erase(entry.agent, entry.arrived)
+                        self._publisher.clear(entry.agent)
+                    self._save(partition)  # so that the log, and the agent's events in it, can go at once
+                    log.info("agent forgotten")
+            await asyncio.sleep(0)
+        await self._store.flush()
+        for each, was_known in zip(orders, outcomes):
+            await self._journal.answer(each.entry, was_known)
+
+    def _show(self, names: list[str]) -> None:
+        if names:
+            self._ledger.shown.update(self._ledger.agent(name).name for name in names)
+            self._publisher.publish_again(names)
+
+    def _save(self, partition: Partition) -> None:
+        self._ledger.save_changed(self._store.names_in(partition.number))
+        partition.saved = partition.position
+
+    def _let_go(self, number: int) -> None:
+        withheld = self._replaying.pop(self._store.partitions[number], set())
+        self._ledger.drop(names := self._store.names_in(number))
+        self._publisher.drop([*names, *withheld])
+
+    async def _keep_pruning(self) -> None:
+        while True:
+            await anyio.sleep(PRUNE_EVERY)
+            await self.prune()

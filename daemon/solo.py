@@ -1,0 +1,104 @@
+"""A daemon that runs alone: one MQTT session, a state folder, and the commands that reach it through that folder."""
+
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import structlog
+from anyio.lowlevel import checkpoint
+
+from tomd.daemon import system
+from tomd.daemon.asker import Asker
+from tomd.daemon.folder import MOVED, Folder
+from tomd.daemon.history import take_history
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.link import Link, Session
+from tomd.daemon.service import Service
+from tomd.daemon.settings import Settings
+from tomd.daemon.store import Unwritable
+from tomd.inference.errors import TomdError
+from tomd.inference.model import Model
+
+log = structlog.get_logger()
+
+
+def serve(settings: Settings, model: Model | None, config: Path | None, demo: bool = False) -> None:
+    if (marker := Path(settings.state.dir, MOVED)).exists():
+        raise TomdError(f"{marker.parent} was moved into a cluster; to go back to it as it was then, delete {marker}")
+    with Folder.open(marker.parent) as folder:
+        if not folder.claim():
+            raise TomdError(f"another tomd is using {settings.state.dir}")
+        ledger = Ledger(folder, model, settings)
+        for name in folder.forgetting(erased=False):
+            ledger.erase(name, time.time())
+        folder.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
+        system.run(lambda: Solo(settings, config, ledger, folder, demo).run())
+        with suppress(Unwritable):  # the log has whatever was acknowledged
+            list(ledger.checkpoint())
+    log.info("stopped")
+
+
+class Solo(Service):
+    def __init__(self, settings: Settings, config: Path | None, ledger: Ledger, folder: Folder, demo: bool) -> None:
+        super().__init__(settings, config, ledger, Link(settings.broker()))
+        self._folder, self._demo = folder, demo
+
+    async def run(self) -> None:
+        if self._settings.mqtt.url:
+            return await super().run()
+        from tomd.daemon.broker import embedded_broker
+
+        async with embedded_broker(self._settings.mqtt):
+            return await super().run()
+
+    def _trouble(self) -> str | None:
+        return "the disk cannot be written" if self._ledger.is_stalled else None if self._link.is_ready else "no broker"
+
+    @asynccontextmanager
+    async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:
+        self._link.on_question = asker.receive
+        async with system.background() as tasks:
+            tasks.start_soon(self._link.run, self._session(), self._on_connect)
+            tasks.start_soon(self._pipeline.run, self._link.inbox)
+            for chore in (self._take_requests, self._confirm_erasures):
+                tasks.start_soon(self._keeper.repeat, chore)
+            if self._demo:
+                from tomd.daemon.demo import run_demo
+
+                tasks.start_soon(run_demo, self._settings, self._ledger.model, lambda: self._link.is_ready)
+            yield
+
+    def _session(self) -> Session:
+        topics, former = self._settings.topics(), json.loads(self._folder.note("topics"))
+        with suppress(Unwritable):
+            self._folder.set_note("topics", json.dumps(sorted({*former, *topics})))
+        is_embedded = not self._settings.mqtt.url
+        is_durable = not (is_embedded or self._demo)
+        return Session(self._folder.note("client_id"), topics, former, True, is_durable, is_embedded)
+
+    async def _on_connect(self) -> None:
+        with suppress(Unwritable):
+            await self._confirm_erasures()
+        await super()._on_connect()
+
+    async def _take_requests(self) -> None:
+        for name in self._folder.forgetting(erased=False):
+            self._ledger.erase(name, time.time())
+            self._publisher.clear(name)
+            self._empty_caches()
+            log.info("agent forgotten")
+        for _ in take_history(self._folder, self._ledger):
+            await checkpoint()
+
+    async def _confirm_erasures(self) -> None:
+        """Once a message has been to the broker and back, nothing from before it is still on its way."""
+        erasures, names = self._folder.queued(), self._folder.forgetting(erased=True)
+        if (erasures or names) and self._link.online:
+            for name in set(names) - self._ledger.shown:
+                self._publisher.clear(name)
+            if await self._link.sync():
+                self._folder.drained(erasures)
+                for name in names:
+                    self._folder.drop_forgetting(name)

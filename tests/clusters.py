@@ -1,0 +1,215 @@
+"""Real NATS servers and daemons, and the ways in which a cluster is disturbed. The benchmarks use it too."""
+
+import asyncio
+import json
+import signal
+import subprocess
+from collections import defaultdict
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from itertools import groupby, pairwise
+from operator import itemgetter
+
+from tests.support import Daemon, Process, eventually, free_port, is_listening, program
+from tomd.daemon.cluster.founding import read_charter
+from tomd.daemon.cluster.jetstream import LEASES, LOG, STATE, JetStream
+from tomd.daemon.cluster.journal import partition_of
+from tomd.daemon.cluster.membership import read_roster
+from tomd.daemon.cluster.reader import read
+from tomd.daemon.cluster.roster import PARTITIONS, SESSION_WEIGHT
+from tomd.daemon.cluster.snapshot import Snapshot
+from tomd.daemon.settings import Cluster as ClusterSettings
+from tomd.daemon.store import digest
+
+
+class Nats(Process):
+    def __init__(self, folder):
+        self.folder, self.port, self.route = folder, free_port(), f"nats://127.0.0.1:{free_port()}"
+        self.url, self.name = f"nats://127.0.0.1:{self.port}", folder.name
+
+    def start(self, *options, peers=()):
+        command = [program("nats-server", "nats-server"), "-js", "-sd", self.folder, "-a", "127.0.0.1"]
+        command += ["-p", str(self.port), "-n", self.name, *options]
+        if peers:
+            routes = ",".join(peer.route for peer in peers)
+            command += ["--cluster_name", "tomd", "--cluster", self.route, "--routes", routes, "--no_advertise"]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        eventually(lambda: is_listening(self.port))
+        return self
+
+
+class Cable:
+    """Relays ports. While it is cut, bytes are held, as they are by a network that comes back."""
+
+    def __init__(self):
+        self.is_whole = asyncio.Event()
+        self.is_whole.set()
+
+    @asynccontextmanager
+    async def to(self, port):
+        async def pipe(reader, writer):
+            with suppress(OSError):
+                while (data := await reader.read(2**16)) and await self.is_whole.wait():
+                    writer.write(data)
+            writer.close()
+
+        async def relay(reader, writer):
+            with suppress(OSError):
+                inner_reader, inner = await asyncio.open_connection("127.0.0.1", port)
+                await asyncio.gather(pipe(reader, inner), pipe(inner_reader, writer))
+            writer.close()
+
+        server = await asyncio.start_server(relay, "127.0.0.1", own := free_port())
+        try:
+            yield own
+        finally:
+            server.close()
+
+
+class Cluster:
+    """Whatever may block goes to a thread, since cables and scripted servers run on this event loop."""
+
+    def __init__(self, folder, site, broker, servers=1, **settings):
+        self.folder, self.url, self.daemons = folder, broker.url, []
+        self.servers = [Nats(folder / f"nats-{n}") for n in range(servers)]
+        self._site, self._broker, self._settings, self._stack = site, broker, settings, AsyncExitStack()
+
+    async def __aenter__(self):
+        for server in self.servers:
+            self._stack.enter_context(server.start(peers=self.servers if len(self.servers) > 1 else ()))
+        return self
+
+    async def __aexit__(self, *_):
+        for each in (*self.daemons, *self.servers):
+            each.stop(signal.SIGKILL)
+        await self._stack.aclose()
+
+    @property
+    def living(self):
+        return [daemon for daemon in self.daemons if daemon.process and daemon.process.poll() is None]
+
+    async def make(self, cabled=False, **settings):
+        ports, cable = [server.port for server in self.servers], Cable()
+        if cabled:
+            ports = [await self._stack.enter_async_context(cable.to(port)) for port in ports]
+        settings = self._settings | {"cluster": {"nats": [f"nats://127.0.0.1:{port}" for port in ports]}} | settings
+        daemon = Daemon(self.folder / f"member-{len(self.daemons)}", self._site, self._broker, **settings)
+        daemon.cable = cable
+        self.daemons.append(daemon)
+        return daemon
+
+    async def add(self, count=1, **settings):
+        daemons = [await self.make(**settings) for _ in range(count)]
+        await asyncio.gather(*(asyncio.to_thread(daemon.start, seconds=60) for daemon in daemons))
+        await self.settle()
+        return daemons
+
+    async def settle(self):
+        """Until every living daemon is ready and has its share."""
+
+        def is_settled():
+            if not all(daemon.get("/readyz") for daemon in self.living):
+                return False
+            held = [(daemon.metric("tomd_partitions"), daemon.metric("tomd_session")) for daemon in self.living]
+            loads = [partitions + SESSION_WEIGHT * session for partitions, session in held]
+            return sum(loads) == PARTITIONS + SESSION_WEIGHT and max(loads) - min(loads) <= 1
+
+        await asyncio.to_thread(eventually, is_settled, 60)
+
+    async def holder(self, of_the_session=True):
+        sessions = await asyncio.gather(*(asyncio.to_thread(each.metric, "tomd_session") for each in self.living))
+        return self.living[sessions.index(of_the_session)]
+
+    async def owner(self, agent):
+        async with self.jetstream() as jetstream:
+            partition = partition_of(digest((await read_charter(jetstream))[0].salt, agent))
+            name = (await read_roster(jetstream))[0].owners[partition]
+        return next(daemon for daemon in self.living if f'"daemon": "{name}", "daemons"' in daemon.log)
+
+    async def contents(self):
+        """Every message in the streams, with its subject."""
+        found = []
+        async with self.jetstream() as jetstream:
+            for prefix in (LOG, STATE, LEASES):
+                async with aclosing(read(jetstream, f"{prefix}.>")) as stream:
+                    async for deliveries, is_last in stream:
+                        found += [(message.subject, message.data) for _, message in deliveries]
+                        if is_last:
+                            break
+        return found
+
+    @asynccontextmanager
+    async def jetstream(self):
+        async with (jetstream := JetStream(ClusterSettings([server.url for server in self.servers]))).connected():
+            yield jetstream
+
+    async def finish(self, names):
+        """Stops the daemons, and gives the agents as they are stored."""
+        codes = await asyncio.gather(*(asyncio.to_thread(daemon.stop) for daemon in self.living))
+        assert not any(codes)
+        async with self.jetstream() as jetstream:
+            salt = (await read_charter(jetstream))[0].salt
+            snapshots = {name: Snapshot(jetstream, digest(salt, name)) for name in names}
+            for snapshot in snapshots.values():
+                await snapshot.read()
+        return {name: snapshot.agent(name) for name, snapshot in snapshots.items()}
+
+    async def kill(self, of_the_session=True):
+        (await self.holder(of_the_session)).stop(signal.SIGKILL)
+        await self.settle()
+
+    async def freeze(self, seconds=5):
+        (daemon := await self.holder()).process.send_signal(signal.SIGSTOP)
+        await asyncio.sleep(seconds)
+        daemon.process.send_signal(signal.SIGCONT)
+        await self._rejoin(daemon)
+
+    async def cut_off(self, daemon, seconds=5):
+        """From NATS alone, so that it could still publish."""
+        daemon.cable.is_whole.clear()
+        await asyncio.sleep(seconds)
+        daemon.cable.is_whole.set()
+        await self._rejoin(daemon)
+
+    async def kill_the_leader(self, stream="TOMD_LOG"):
+        """It stays dead."""
+        async with self.jetstream() as jetstream:
+            leader = (await jetstream.api.stream_info(stream)).cluster.leader
+            next(server for server in self.servers if server.name == leader).stop(signal.SIGKILL)
+            for prefix in ("log", "state", "leases"):
+                await jetstream.get(f"tomd.{prefix}.0")
+        await self.settle()
+
+    async def _rejoin(self, daemon):
+        await asyncio.to_thread(
+            eventually, lambda: "joined" in daemon.log.rpartition("was revoked")[2] and "was revoked" in daemon.log
+        )
+        await self.settle()
+
+
+class Listener(Process):
+    """Notes every posterior, and when it came."""
+
+    def __init__(self, broker, path):
+        command = [program("mosquitto_sub"), "-p", str(broker.port), "-t", "tomd/goals/#", "-F", "%U %p"]
+        with path.open("w") as heard:
+            self._path, self.process = path, subprocess.Popen(command, stdout=heard)
+
+    def heard(self):
+        """For each agent, the times and `seq`s."""
+        agents = defaultdict(list)
+        for line in self._path.read_text().splitlines(keepends=True):
+            when, _, payload = line.partition(" ")
+            if payload.endswith("}\n"):
+                agents[(posterior := json.loads(payload))["agent"]].append((float(when), posterior["seq"]))
+        return agents
+
+
+def stale(heard):
+    """How many posteriors came after a newer one."""
+    return sum(b < a for own in heard.values() for (_, a), (_, b) in pairwise(own))
+
+
+def longest_wait(heard, began, ended):
+    """The longest that any agent's `seq` stood still, at any time between the two."""
+    news = [[next(same)[0] for _, same in groupby(own, itemgetter(1))] for own in heard.values()]
+    return max(b - a for times in news for a, b in pairwise(times) if b > began and a < ended)
