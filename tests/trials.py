@@ -13,9 +13,7 @@ from tomd.clients import Robot, Sensor
 
 async def deliver(daemon, messages, disturb=None, pause=0.0):
     """Sends the messages, and returns every agent's last posterior and stored state."""
-    wanted = {}
-    for event in (event for message in messages for event in message):
-        wanted[event.agent] = wanted.get(event.agent, 0) + 1
+    wanted = {event.agent: event.t for message in messages for event in message}
 
     async def feed(sensor):
         began = time.monotonic()
@@ -30,7 +28,7 @@ async def deliver(daemon, messages, disturb=None, pause=0.0):
     async with Robot(daemon.url, expired=True) as robot:
         with suppress(TimeoutError):
             async with asyncio.timeout(60):
-                while {agent: each.seq for agent, each in robot.current().items()} != wanted:
+                while {agent: each.t for agent, each in robot.current().items()} != wanted:
                     await asyncio.sleep(0.1)
         posteriors = robot.current()
     stored = await daemon.finish(wanted)

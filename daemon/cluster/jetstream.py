@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import anyio
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js.api import Header, PubAck, StreamConfig
 from nats.js.errors import APIError
 
@@ -22,6 +23,8 @@ LOG, STATE, LEASES = "tomd.log", "tomd.state", "tomd.leases"  # a stream each, n
 REPLICAS = 3
 MAX_BYTES = 2**19  # of a message; NATS takes 1 MiB unless it is told otherwise
 TIMEOUT, RETRY = 2.0, 0.1  # seconds
+
+FAILURES = (nats.errors.Error, OSError)
 
 _STREAMS = {
     LOG: StreamConfig(duplicate_window=20),
@@ -82,14 +85,23 @@ class JetStream:
                 raise TomdError(f"cannot connect to {settings}: {refusals[0]}")
             yield
         finally:
-            with anyio.move_on_after(1, shield=True), suppress(OSError, nats.errors.Error):
+            with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
                 await self.nats.close()
+
+    @asynccontextmanager
+    async def listening(self, subject: str, receive: Callable[[Msg], Awaitable[None]]) -> AsyncIterator[None]:
+        subscription = await self.persist(lambda: self.nats.subscribe(subject, cb=receive))
+        try:
+            yield
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+                await subscription.unsubscribe()
 
     async def persist(self, request: Callable[[], Awaitable[Result]]) -> Result:
         while True:
             try:
                 return await request()
-            except (nats.errors.Error, OSError) as error:
+            except FAILURES as error:
                 self._on_error(_cause(error))
                 await asyncio.sleep(RETRY)
 
@@ -138,7 +150,7 @@ class JetStream:
             with _expecting(_WRONG_REVISION):
                 stored = await self.api.publish(subject, data, headers={**headers, **expecting})
                 return None if stored.duplicate else stored.seq
-        except (nats.errors.Error, OSError) as error:
+        except FAILURES as error:
             self._on_error(_cause(error))
             await asyncio.sleep(RETRY)
         return None

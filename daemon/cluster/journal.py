@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-import anyio
 import msgspec
-import nats.errors
 import structlog
 from msgspec import Struct
 from msgspec.structs import replace
+from nats.aio.msg import Msg
 
-from tomd.daemon.cluster.jetstream import LOG, MAX_BYTES, Guard, JetStream
+from tomd.daemon.cluster.jetstream import FAILURES, LOG, MAX_BYTES, Guard, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
 from tomd.daemon.inbox import Cleared, Message
 from tomd.daemon.ledger import in_parts
@@ -120,25 +119,22 @@ class Journal:
 
     async def order(self, entries: Iterable[tuple[int, Entry]], patience: float) -> list[tuple[Entry, bytes | None]]:
         """Appends the entries, and gives each piece with its outcome. It gives up when none has come for a while."""
-        client, outcomes = self._jetstream.nats, dict[str, bytes]()
-        inbox, pieces = client.new_inbox(), [(n, piece) for n, entry in entries for piece, _ in _pieces(entry)]
+        inbox, replies, outcomes = self._jetstream.nats.new_inbox(), asyncio.Queue[Msg](), dict[str, bytes]()
+        pieces = [(n, piece) for n, entry in entries for piece, _ in _pieces(entry)]
         for number, (_, piece) in enumerate(pieces):
             piece.reply = f"{inbox}.{number}"
-        subscription = await self._jetstream.persist(lambda: client.subscribe(f"{inbox}.*"))
-        try:
+        async with self._jetstream.listening(f"{inbox}.*", replies.put):
             await self.append(pieces)
-            with suppress(TimeoutError, nats.errors.TimeoutError):
+            with suppress(TimeoutError):
                 while len(outcomes) < len(pieces):
-                    message = await subscription.next_msg(patience)
-                    outcomes[message.subject] = message.data
-        finally:
-            with anyio.CancelScope(shield=True), suppress(nats.errors.Error, OSError):
-                await subscription.unsubscribe()
+                    async with asyncio.timeout(patience):
+                        reply = await replies.get()
+                    outcomes[reply.subject] = reply.data
         return [(piece, outcomes.get(piece.reply)) for _, piece in pieces]
 
     async def answer(self, entry: Entry, outcome: object) -> None:
         if entry.reply:
-            with suppress(nats.errors.Error, OSError):
+            with suppress(*FAILURES):
                 await self._jetstream.nats.publish(entry.reply, _encode(outcome))
 
     async def end(self, partition: int) -> int:

@@ -6,10 +6,9 @@ from typing import Literal
 
 import anyio
 import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
-from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.cluster.jetstream import FAILURES, JetStream
 from tomd.daemon.desk import About
 from tomd.inference.errors import Unavailable
 
@@ -21,7 +20,7 @@ Verb = About | Literal["status", "sync", "empty caches"]
 async def ask(
     jetstream: JetStream, daemon: str | None, verb: Verb, agent: str = "", patience: float = PATIENCE
 ) -> bytes:
-    with suppress(nats.errors.Error, OSError):
+    with suppress(*FAILURES):
         if daemon:
             return (
                 await jetstream.nats.request(f"tomd.daemon.{daemon}", msgspec.msgpack.encode([verb, agent]), patience)
@@ -31,15 +30,12 @@ async def ask(
 
 async def serve(jetstream: JetStream, daemon: str, answer: Callable[[Verb, str], Awaitable[bytes | None]]) -> None:
     async def reply(request: Msg) -> None:
-        with suppress(nats.errors.Error, OSError, msgspec.DecodeError):
+        with suppress(*FAILURES, msgspec.DecodeError):
             verb, agent = msgspec.msgpack.decode(request.data, type=tuple[Verb, str])
             await request.respond(await answer(verb, agent) or b"")
 
-    subscription = await jetstream.persist(lambda: jetstream.nats.subscribe(f"tomd.daemon.{daemon}"))
-    try:
-        async with anyio.create_task_group() as tasks:
-            async for request in subscription.messages:
-                tasks.start_soon(reply, request)
-    finally:
-        with anyio.CancelScope(shield=True), suppress(nats.errors.Error, OSError):
-            await subscription.unsubscribe()
+    async def receive(request: Msg) -> None:
+        tasks.start_soon(reply, request)
+
+    async with anyio.create_task_group() as tasks, jetstream.listening(f"tomd.daemon.{daemon}", receive):
+        await anyio.sleep_forever()

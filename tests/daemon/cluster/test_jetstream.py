@@ -53,6 +53,17 @@ async def test_a_lagging_reader_misses_and_repeats_nothing_through_trims_and_its
     assert [message.data for _, message in heard] == sent
 
 
+async def test_a_steady_trickle_needs_only_one_consumer(servers):
+    jetstream = servers[1]
+    async with asyncio.timeout(30), aclosing(read(jetstream, "tomd.log.1")) as stream:
+        for _ in range(8):
+            await asyncio.sleep(0.3)
+            await jetstream.append("tomd.log.1", b"x")
+            while not (await anext(stream)).each:
+                pass
+    assert (await jetstream.api.stream_info("TOMD_LOG")).state.consumer_count == 1
+
+
 async def test_a_record_of_any_size_replaces_the_last_and_leaves_no_part_of_it(servers):
     (cluster, jetstream), rng = servers, random.Random(0)
     await Slot(jetstream, "tomd.state.neighbour").write(neighbour := rng.randbytes(MAX_BYTES + 1), checkpoint)
