@@ -6,6 +6,7 @@ python -m benchmarks.cluster costs    CPU for each fix, in each role
 
 import argparse
 import asyncio
+import gc
 import time
 from functools import partial
 from pathlib import Path
@@ -39,8 +40,8 @@ async def founded(cluster, walkers, daemons, **options):
     await cluster.add(daemons - 1, **options)
 
 
-async def trial(folder, broker, agents, seconds=170, every=1.0):
-    """Each agent has 50 past trips, and sends a fix every second."""
+async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
+    """Each agent has 50 past trips, and sends a fix `every` so many seconds."""
     walkers, start = Walkers(Site.load(CAMPUS), agents, history=50), time.time() - 86_400
     events = [replace(event, t=start + 5 * step) for step in range(int(seconds / every)) for event in walkers.step()]
     with Daemon(folder / "calm", CAMPUS, broker, **REPLAY) as calm:
@@ -73,7 +74,7 @@ async def trial(folder, broker, agents, seconds=170, every=1.0):
                 await asyncio.sleep(calm_before)
                 began = time.time()
                 await act()
-                await asyncio.sleep(2)
+                await asyncio.sleep(2 * every)
                 spans[what] = began, time.time()
 
         with Listener(broker, folder / "heard") as listener:
@@ -86,7 +87,7 @@ async def trial(folder, broker, agents, seconds=170, every=1.0):
     print(f"{stale(heard)} of {sum(map(len, heard.values())):,} posteriors came after a newer one")
 
 
-async def costs(folder, broker, agents, every=5):
+async def costs(folder, broker, agents=20_000, every=5.0):
     """With five daemons, the session's holder has no partitions, so each process has one role."""
     walkers = Walkers(Site.load(CAMPUS), agents, history=50)
     async with Cluster(folder, CAMPUS, broker, servers=3) as cluster:
@@ -100,22 +101,19 @@ async def costs(folder, broker, agents, every=5):
         }
 
         def spent():
-            return np.array([sum(cpu(each.process.pid) for each in own) for own in roles.values()])
+            """µs of CPU in each role, and the bytes that one NATS server has written."""
+            written = psutil.Process(cluster.servers[0].process.pid).io_counters().write_bytes
+            return np.array([*(1e6 * sum(cpu(each.process.pid) for each in own) for own in roles.values()), written])
 
-        def written():
-            return psutil.Process(cluster.servers[0].process.pid).io_counters().write_bytes
-
-        async def measure(label, load):
-            before, stored, began = spent(), written(), time.monotonic()
-            fixes = await load
-            took, stored = time.monotonic() - began, written() - stored
-            each = (spent() - before) / (fixes or took) * 1e6
-            print(f"{label:28}{fixes / took:9.0f}" + "".join(f"{value:21.0f}" for value in each), end="")
-            print(f"{stored / (fixes or took):12.0f}", flush=True)
+        async def measure(label, load, idle=0):
+            before, began = spent(), time.monotonic()
+            count, took = await load, time.monotonic() - began
+            each = (spent() - before - idle * took) / count
+            print(f"{label:32}{count / took:9.0f}" + "".join(f"{value:21.0f}" for value in each), flush=True)
+            return each
 
         async def paced():
-            waits = await latencies(driver, walkers, agents / every, 2 * CHECKPOINT_EVERY)
-            results.append(np.quantile(waits, [0.5, 0.99]) / 1e3)
+            waits.extend(await latencies(driver, walkers, agents / every, 2 * CHECKPOINT_EVERY))
             return agents / every * 2 * CHECKPOINT_EVERY
 
         async def flat_out(size):
@@ -125,33 +123,35 @@ async def costs(folder, broker, agents, every=5):
                 fixes += agents
             return fixes
 
-        results = []
-        print(
-            f"{'µs of CPU for each fix':28}{'fixes/s':>9}"
-            + "".join(f"{role:>21}" for role in roles)
-            + "  bytes to disk"
-        )
-        await measure("idle, for each second", asyncio.sleep(10, 0))
+        async def one_fix_each():
+            await driver.ask(walkers.step(), 100, at_once=10_000)
+            return await asyncio.sleep(CHECKPOINT_EVERY + 5, agents)
+
+        waits = []
+        gc.disable()  # a pause of the driver's would count as latency
         await driver.ask(walkers.step(), 100)
-        await measure(f"a fix every {every} s", paced())
-        await measure("flat out, 1 to a message", flat_out(1))
-        await measure("flat out, 100 to a message", flat_out(100))
-        print("latency at a fix every {} s: median {:.1f} ms, p99 {:.0f} ms".format(every, *results[0]))
-        memory = {
-            role: sum(psutil.Process(each.process.pid).memory_info().rss for each in own) for role, own in roles.items()
-        }
-        print("memory:", ", ".join(f"{role} {size / 1e6:.0f} MB" for role, size in memory.items()))
+        await asyncio.sleep(CHECKPOINT_EVERY + 5)
+        print(f"{'µs of CPU':32}{'a second':>9}" + "".join(f"{role:>21}" for role in [*roles, "bytes to one disk"]))
+        idle = await measure("an idle second", asyncio.sleep(10, 10))
+        await measure("a fix and its agent's snapshot", one_fix_each(), idle)
+        await measure(f"a fix, each agent every {every:g} s", paced(), idle)
+        await measure("a fix, flat out, 1 to a message", flat_out(1), idle)
+        await measure("the same, 100 to a message", flat_out(100), idle)
+        median, p99 = np.quantile(waits, [0.5, 0.99]) / 1e3
+        print(f"latency at a fix every {every:g} s: median {median:.1f} ms, p99 {p99:.0f} ms")
+        for role, own in roles.items():
+            print(f"{sum(psutil.Process(each.process.pid).memory_info().rss for each in own) / 1e6:6.0f} MB  {role}")
         await driver.client.disconnect()
 
 
 SETTINGS = ("allow_anonymous true", "max_queued_messages 0")
 
 if __name__ == "__main__":
-    runs = {"trial": (trial, 2_000), "costs": (costs, 20_000)}
+    runs = {"trial": trial, "costs": costs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", choices=runs)
-    parser.add_argument("--agents", type=int)
-    arguments = parser.parse_args()
-    run, agents = runs[arguments.run]
+    parser.add_argument("--agents", type=int, default=argparse.SUPPRESS)
+    parser.add_argument("--every", type=float, default=argparse.SUPPRESS, help="seconds between an agent's fixes")
+    options = vars(parser.parse_args())
     with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)).start(*SETTINGS) as mosquitto:
-        uvloop.run(run(Path(scratch), mosquitto, arguments.agents or agents))
+        uvloop.run(runs[options.pop("run")](Path(scratch), mosquitto, **options))

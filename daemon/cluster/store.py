@@ -155,7 +155,8 @@ class ClusterStore:
                 await asyncio.gather(*(self._delete(*each) for each in keys))
             for snapshots in in_parts(unwritten, AT_ONCE):
                 await asyncio.gather(*map(self._write, snapshots))
-            await asyncio.gather(*(self._trim(*each) for each in ends.items()))
+            for partition, end in ends.items():  # one by one, since the log takes nothing in during a purge
+                await self._trim(partition, end)
 
     async def _read(self, key: bytes) -> Snapshot:
         snapshot = Snapshot(self._jetstream, key)
