@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 import uvloop
+from more_itertools import chunked
 from msgspec.structs import replace
 
 from benchmarks.load import Driver, Walkers
@@ -23,7 +24,6 @@ from tests.clusters import Cluster, Listener, longest_wait, stale
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto
 from tests.trials import deliver, differences
 from tomd.daemon.keeper import CHECKPOINT_EVERY
-from tomd.daemon.ledger import in_parts
 from tomd.inference.site import Site
 
 CAMPUS = ROOT / "deploy/campus"
@@ -46,7 +46,7 @@ async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
     events = [replace(event, t=start + 5 * step) for step in range(int(seconds / every)) for event in walkers.step()]
     with Daemon(folder / "calm", CAMPUS, broker, **REPLAY) as calm:
         walkers.store(calm.state)
-        expected = await deliver(calm.start(), list(in_parts(events, 1_000)))
+        expected = await deliver(calm.start(), list(chunked(events, 1_000)))
     broker.stop()
     broker.start(*SETTINGS)
     async with Cluster(folder, CAMPUS, broker, servers=3, **REPLAY) as cluster:
@@ -78,7 +78,7 @@ async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
                 spans[what] = began, time.time()
 
         with Listener(broker, folder / "heard") as listener:
-            got = await deliver(cluster, list(in_parts(events, 50)), disturb, pause=50 * every / agents)
+            got = await deliver(cluster, list(chunked(events, 50)), disturb, pause=50 * every / agents)
     heard = listener.heard()
     print(f"the longest that any agent's seq stood still, with {every:g} s between its fixes:")
     for what, span in spans.items():

@@ -8,10 +8,10 @@ from itertools import islice
 import gmqtt
 import msgspec
 import numpy as np
+from more_itertools import chunked
 from msgspec.structs import replace
 
-from tomd.daemon.folder import Folder
-from tomd.daemon.ledger import in_parts
+from tomd.daemon.solo.folder import Folder
 from tomd.export.simulation.people import Community, Person
 from tomd.export.simulation.routing import Ground
 from tomd.export.simulation.sensors import Phone
@@ -49,7 +49,7 @@ class Walkers:
     def store(self, folder, shown=False):
         """Gives a state folder the agents' pasts."""
         with Folder.open(folder) as store:
-            for part in in_parts(enumerate(self.names), 2_000):
+            for part in chunked(enumerate(self.names), 2_000):
                 states = [msgspec.msgpack.decode(self._moment(n)[0], type=Agent) for n, _ in part]
                 store.save(
                     (replace(state, name=name, heard=time.time()), shown) for state, (_, name) in zip(states, part)
@@ -80,7 +80,7 @@ class Driver:
     def send(self, events, size):
         """At QoS 1, `size` to a message."""
         self._answered.clear()
-        for part in in_parts(events, size):
+        for part in chunked(events, size):
             self._sent |= dict.fromkeys([f"{GOALS}/{event.agent}" for event in part], time.perf_counter())
             topic, body = (EVENTS, part) if size > 1 else (f"{EVENTS}/{part[0].agent}", part[0])
             self.client.publish(topic, ENCODERS["json"](body), qos=1)
@@ -91,7 +91,7 @@ class Driver:
             await asyncio.wait_for(self._answered.wait(), 120)
 
     async def ask(self, events, size, at_once=2_000):
-        for part in in_parts(events, at_once):
+        for part in chunked(events, at_once):
             self.send(part, size)
             await self.answers()
 

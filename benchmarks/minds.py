@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 from scipy.stats import pearsonr
 
-from tomd.daemon.settings import load_settings
+from tomd.daemon.config import load_settings
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.settings import DEFAULT_MODEL
 from tomd.inference.minds.discovery import answer

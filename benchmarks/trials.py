@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 import psutil
 import uvloop
+from more_itertools import chunked
 from msgspec.structs import replace
 
 from benchmarks.load import Driver, Walkers
@@ -22,7 +23,6 @@ from benchmarks.speed import latencies
 from tests.fuzzing import fuzz
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto, eventually, tomd
 from tests.trials import deliver, differences, killing
-from tomd.daemon.ledger import in_parts
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import Ground
 from tomd.inference.matching import Matcher
@@ -38,8 +38,8 @@ async def kills(folder, broker, times=100):
     trips = community_trips(Ground(SITE), Matcher(SITE), [12] * 200, np.random.default_rng(1))
     events = sorted((replace(e, trip=None, end=None) for trip in trips for e in trip.events()), key=lambda e: e.t)
     with Daemon(folder / "calm", CAMPUS, **REPLAY).start() as calm:
-        expected = await deliver(calm, list(in_parts(events, 1_000)))
-    messages = [each for n, part in enumerate(in_parts(events, 10)) for each in in_parts(part, 10 if n % 4 else 1)]
+        expected = await deliver(calm, list(chunked(events, 1_000)))
+    messages = [each for n, part in enumerate(chunked(events, 10)) for each in chunked(part, 10 if n % 4 else 1)]
     with Daemon(folder / "killed", CAMPUS, broker, **REPLAY).start() as daemon:
         got = await deliver(daemon, messages, killing(daemon, times, 1.0), pause=1.7 * times / len(messages))
     print(f"{times} kills, {len(events)} events, {len(got)} agents: {len(differences(expected, got))} agents differ")
@@ -72,7 +72,7 @@ async def restart(folder, broker, agents=100_000):
     walkers.store(daemon.state, shown=True)
     with daemon.start():
         for _ in range(5):
-            for part in in_parts(walkers.step()[:99_000], 10_000):
+            for part in chunked(walkers.step()[:99_000], 10_000):
                 daemon.post(msgspec.to_builtins(part))
         daemon.stop(signal.SIGKILL)
         began = time.monotonic()

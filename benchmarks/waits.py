@@ -16,12 +16,12 @@ import aiohttp
 import msgspec
 import numpy as np
 import uvloop
+from more_itertools import chunked
 
 from benchmarks.load import Driver, Walkers
 from tests.browser import open_page
 from tests.support import ROOT, Daemon, Mosquitto, latlon, program, tomd
 from tomd.clients import Robot, Sensor, blocking
-from tomd.daemon.ledger import in_parts
 from tomd.inference.site import Site
 
 CAMPUS = ROOT / "deploy/campus"
@@ -98,7 +98,7 @@ async def library(daemon, walkers):
         with timed("Sensor.fix, until acknowledged", len(events), "ms"):
             for event in events:
                 await sensor.fix(event.agent, event.lat, event.lon, trip=event.trip)
-        parts = list(in_parts(walkers.step(), 1_000))
+        parts = list(chunked(walkers.step(), 1_000))
         with timed("Sensor.send, for each event of 1,000", 2_000, "µs"):
             for part in parts:
                 await sensor.send(part)
@@ -132,7 +132,7 @@ async def http(daemon, walkers):
 async def page(daemon, walkers, driver):
     async def walk():
         while True:
-            for part in in_parts(walkers.step(), 100):
+            for part in chunked(walkers.step(), 100):
                 await asyncio.gather(driver.ask(part, 100), asyncio.sleep(0.05))
 
     walking = asyncio.create_task(walk())

@@ -6,7 +6,8 @@ import secrets
 import aiomqtt
 import msgspec
 
-from tomd.clients.broker import LOCAL, Address, Connection
+from tomd.clients.connection import Connection
+from tomd.inference.address import LOCAL, Address
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import ENCODERS
 from tomd.inference.questions import ANSWERS, ASK, Answer, Question

@@ -9,7 +9,8 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from tomd import clients
-from tomd.clients.broker import LOCAL, Address, Connection
+from tomd.clients.connection import Connection
+from tomd.inference.address import LOCAL, Address
 from tomd.inference.messages import Posterior
 
 Arguments = ParamSpec("Arguments")

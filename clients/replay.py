@@ -6,8 +6,8 @@ import time
 from bisect import bisect_right
 from itertools import accumulate
 
-from tomd.clients.broker import Address
 from tomd.clients.sensor import Sensor
+from tomd.inference.address import Address
 from tomd.inference.messages import Event
 
 EVENTS_A_MESSAGE = 1_000

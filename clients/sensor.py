@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import aiomqtt
 
-from tomd.clients.broker import Connection
+from tomd.clients.connection import Connection
 from tomd.inference.messages import AGENT_RULE, ENCODERS, EVENTS, Event, is_agent_id
 
 

@@ -2,8 +2,8 @@
 
 import time
 
-from tomd.clients.broker import Address
 from tomd.clients.robot import Robot
+from tomd.inference.address import Address
 from tomd.inference.messages import ENCODERS, Goal, Posterior
 
 

@@ -15,9 +15,9 @@ _EXTRAS = {"ask": "llm", "map": "map", "train": "train", "eval": "train"}
 def main() -> None:
     arguments = _parser().parse_args()
     try:
-        from tomd.daemon import commands
+        from tomd.daemon.commands import dispatch
 
-        getattr(commands, arguments.run)(arguments)
+        getattr(dispatch, arguments.run)(arguments)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as raised:

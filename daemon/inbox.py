@@ -48,7 +48,7 @@ def acknowledge(messages: list[Message]) -> None:
 
 def mark(messages: list[Message], refusals: dict[int, Refusal]) -> None:
     """Puts each refusal in the place of the event that has its key as `id()`."""
-    for message in messages:
+    for message in messages if refusals else ():
         message.items = [refusals.get(id(item), item) for item in message.items]
 
 

@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable
 import anyio
 import structlog
 from anyio.lowlevel import checkpoint
+from more_itertools import chunked
 
-from tomd.daemon.ledger import Ledger, in_parts
-from tomd.daemon.link import Link
+from tomd.daemon.ledger import AT_ONCE, Ledger
 from tomd.daemon.metrics import Metrics
+from tomd.daemon.mqtt.link import Link
 from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Unwritable
@@ -67,7 +68,7 @@ class Keeper:
                 self._publisher.clear(name)
             if not await self._link.sync():
                 return
-        for names in in_parts(idle):
+        for names in chunked(idle, AT_ONCE):
             # One that has been heard from, or sent again, meanwhile stays.
             gone = [name for name in names if name in ledger.agents and ledger.agents[name].heard == idle[name]]
             ledger.release([name for name in gone if name not in self._publisher.board.posteriors])

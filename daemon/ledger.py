@@ -1,11 +1,12 @@
 """Keeps the agents in memory and the agents in the store in step."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from typing import TypeVar, cast
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import cast
 
 import structlog
+from more_itertools import chunked
 
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Logged, Store
@@ -19,8 +20,6 @@ from tomd.inference.trips import Arrival
 
 AT_ONCE = 50  # agents written between two turns of the event loop
 
-Item = TypeVar("Item")
-
 log = structlog.get_logger()
 
 
@@ -30,7 +29,7 @@ class Ledger:
         self.store, self._settings = store, settings
         self._tracker = Tracker(None, settings.ingest, load=self._load)
         self.use(model)
-        self.agents = self._tracker.agents
+        self.agents, self.screen = self._tracker.agents, self._tracker.screen
         self.shown = set(store.shown())  # whose posterior the broker may be retaining
         self.logged = 0  # events since the last checkpoint
         self._unsaved, self._hidden = set[str](), set[str]()
@@ -88,7 +87,8 @@ class Ledger:
     def checkpoint(self) -> Iterator[None]:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
         trim, self.logged = self.store.plan_trim(), 0
-        for names in in_parts([name for name in self.agents if name in self._unsaved]):  # neighbours share pages
+        changed = [name for name in self.agents if name in self._unsaved]  # in this order, neighbours share pages
+        for names in chunked(changed, AT_ONCE):
             self.save_changed(names)
             yield
         yield from trim
@@ -163,8 +163,3 @@ class Ledger:
                 log.warning("logged event set aside", detail=fault(error))
             agent.seq = seq
         return is_new
-
-
-def in_parts(items: Iterable[Item], size: int = AT_ONCE) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, size)), [])

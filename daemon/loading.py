@@ -3,8 +3,9 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from tomd.daemon.config import load_settings
 from tomd.daemon.intake import Intake
-from tomd.daemon.settings import Settings, load_settings
+from tomd.daemon.settings import Settings
 from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
 

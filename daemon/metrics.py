@@ -17,7 +17,7 @@ from tomd.inference.messages import Event, Reason, Refusal
 LOG_EVERY = 10.0  # seconds between lines for one source and reason
 QUIET_EVERY = 600.0  # the same, for what is no error
 
-_OLD = "accepted, but older than ingest.max_age, so not published; are the sender's clock and time unit right?"
+_OLD = "past ingest.max_age, so it teaches habits but is not published; if it is live, check its clock and time unit"
 _TOTALS = {
     "batches": "Batches of messages handled",
     "posteriors_published": "Posteriors sent to the broker",

@@ -5,6 +5,7 @@ one spreads each commit and each ONNX call over many events.
 """
 
 import time
+from collections.abc import Iterable
 from itertools import count, groupby
 from operator import attrgetter
 
@@ -38,23 +39,24 @@ class Pipeline:
                 agents = self.admit(messages)
             await self.finish(messages, agents)
 
+    def screen(self, messages: list[Message], now: float) -> None:
+        """Reads messages that another daemon is to admit. What any daemon would refuse, such as a fix from someone's
+        home, is refused here, and so is never stored."""
+        self.intake.read(messages, now)
+        events, retained, _ = _sort(messages)
+        refusals = zip(events, self._ledger.screen(events, retained, now))
+        mark(messages, {id(event): refusal for event, refusal in refusals if refusal})
+
     def admit(self, messages: list[Message]) -> list[Agent]:
         """The caller holds the publisher's `turn`. Events are judged as of their arrival, so a replay agrees."""
         names, refused, has_cleared = dict[str, None](), dict[int, Refusal](), False
         for arrived, together in groupby(messages, attrgetter("arrived")):
-            events, retained = list[Event](), []
-            for message in together:
-                for item in message.items:
-                    if isinstance(item, Event):
-                        events.append(item)
-                        retained.append(message.retained)
-                    elif isinstance(item, Cleared):
-                        has_cleared = True
+            events, retained, clears = _sort(together)
             fresh, refusals = self._ledger.record(events, retained, arrived)
             names |= dict.fromkeys(fresh)
             refused |= {id(events[index]): refusal for index, refusal in refusals.items()}
-        if refused:
-            mark(messages, refused)
+            has_cleared |= clears
+        mark(messages, refused)
         if has_cleared:
             self._withdraw(messages)
         return [self._ledger.agents[name] for name in names]
@@ -87,3 +89,16 @@ class Pipeline:
                 if attempt:
                     log.info("acknowledging events again")
                 return
+
+
+def _sort(messages: Iterable[Message]) -> tuple[list[Event], list[bool], bool]:
+    """Their events, whether each was retained, and whether they clear anyone."""
+    events, retained, has_cleared = list[Event](), list[bool](), False
+    for message in messages:
+        for item in message.items:
+            if isinstance(item, Event):
+                events.append(item)
+                retained.append(message.retained)
+            elif isinstance(item, Cleared):
+                has_cleared = True
+    return events, retained, has_cleared

@@ -18,8 +18,8 @@ import anyio.to_thread
 
 from tomd.daemon.board import Board
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.link import Link
 from tomd.daemon.metrics import Metrics
+from tomd.daemon.mqtt.link import Link
 from tomd.daemon.settings import Settings
 from tomd.inference.agent import Agent
 from tomd.inference.errors import fault

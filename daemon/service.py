@@ -20,9 +20,9 @@ from tomd.daemon.desk import Desk, OwnDesk
 from tomd.daemon.intake import NATIVE, Intake
 from tomd.daemon.keeper import Keeper
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.link import Link
 from tomd.daemon.loading import load
 from tomd.daemon.metrics import Metrics
+from tomd.daemon.mqtt.link import Link
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings import Settings

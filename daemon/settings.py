@@ -1,41 +1,36 @@
-"""The settings file. Every key has a default, and relative paths start at the file."""
+"""The settings, by section. Every key has a default."""
 
-import difflib
-import hashlib
 import ipaddress
 import os
 import re
 import ssl
-import tomllib
-from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct, field
-from msgspec.structs import fields
 
-from tomd.clients.broker import Address, tls_context
 from tomd.daemon.privacy import Privacy
-from tomd.daemon.sources.source import Source, check_topics, with_preset
-from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
-from tomd.inference.errors import TomdError
+from tomd.daemon.sources.source import Source, check_topics
+from tomd.inference.address import Address, tls_context
+from tomd.inference.autotom.settings import LlmSettings
 from tomd.inference.messages import EVENTS, Format
 from tomd.inference.tracker import IngestRules, Positive
 from tomd.inference.trips import TripRules
 
-BUNDLED = Path(str(files("tomd.deploy")), "campus.toml")
 _NATS_URL = re.compile(r"(nats|tls)://([^/@]+@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?/?")
 
 
-class Mqtt(Struct):
-    url: str | None = None
-    listen: str = "127.0.0.1:1883"  # of the embedded broker, which runs when there is no url
+class _Login(Struct):
     username: str | None = None
     password_file: str | None = None
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
+
+
+class Mqtt(_Login):
+    url: str | None = None
+    listen: str = "127.0.0.1:1883"  # of the embedded broker, which runs when there is no url
 
     def password(self) -> str | None:
         return _secret(self.password_file, "TOMD_MQTT_PASSWORD")
@@ -82,13 +77,8 @@ class Publish(Struct):
     clear_after: Positive = 3_600.0
 
 
-class Cluster(Struct):
+class Cluster(_Login):
     nats: str | list[str] = ""  # empty when the daemon runs alone
-    username: str | None = None
-    password_file: str | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
 
     def password(self) -> str | None:
         return _secret(self.password_file, "TOMD_NATS_PASSWORD")
@@ -137,31 +127,11 @@ class Settings(Struct):
         check_topics(self.source)
         if cluster.nats and not self.mqtt.url:
             raise ValueError("a [cluster] needs mqtt.url, since an embedded broker would stop with its daemon")
-        if cluster.nats and bool(cluster.username) != bool(cluster.password()):
+        if (cluster.username or cluster.password_file) and not (cluster.username and cluster.password()):
             raise ValueError("cluster.username goes with cluster.password_file, or TOMD_NATS_PASSWORD")
 
     def topics(self) -> list[str]:
         return list(dict.fromkeys([f"{EVENTS}/#", *(source.topic for source in self.source)]))
-
-
-_SECTIONS: dict[str, Any] = {entry.name: entry.type for entry in fields(Settings)} | {"source": Source}
-
-
-def load_settings(path: Path | None) -> Settings:
-    path = (path or BUNDLED).resolve()
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        _check_keys(table, _SECTIONS)
-        if isinstance(table.get("source"), dict):
-            raise ValueError("write [[source]], in double brackets")
-        sources = [with_preset(source) for source in msgspec.convert(table.get("source", []), list[dict[str, Any]])]
-        settings = msgspec.convert(table | {"source": sources}, Settings)
-        _turn_on_sections(settings, table)
-        _resolve_paths(settings, path)
-        settings.check()
-    except ValueError as error:
-        raise TomdError(f"{path}: {str(error).replace('`$.', '`')}") from error
-    return settings
 
 
 def is_loopback(host: str) -> bool:
@@ -190,40 +160,3 @@ def _secret(file: str | None, variable: str) -> str | None:
     if file and not secret:
         raise ValueError(f"{file} is empty")
     return secret or None
-
-
-def _check_keys(table: dict[str, Any], known: dict[str, Any], prefix: str = "") -> None:
-    for key, value in table.items():
-        if key not in known:
-            misplaced = [f"{name}.{key}" for name, kind in _SECTIONS.items() if key in kind.__struct_fields__]
-            misspelt = [prefix + name for name in difflib.get_close_matches(key.lower(), known, 1)]
-            hint = f"did you mean {(misspelt or misplaced)[0]}?" if misspelt or misplaced else f"use {', '.join(known)}"
-            raise ValueError(f"unknown setting {prefix}{key}; {hint}")
-        for section in value if isinstance(value, list) else [value]:
-            if isinstance(section, dict) and not prefix:
-                _check_keys(section, dict.fromkeys(known[key].__struct_fields__), f"{key}.")
-
-
-def _turn_on_sections(settings: Settings, table: dict[str, Any]) -> None:
-    if "site" in table or "llm" not in table:
-        settings.site.path = settings.site.path or str(BUNDLED.parent / "campus")
-    if "llm" in table:
-        settings.llm.model = settings.llm.model or DEFAULT_MODEL
-    if "cluster" in table:
-        settings.cluster.nats = settings.cluster.servers() or "nats://127.0.0.1:4222"
-
-
-def _resolve_paths(settings: Settings, path: Path) -> None:
-    def beside(name: str) -> str:
-        return str(path.parent / Path(name).expanduser())
-
-    state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    own_folder = state_home / "tomd" / f"{path.stem}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    settings.state.dir = beside(settings.state.dir or str(own_folder))
-    settings.site.path = settings.site.path and beside(settings.site.path)
-    if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
-        settings.llm.model = beside(settings.llm.model)
-    for section in (settings.mqtt, settings.http, settings.llm, settings.privacy, settings.cluster):
-        for key in section.__struct_fields__:
-            if key.endswith("_file") and (name := getattr(section, key)):
-                setattr(section, key, beside(name))

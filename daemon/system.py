@@ -27,8 +27,9 @@ def configure_logging() -> None:
         logger_factory=lambda: _Logger(sys.stderr),
     )
     # These log topics, URLs and payloads, which are people's movements. The daemon reports what matters itself.
-    for name in ("aiohttp", "amqtt", "gmqtt", "mqtt", "transitions"):
+    for name in ("aiohttp", "amqtt", "gmqtt", "mqtt", "nats", "transitions"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns whenever a server ends a TLS stream
 
 
 def run(main: Callable[[], Awaitable[None]]) -> None:

@@ -1,7 +1,7 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t tomd .
 FROM python:3.12-slim AS build
 COPY . /source
-RUN python -m venv /opt/tomd && /opt/tomd/bin/pip install --no-cache-dir /source
+RUN python -m venv /opt/tomd && /opt/tomd/bin/pip install --no-cache-dir '/source[cluster]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/tomd /opt/tomd

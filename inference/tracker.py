@@ -52,9 +52,8 @@ class Tracker:
 
     def admit(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> Admission:
         """Applies the acceptable events, in order."""
-        admission, off_map = Admission([], {}, {}), self._off_map(events)
-        for index, (event, was_retained) in enumerate(zip(events, retained)):
-            refusal = self._check(event, was_retained, event.lat is not None and next(off_map), now)
+        admission = Admission([], {}, {})
+        for index, (event, refusal) in enumerate(zip(events, self.screen(events, retained, now))):
             if refusal or (refusal := self._check_agent(agent := self.find(cast(str, event.agent)), event, now)):
                 admission.refusals[index] = refusal
                 continue
@@ -66,6 +65,11 @@ class Tracker:
             else:
                 admission.accepted.append((agent.seq, event))
         return admission
+
+    def screen(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> list[Refusal | None]:
+        """The refusals that take no knowledge of the agent."""
+        off_map, check = self._off_map(events), self._check
+        return [check(each, kept, each.lat is not None and next(off_map), now) for each, kept in zip(events, retained)]
 
     def find(self, name: str) -> Agent:
         """A stranger gets a blank agent, which is kept only once something is applied to it."""

@@ -139,7 +139,7 @@ class Cluster:
 
     @asynccontextmanager
     async def jetstream(self):
-        async with (jetstream := JetStream(ClusterSettings([server.url for server in self.servers]))).connected():
+        async with (jetstream := JetStream(ClusterSettings(nats=[server.url for server in self.servers]))).connected():
             yield jetstream
 
     async def finish(self, names):
@@ -181,7 +181,8 @@ class Cluster:
 
     async def _rejoin(self, daemon):
         await asyncio.to_thread(
-            eventually, lambda: "joined" in daemon.log.rpartition("was revoked")[2] and "was revoked" in daemon.log
+            eventually,
+            lambda: "joined" in daemon.log.rpartition("lost its lease")[2] and "lost its lease" in daemon.log,
         )
         await self.settle()
 

@@ -20,7 +20,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.folder import Folder
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.site import Projection
 from tomd.inference.steps import Step
 

@@ -104,7 +104,7 @@ async def served(kind, site, port):
 async def link(site, port):
     from tomd.clients import Address
     from tomd.daemon.inbox import Inbox
-    from tomd.daemon.link import Link
+    from tomd.daemon.mqtt.link import Link
     from tomd.inference.messages import decode_events
 
     inbox, payload = Inbox(), FIXED.encode()

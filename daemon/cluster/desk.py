@@ -35,7 +35,7 @@ class ClusterDesk:
     async def post(self, message: Message) -> bool:
         if not self._membership.is_member:
             raise Unavailable("no events can be taken just now")
-        self._pipeline.intake.read([message], time.time())
+        self._pipeline.screen([message], time.time())
         count_unforwarded([message], self._metrics)
         try:
             with anyio.fail_after(STORING + JUDGING):

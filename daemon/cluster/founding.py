@@ -3,7 +3,6 @@
 import asyncio
 import json
 import secrets
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,15 +10,15 @@ import anyio
 import msgspec
 import structlog
 from anyio.lowlevel import checkpoint
+from more_itertools import chunked
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tomd.daemon.cluster.jetstream import STATE, JetStream
 from tomd.daemon.cluster.snapshot import Snapshot
-from tomd.daemon.folder import DATABASE, MOVED, Folder
-from tomd.daemon.history import take_history
-from tomd.daemon.ledger import Ledger, in_parts
+from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.folder import DATABASE, MOVED, Folder, settle
 from tomd.daemon.store import digest
 from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
@@ -74,9 +73,7 @@ async def found(jetstream: JetStream, settings: Settings, model: Model | None) -
 
 async def _move_in(jetstream: JetStream, folder: Folder, path: Path, ledger: Ledger) -> None:
     """The cluster takes over the folder's MQTT session too, with whatever the broker has queued for it."""
-    for name in folder.forgetting(erased=False):
-        ledger.erase(name, time.time())
-    list(take_history(folder, ledger))
+    settle(folder, ledger)
     list(ledger.checkpoint())
     names, salt = folder.names(), folder.note("salt")
     if names and folder.queued():
@@ -90,7 +87,7 @@ async def _move_in(jetstream: JetStream, folder: Folder, path: Path, ledger: Led
         advice = "move it away, or stop the daemons, delete the TOMD_* streams and start this daemon first"
         raise TomdError(f"{path} holds {len(names)} agents, but only a new cluster can take them in; {advice}")
     if charter.is_moving:
-        for snapshots in in_parts(_snapshots(jetstream, folder), 250):
+        for snapshots in chunked(_snapshots(jetstream, folder), 250):
             await asyncio.gather(*(snapshot.write(checkpoint) for snapshot in snapshots))
         await amend_charter(jetstream, own, is_moving=False)
     (path / MOVED).touch(0o600)

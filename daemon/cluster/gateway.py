@@ -8,8 +8,8 @@ import anyio
 from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.inbox import Cleared, Message, acknowledge
-from tomd.daemon.link import Link, Session
 from tomd.daemon.metrics import Metrics
+from tomd.daemon.mqtt.link import Link, Session
 from tomd.daemon.pipeline import Pipeline
 from tomd.inference.messages import Event
 
@@ -26,7 +26,7 @@ class Gateway:
                 while True:
                     messages = await self.link.inbox.take()
                     async with self._forwarding:
-                        self._pipeline.intake.read(messages, time.time())
+                        self._pipeline.screen(messages, time.time())
                         await self._journal.append(self._journal.entries(messages, tenure), self._lease.wait)
                         acknowledge(messages)
                     count_unforwarded(messages, self._metrics)

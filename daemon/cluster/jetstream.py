@@ -1,7 +1,6 @@
 """The few things that tomd asks of JetStream. Each request is made again until it is answered."""
 
 import asyncio
-import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -37,8 +36,6 @@ _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10059, 10071, 10074
 Result = TypeVar("Result")
 Guard = Callable[[], Awaitable[object]]  # awaited before each attempt at a write; it may wait, or raise
 
-logging.getLogger("nats").setLevel(logging.CRITICAL + 1)
-
 
 class Record(NamedTuple):
     revision: int
@@ -58,22 +55,29 @@ class JetStream:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """Waits for a server, unless one turns it away. A lost connection is made again."""
-        settings, refusals = self._settings, list[Exception]()
+        """Waits for a server, and mends a lost connection. To be turned away is an error, at any time."""
+        settings, refusals, owner = self._settings, list[object](), asyncio.current_task()
+
+        async def give_up(cause: object = None) -> None:
+            refusals.append(cause or self.nats.last_error)
+            scope.cancel()
 
         async def on_error(error: Exception) -> None:
+            if scope.cancel_called and asyncio.current_task() is not owner:
+                raise asyncio.CancelledError  # the client's own task can miss being cancelled, and would retry for ever
             if isinstance(error, SSLCertVerificationError) or "authorization" in str(error).lower():
-                refusals.append(error)
-                connecting.cancel()
-            self._on_error(f"{settings}: {str(error) or 'timed out'}")
+                await give_up(error)
+            else:
+                self._on_error(f"{settings}: {str(error) or 'timed out'}")
 
         try:
-            with anyio.CancelScope() as connecting:
+            with anyio.CancelScope() as scope:
                 await self.nats.connect(
                     settings.servers(),
                     on_error,
+                    closed_cb=give_up,
                     user=settings.username,
-                    password=settings.password(),
+                    password=settings.username and settings.password(),
                     tls=settings.tls(),
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=RETRY,  # type: ignore[arg-type]
@@ -81,10 +85,11 @@ class JetStream:
                     ping_interval=2,
                     pending_size=0,  # a write that waited for a reconnect could outlive its lease
                 )
-            if connecting.cancelled_caught:
+                yield
+            if scope.cancelled_caught:
                 raise TomdError(f"cannot connect to {settings}: {refusals[0]}")
-            yield
         finally:
+            scope.cancel()
             with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
                 await self.nats.close()
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import msgspec
 import structlog
+from more_itertools import chunked
 from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.msg import Msg
@@ -14,7 +15,6 @@ from nats.aio.msg import Msg
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, MAX_BYTES, Guard, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
 from tomd.daemon.inbox import Cleared, Message
-from tomd.daemon.ledger import in_parts
 from tomd.daemon.store import digest
 from tomd.inference.errors import TomdError, fault
 from tomd.inference.messages import Event
@@ -102,7 +102,7 @@ class Journal:
         return [
             (partition, Sightings(messages[0].arrived, "", part, tenure))
             for partition, share in shares.items()
-            for part in in_parts(share, EVENTS_AN_ENTRY)
+            for part in chunked(share, EVENTS_AN_ENTRY)
         ]
 
     async def append(self, entries: Iterable[tuple[int, Entry]], guard: Guard | None = None) -> None:

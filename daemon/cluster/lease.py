@@ -16,7 +16,7 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 
 from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.link import Permit
+from tomd.daemon.mqtt.link import Permit
 from tomd.daemon.settings import Cluster
 
 TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds
@@ -28,6 +28,7 @@ class Card(Struct):
 
     host: str
     terms: dict[str, str]  # digests of what should be the same everywhere
+    reaches_broker: bool
     takes_events: bool
 
 
@@ -58,9 +59,12 @@ class Lease(Permit):
         while self._until < asked + TERM - MARGIN:
             await asyncio.sleep(0.02)
 
+    def give_up(self) -> None:
+        self._is_wanted = False
+
     async def keep(self, card: Callable[[], Card]) -> None:
-        """Until it is revoked. It has its own thread and connection, so that a long batch does not cost the lease."""
-        self._last_seen = time.monotonic()
+        """Until it is revoked or given up. On a thread and connection of its own, a long batch cannot delay it."""
+        self._last_seen, self._is_wanted = time.monotonic(), True
         try:
             with start_blocking_portal() as portal:
                 renewing = portal.start_task_soon(self._renew, card)
@@ -74,7 +78,7 @@ class Lease(Permit):
     async def _renew(self, card: Callable[[], Card]) -> None:
         jetstream, subject, revision = JetStream(self._settings), subject_of(self.name), 0
         async with jetstream.connected():
-            while time.monotonic() - self._last_seen < HUNG:
+            while self._is_wanted and time.monotonic() - self._last_seen < HUNG:
                 sent = time.monotonic()
                 if renewed := await jetstream.swap(subject, msgspec.msgpack.encode(card()), revision):
                     if not self.is_held():

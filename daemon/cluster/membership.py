@@ -9,12 +9,12 @@ import anyio
 import msgspec
 import structlog
 
-from tomd.clients.broker import Address
 from tomd.daemon.cluster.jetstream import STATE, JetStream
 from tomd.daemon.cluster.lease import TERM, Card, Lease, subject_of
 from tomd.daemon.cluster.roster import Roster
 from tomd.daemon.cluster.terms import MUST_AGREE, unlike
-from tomd.daemon.link import Link, Session
+from tomd.daemon.mqtt.link import Link, Session
+from tomd.inference.address import Address
 from tomd.inference.errors import TomdError
 
 ROSTER = f"{STATE}.roster"
@@ -48,6 +48,13 @@ class Membership:
     def is_member(self) -> bool:
         return self._lease.is_held() and self.name in self.roster.members
 
+    @property
+    def others_reach_broker(self) -> bool:
+        """A card is believed while its lease is being renewed."""
+        since = time.monotonic() - TERM
+        others = (name for name, sighting in self._sightings.items() if name != self.name and sighting.since > since)
+        return self._lease.is_held() and any(name in self.cards and self.cards[name].reaches_broker for name in others)
+
     async def watch(self) -> None:
         while True:
             await self._look()
@@ -63,11 +70,13 @@ class Membership:
         while (wanted := amend(await self._read())) != self.roster:
             await self.jetstream.swap(ROSTER, msgspec.msgpack.encode(wanted), self._revision)
 
-    async def join(self) -> None:
+    async def join(self, is_fit: Callable[[], bool]) -> None:
         """A daemon that disagrees is waited out, in case it is dead."""
         own = self.card().terms
         await self._lease.wait()
         await self._look()
+        while not is_fit():
+            await anyio.sleep(0.02)
         while rivals := [name for name, card in self.cards.items() if MUST_AGREE & unlike(own, card.terms)]:
             if any(self._sightings[name].has_renewed for name in rivals):
                 setting = min(MUST_AGREE & unlike(own, self.cards[rivals[0]].terms))

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from tomd.clients.broker import Address
 from tomd.daemon.board import Board
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.link import Link, Session
+from tomd.daemon.mqtt.link import Link, Session
 from tomd.daemon.system import background
+from tomd.inference.address import Address
 from tomd.inference.errors import Unavailable
 from tomd.inference.messages import ENCODERS, GOALS, decode_posterior
 

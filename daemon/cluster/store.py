@@ -12,12 +12,13 @@ from functools import partial
 from itertools import islice
 from typing import cast
 
+from more_itertools import chunked
+
 from tomd.daemon.cluster.jetstream import JetStream
 from tomd.daemon.cluster.journal import Journal, subject_of
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.cluster.reader import read
 from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
-from tomd.daemon.ledger import in_parts
 from tomd.daemon.store import Logged, digest
 from tomd.inference.agent import Agent
 
@@ -53,7 +54,7 @@ class ClusterStore:
     async def fetch(self, names: Iterable[str]) -> list[str]:
         """Makes the agents loadable. Returns those that were not yet, and are shown."""
         salt, shown = self._journal.salt, list[str]()
-        for part in in_parts({name for name in names if name not in self.snapshots}, AT_ONCE):
+        for part in chunked({name for name in names if name not in self.snapshots}, AT_ONCE):
             snapshots = await asyncio.gather(*(self._read(digest(salt, name)) for name in part))
             self.snapshots.update(zip(part, snapshots))
             shown += [snapshot.name for snapshot in snapshots if snapshot.shown]
@@ -151,9 +152,9 @@ class ClusterStore:
             ends = {each: each.saved for each in self.partitions.values() if each.saved > each.trimmed}
             expired = [(each, key) for each in self.partitions.values() for key in each.expired]
             unwritten = list(self._unwritten)
-            for keys in in_parts(expired, AT_ONCE):
+            for keys in chunked(expired, AT_ONCE):
                 await asyncio.gather(*(self._delete(*each) for each in keys))
-            for snapshots in in_parts(unwritten, AT_ONCE):
+            for snapshots in chunked(unwritten, AT_ONCE):
                 await asyncio.gather(*map(self._write, snapshots))
             for partition, end in ends.items():  # one by one, since the log takes nothing in during a purge
                 await self._trim(partition, end)

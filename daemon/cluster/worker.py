@@ -9,13 +9,14 @@ from typing import NamedTuple
 import anyio
 import structlog
 from anyio.abc import TaskGroup
+from more_itertools import chunked
 
 from tomd.daemon.cluster.jetstream import JetStream
 from tomd.daemon.cluster.journal import Entry, Forget, Journal, Sightings, Teach, agents_in, decode_entry, subject_of
 from tomd.daemon.cluster.reader import AT_ONCE, Delivery, read
 from tomd.daemon.cluster.store import ClusterStore, Partition
 from tomd.daemon.inbox import Cleared, Item, Message
-from tomd.daemon.ledger import Ledger, in_parts
+from tomd.daemon.ledger import Ledger
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.publisher import Publisher
 from tomd.inference.messages import Refusal
@@ -105,7 +106,7 @@ class Worker:
 
     async def _restore(self, partition: Partition) -> None:
         """Those who have been silent are still to be published as `lost`, and then cleared."""
-        for keys in in_parts(await self._store.scan(partition), 100):
+        for keys in chunked(await self._store.scan(partition), 100):
             async with self._busy:
                 self._show(await self._store.fetch_shown(keys))
 

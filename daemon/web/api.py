@@ -9,13 +9,14 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 from aiohttp import web
+from more_itertools import chunked
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tomd.daemon.asker import Asker
 from tomd.daemon.board import Board, Watcher
 from tomd.daemon.desk import About, Desk
 from tomd.daemon.inbox import Message
-from tomd.daemon.ledger import Ledger, in_parts
+from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.web import views
 from tomd.inference.errors import Unavailable
@@ -67,7 +68,7 @@ class Api:
     async def _everyone(self, _: web.Request) -> web.Response:
         posteriors = list[bytes]()
         async with self._desk.everyone() as board:
-            for names in in_parts(list(board.posteriors), 2_000):
+            for names in chunked(list(board.posteriors), 2_000):
                 posteriors += filter(None, map(board.json, names))
                 await asyncio.sleep(0)
         return web.Response(body=b"[%b]" % b",".join(posteriors), content_type="application/json")
@@ -138,7 +139,7 @@ async def _send_news(response: web.StreamResponse, board: Board, watcher: Watche
         await response.write(b":\n\n")
     changed, watcher.changed = watcher.changed, {}
     watcher.has_news.clear()
-    for names in in_parts(changed if only is None else changed.keys() & {only}, 2_000):
+    for names in chunked(changed if only is None else changed.keys() & {only}, 2_000):
         with anyio.move_on_after(STUCK) as writing:
             await response.write(b"".join(_server_event(board, name) for name in names))
         if writing.cancelled_caught:

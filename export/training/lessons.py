@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from tomd.inference.arrays import Array
@@ -87,8 +88,8 @@ class Replay:
     ) -> Iterator[Lessons]:
         """Lessons from a `share` of the trips, a few at a time and in order. Every trip is remembered."""
         size = int(np.clip(len(trips) // 40, 48, max(48, 30_000 // self._evidence.width)))
-        for first in range(0, len(trips), size):
-            walks = [self._walk(trip, moments) for trip in trips[first : first + size]]
+        for part in chunked(trips, size):
+            walks = [self._walk(trip, moments) for trip in part]
             if taught := [walk for walk in walks if self._rng.random() < share]:
                 yield self._teach(taught, candidates)
             for walk in walks if self._count_crowd else ():

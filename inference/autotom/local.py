@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import anyio.to_thread
 import torch
 import transformers
+from more_itertools import chunked
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tomd.inference.autotom.prefixes import Line, PrefixTree
@@ -62,7 +63,7 @@ class LocalModel:
         return self._frame
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
-        parts = (endings[first : first + ENDINGS_A_TURN] for first in range(0, len(endings), ENDINGS_A_TURN))
+        parts = chunked(endings, ENDINGS_A_TURN)
         answers = [self._turns.ask(agent, _Job(prompt, part, BILL.get())) for part in parts]
         return [score for part in await asyncio.gather(*answers) for score in part]
 

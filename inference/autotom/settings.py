@@ -15,7 +15,6 @@ class LlmSettings(Struct):
     cache_mb: Annotated[float, Meta(ge=0)] = 2_048.0
     discovery: bool = False
     url: str | None = None
-    key_env: str = "TOMD_LLM_KEY"
     key_file: str | None = None
     concurrency: Annotated[int, Meta(ge=1, le=4_096)] = 32
     timeout: Annotated[float, Meta(gt=0, le=3_600)] = 60.0
@@ -32,7 +31,7 @@ class LlmSettings(Struct):
         return url if urlsplit(url).path else f"{url}/v1"
 
     def key(self) -> str:
-        key = (Path(self.key_file).read_text() if self.key_file else os.environ.get(self.key_env, "")).strip()
+        key = (Path(self.key_file).read_text() if self.key_file else os.environ.get("TOMD_LLM_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the LLM's key must be one line of ASCII")
         return key

@@ -5,7 +5,6 @@ A step has one of five minds and one of three uses for its deed, and the deed is
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import product
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -35,13 +34,6 @@ class Shape(Struct, frozen=True):
             yield replace(self, belief="interactive")
 
 
-SHAPES = [
-    Shape(belief, observation, deed)  # type: ignore[arg-type]
-    for belief, observation, deed in product(
-        ("none", "state", "interactive"), (False, True), ("ignored", "evidence", "with goal")
-    )
-    if belief != "none" or not observation
-]
 POMDP = Shape("state", True, "with goal")
 
 Design = Mapping[int, Shape]  # for each of the last so many steps

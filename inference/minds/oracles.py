@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
+from more_itertools import chunked
 
 from tomd.inference.autotom.judges import THINKING, Judge, json_in
 from tomd.inference.autotom.reasoner import Reasoner, one_line, together
@@ -87,7 +88,7 @@ class ChatOracle:
         self._judge, self._takes_schemas = judge, True
 
     async def choose(self, asker: str, task: Task, context: Lines, cases: Sequence[Case]) -> list[list[float]]:
-        parts = (cases[first : first + CASES_A_CALL] for first in range(0, len(cases), CASES_A_CALL))
+        parts = chunked(cases, CASES_A_CALL)
         return [row for part in await together(*(self._rate(asker, task, context, p) for p in parts)) for row in part]
 
     async def write(self, asker: str, task: Task, context: Lines, case: Case, count: int) -> list[str]:

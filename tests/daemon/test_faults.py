@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import aiomqtt
 import pytest
+from more_itertools import chunked
 
 from tests.support import (
     DAY,
@@ -36,16 +37,15 @@ from tests.support import (
 )
 from tests.trials import deliver, differences, killing
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.folder import Folder
-from tomd.daemon.ledger import in_parts
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.messages import MAX_MESSAGE_BYTES
 
-MESSAGES = list(in_parts(sorted((each for n in range(30) for each in life(f"a-{n}", n)), key=lambda each: each.t), 5))
+MESSAGES = list(chunked(sorted((each for n in range(30) for each in life(f"a-{n}", n)), key=lambda each: each.t), 5))
 
 
 @pytest.fixture
 async def undisturbed(daemon):
-    return await deliver(daemon(**REPLAY).start(), list(in_parts((e for message in MESSAGES for e in message), 999)))
+    return await deliver(daemon(**REPLAY).start(), list(chunked((e for message in MESSAGES for e in message), 999)))
 
 
 async def test_kills_under_load_change_nothing(daemon, broker, undisturbed):

@@ -25,7 +25,7 @@ from tests.support import (
     walk,
 )
 from tomd.clients import Address, Robot, Sensor
-from tomd.daemon.folder import Folder
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.errors import TomdError
 from tomd.inference.recorded import Trip, write_trips
 

@@ -7,12 +7,12 @@ import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from more_itertools import chunked
 
 from tests.support import DAY, MONDAY, fixes, sit, walk
-from tomd.daemon import ledger as ledgers
-from tomd.daemon.folder import Folder
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import Event
 from tomd.inference.tracker import IngestRules
@@ -76,7 +76,7 @@ def test_in_any_order_and_batches_exactly_the_fixes_that_move_time_on_count(mode
     events = life("ada", 0)
     with Folder.open(tmp_path_factory.mktemp("state")) as store:
         ledger = Ledger(store, model, SETTINGS)
-        for part in ledgers.in_parts(order, size):
+        for part in chunked(order, size):
             take(ledger, [events[n] for n in part])
         newest = [n for at, n in enumerate(order) if n == max(order[: at + 1])]
         assert (ledger.agent("ada").seq, ledger.agent("ada").t) == (len(newest), events[7].t)
@@ -93,7 +93,7 @@ def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed,
     poisoned = [each for event in EVENTS for each in (msgspec.structs.replace(event, accuracy=13), event)]
     with Folder.open(tmp_path) as store:
         ledger = Ledger(store, model, SETTINGS)
-        for number, part in enumerate(ledgers.in_parts(poisoned, 10)):
+        for number, part in enumerate(chunked(poisoned, 10)):
             assert take(ledger, part) == ["failed"] * (len(part) // 2)
             list(ledger.checkpoint() if number % 3 == 1 else ())
         assert everyone(ledger) == undisturbed == everyone(Ledger(store, model, SETTINGS))

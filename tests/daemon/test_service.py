@@ -31,7 +31,7 @@ from tests.support import (
     walk,
 )
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.folder import Folder
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.recorded import Trip, write_trips
 
 

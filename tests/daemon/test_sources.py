@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.fuzzing import fuzz
 from tests.support import MONDAY, eventually, failure, latlon, publish, retained
+from tomd.daemon.config import load_settings
 from tomd.daemon.inbox import Cleared, Ignored, Message
 from tomd.daemon.intake import Intake
-from tomd.daemon.settings import load_settings
 from tomd.daemon.sources.source import PRESETS, overlap
 from tomd.inference.messages import Event, Refusal
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support import Mosquitto, failure, tomd
-from tomd.daemon.settings import load_settings
+from tomd.daemon.config import load_settings
 from tomd.inference.errors import TomdError
 
 

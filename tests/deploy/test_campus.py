@@ -10,7 +10,7 @@ from tomd.clients import Robot
 from tomd.inference.model import Model
 
 CAMPUS = ROOT / "deploy/campus"
-EXTRAS = ["matplotlib", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]
+EXTRAS = ["matplotlib", "nats", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]
 
 
 def test_the_campus_is_small_credited_and_trained_on_nobody():

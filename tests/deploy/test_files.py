@@ -1,15 +1,19 @@
 """The files in deploy/, each as far as it can be run without being root on a machine of its own."""
 
 import asyncio
+import re
 import subprocess
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import aiomqtt
 import pytest
 import yaml
 
-from tests.support import ROOT, TOMD, Mosquitto, eventually, program, retained, tomd, until
+from tests.clusters import Nats
+from tests.support import ROOT, TOMD, Mosquitto, eventually, failure, program, retained, send, tomd, until
 from tomd.clients import Address, Robot, Sensor
-from tomd.daemon.settings import load_settings
+from tomd.daemon.config import load_settings
 
 DEPLOY, USERS = ROOT / "deploy", ("tomd", "gateway", "robot", "ada")
 
@@ -75,3 +79,36 @@ def test_the_settings_load_with_what_the_unit_and_compose_give_them(tmp_path, mo
         monkeypatch.setenv(name, "secret")
     assert load_settings(DEPLOY / "container.toml").broker().host in services
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service["ports"])
+
+
+async def test_the_clusters_nats_servers_want_a_password_and_keep_nothing_in_the_clear(
+    daemon, broker, tmp_path, monkeypatch
+):
+    secret, services = "1e5f", yaml.safe_load((DEPLOY / "compose.cluster.yaml").read_text())["services"]
+    for name in services["tomd"]["environment"].keys() - {"TOMD_HTTP_PASSWORD"}:
+        monkeypatch.setenv(name, secret)
+    servers = [Nats(tmp_path / name) for name in services if name.startswith("nats")]
+    with ExitStack() as stack:
+        for server in servers:
+            settings = (DEPLOY / "nats/nats.conf").read_text().replace("/data", f'"{server.folder}"')
+            settings = settings.replace("0.0.0.0:4222", server.url[7:]).replace("0.0.0.0:6222", server.route[7:])
+            (file := tmp_path / f"{server.name}.conf").write_text(settings)
+            for name, value in services[server.name]["environment"].items():
+                for each in servers:
+                    value = value.replace(f"{each.name}:6222", each.route[7:])
+                monkeypatch.setenv(name, re.sub(r"\$\{.*?\}", secret, value))
+            server.process = subprocess.Popen(
+                [program("nats-server", "nats-server"), "-c", file], stderr=subprocess.DEVNULL
+            )
+            stack.enter_context(server)
+        service = daemon(broker, cluster={"nats": [server.url for server in servers], "username": "tomd"})
+        assert (await send(service.start(seconds=60), [{"node": "0-0"}], agent="lovelace")).seq == 1
+        assert service.stop() == 0
+        assert "Authorization" in failure("check", "--config", daemon(broker, cluster={"nats": servers[0].url}).config)
+    files = [path for server in servers for path in server.folder.rglob("*.blk")]
+    assert len(files) >= 9
+    assert not any(b"lovelace" in path.read_bytes() for path in files)
+    monkeypatch.setenv("TOMD_HTTP_PASSWORD", secret)
+    assert [urlsplit(url).hostname for url in load_settings(DEPLOY / "cluster.toml").cluster.servers()] == [
+        server.name for server in servers
+    ]

@@ -44,4 +44,7 @@ async def test_tls_and_a_password(daemon, broker, tmp_path):
             assert (result.returncode, cause in result.stderr.splitlines()[-1]) == (1, True)
         service = daemon(broker, cluster=sound | {"ca_file": ca}).start()
         assert (await send(service, [{"node": "0-0"}])).seq == 1
-        assert (service.stop(), "sesame" in service.log, service.state.exists()) == (0, False, False)
+        nats.stop()
+        nats.start(*options[:-1], "another")
+        assert (service.process.wait(20), "Authorization" in service.log.splitlines()[-1]) == (1, True)
+        assert ("sesame" in service.log, service.state.exists()) == (False, False)

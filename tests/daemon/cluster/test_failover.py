@@ -2,16 +2,17 @@
 
 from itertools import chain
 
+from more_itertools import chunked
+
 from tests.clusters import Cluster, Listener, stale
 from tests.support import REPLAY, life, retained
 from tests.trials import deliver, differences
-from tomd.daemon.ledger import in_parts
 
 EVENTS = list(chain(*zip(*(life(f"a-{n}", n, every=2) for n in range(40)))))
 
 
 async def test_no_disturbance_changes_an_agent_or_sends_a_stale_posterior(daemon, broker, trained, tmp_path):
-    undisturbed = await deliver(daemon(**REPLAY).start(), list(in_parts(EVENTS, 999)))
+    undisturbed = await deliver(daemon(**REPLAY).start(), list(chunked(EVENTS, 999)))
     async with Cluster(tmp_path, trained, broker, servers=3, **REPLAY) as cluster:
         await cluster.add(3, cabled=True)
 
@@ -24,7 +25,7 @@ async def test_no_disturbance_changes_an_agent_or_sends_a_stale_posterior(daemon
             assert retained(broker, "tomd/status") == "online"
 
         with Listener(broker, tmp_path / "heard") as listener:
-            disturbed = await deliver(cluster, list(in_parts(EVENTS, 5)), disturb, pause=0.015)
+            disturbed = await deliver(cluster, list(chunked(EVENTS, 5)), disturb, pause=0.015)
     assert differences(undisturbed, disturbed) == []
     assert (len(listener.heard()), stale(listener.heard())) == (40, 0)
     assert all(agent.memory.goals for _, agent in disturbed.values())

@@ -17,9 +17,20 @@ from tomd.daemon.cluster.slot import Slot
 
 @pytest.fixture
 async def servers(broker, tmp_path, request):
-    async with Cluster(tmp_path, None, broker, getattr(request, "param", 1)) as cluster, cluster.jetstream() as first:
-        await first.create_streams()
-        yield cluster, first
+    """A task of its own holds the connection, since a fixture is not ended in the task that began it."""
+    connected = asyncio.Future()
+
+    async def hold():
+        async with cluster.jetstream() as jetstream:
+            await jetstream.create_streams()
+            connected.set_result(jetstream)
+            await asyncio.Future()
+
+    async with Cluster(tmp_path, None, broker, getattr(request, "param", 1)) as cluster:
+        holding = asyncio.create_task(hold())
+        yield cluster, await connected
+        holding.cancel()
+        await asyncio.wait([holding])
 
 
 @pytest.mark.parametrize("servers", [3], indirect=True)

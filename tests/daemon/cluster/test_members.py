@@ -11,7 +11,7 @@ from asyncio import to_thread
 import msgspec
 import pytest
 
-from tests.clusters import Cluster, Listener, stale
+from tests.clusters import Cable, Cluster, Listener, stale
 from tests.scripted import Scripted
 from tests.support import (
     DAY,
@@ -131,6 +131,37 @@ async def test_nothing_is_acknowledged_while_nats_is_down(cluster, broker):
     eventually(lambda: seqs(daemon) == dict.fromkeys(NAMES, 1))
 
 
+async def test_a_daemon_that_alone_has_lost_the_broker_leaves_its_work_to_the_others(cluster, broker):
+    async with (cable := Cable()).to(broker.port) as port:
+        (deaf,) = await cluster.add(mqtt={"url": f"mqtt://127.0.0.1:{port}"})
+        (other,) = await cluster.add()
+        cable.is_whole.clear()
+        publish(broker, "tomd/events", [visit | {"id": 1} for visit in VISITS])
+        await to_thread(eventually, lambda: seqs(other) == dict.fromkeys(NAMES, 1))
+        assert (deaf.get("/readyz"), deaf.metric("tomd_partitions"), retained(broker, "tomd/status")) == (
+            None,
+            0,
+            "online",
+        )
+        cable.is_whole.set()
+        await cluster.settle()
+    assert "lost its lease" not in other.log
+
+
+async def test_a_brokers_restart_moves_nothing_and_every_posterior_comes_back(cluster, broker):
+    one, other = await cluster.add(2)
+    crowd = [{"agent": f"a-{n}", "node": "0-0"} for n in range(3_000)]
+    one.post(crowd)
+    eventually(lambda: len(seqs(one)) == len(crowd))
+    broker.stop()
+    eventually(lambda: one.get("/readyz") is None)
+    assert other.post({"agent": "late", "node": "0-0"})["accepted"] == 1
+    broker.start()  # with mosquitto's default queues, and nothing retained
+    eventually(lambda: len(seqs(one)) == len(crowd) + 1)
+    eventually(lambda: len(seqs(other)) == len(crowd) + 1)
+    assert "lease" not in one.log + other.log
+
+
 async def test_an_unreadable_entry_and_a_former_holders_late_one_are_passed_over(cluster, broker):
     (daemon,) = await cluster.add()
     daemon.stop()
@@ -189,7 +220,7 @@ async def test_forget_and_history_reach_the_agent_wherever_it_is(cluster, broker
     await send(one, [{"node": "0-0"}], agent="bo")
     assert any(b"secret" in data for _, data in await cluster.contents())
 
-    assert tomd("forget", "lovelace", "--config", other.config).stdout.count("\n") == 1
+    assert tomd("forget", "lovelace", "--config", other.config).stdout.count("\n") == 2
     contents = await cluster.contents()
     assert not [subject for subject, data in contents if b"lovelace" in data or b"secret" in data]
     assert sum(b"library" in data for subject, data in contents if ".memory." in subject) == 1
@@ -259,8 +290,10 @@ async def test_a_state_folder_moves_in_with_its_log_its_erasures_and_its_queue(c
 async def test_a_daemon_that_would_publish_real_names_may_not_join(cluster, tmp_path):
     (tmp_path / "key").write_text("0123456789abcdef")
     (first,) = await cluster.add(privacy={"pseudonym_key_file": str(tmp_path / "key")})
-    first.post({"agent": "lovelace", "node": "0-0"})
+    first.post(
+        [{"agent": "lovelace", "node": "0-0"}, {"agent": "lovelace", "lat": 1, "lon": 1, "id": "lovelace at home"}]
+    )
     result = tomd("--config", (await cluster.make()).config, check=False)
     assert (result.returncode, "privacy.pseudonym_key_file is unlike" in result.stderr) == (1, True)
-    assert tomd("forget", "lovelace", "--config", first.config).stdout.count("\n") == 1
+    assert tomd("forget", "lovelace", "--config", first.config).stdout.count("\n") == 2
     assert not any(b"lovelace" in path.read_bytes() for path in cluster.servers[0].folder.rglob("*") if path.is_file())

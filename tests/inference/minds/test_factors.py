@@ -7,7 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tomd.inference.minds.factors import Factor, marginal
-from tomd.inference.minds.models import SHAPES, network, target
+from tomd.inference.minds.models import Shape, network, target
+
+SHAPES = [
+    Shape(*parts)
+    for parts in product(("none", "state", "interactive"), (False, True), ("ignored", "evidence", "with goal"))
+    if parts[:2] != ("none", True)
+]
 
 ASKED = st.sampled_from(["belief", "goal", "action", "attitude", "preference", "fact"])
 

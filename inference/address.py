@@ -1,18 +1,10 @@
-"""Where a broker is, and a connection to it that mends itself."""
+"""Where a broker is, and how to prove oneself to it. The daemon and the clients share this, as they do the messages."""
 
-import asyncio
-import socket
 import ssl
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from typing import Self
 from urllib.parse import unquote, urlsplit
-
-import aiomqtt
-
-from tomd.inference.errors import TomdError
 
 LOCAL = "mqtt://127.0.0.1:1883"
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -68,51 +60,3 @@ def tls_context(
 
 def retry_delays() -> Iterator[float]:
     return chain([0.1, 0.25, 0.5, 1.0], repeat(2.0))
-
-
-class Connection:
-    """Entering it fails at once if the broker cannot be reached. After that, a lost connection is made again."""
-
-    def __init__(self, broker: str | Address = LOCAL) -> None:
-        self._address = Address.parse(broker) if isinstance(broker, str) else broker
-        self._stack, self._mending = AsyncExitStack(), asyncio.Lock()
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._connect()
-        except aiomqtt.MqttError as error:
-            await self._close()
-            raise TomdError(f"cannot connect to {self._address}: {error}; is tomd or its broker running?") from error
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._close()
-
-    async def _connect(self) -> None:
-        address = self._address
-        client = aiomqtt.Client(
-            address.host,
-            address.port,
-            username=address.username,
-            password=address.password,
-            tls_context=address.tls,
-            keepalive=15,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        )
-        client.pending_calls_threshold = 2**16
-        self.client = await self._stack.enter_async_context(client)
-
-    async def _mend(self, broken: aiomqtt.Client) -> None:
-        async with self._mending:
-            delays = retry_delays()
-            while self.client is broken:
-                await self._close()
-                await asyncio.sleep(next(delays))
-                try:
-                    await self._connect()
-                except aiomqtt.MqttError:
-                    self.client = broken
-
-    async def _close(self) -> None:
-        with suppress(aiomqtt.MqttError):
-            await self._stack.aclose()

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tomd.daemon.folder import Folder
-from tomd.daemon.ledger import Ledger, in_parts
+from more_itertools import chunked
+
+from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.folder import Folder, settle
 from tomd.inference.memory import MAX_TRIPS
 from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips
@@ -28,7 +30,7 @@ def read_history(path: Path, settings: Settings, model: Model) -> History:
 
 
 def lessons(history: History) -> Iterator[tuple[str, list[Arrival]]]:
-    return ((agent, part) for agent, own in history.items() for part in in_parts(own[-MAX_TRIPS:], _TRIPS_AN_ENTRY))
+    return ((agent, part) for agent, own in history.items() for part in chunked(own[-MAX_TRIPS:], _TRIPS_AN_ENTRY))
 
 
 def teach(history: History, settings: Settings, model: Model) -> None:
@@ -36,18 +38,9 @@ def teach(history: History, settings: Settings, model: Model) -> None:
     with Folder.open(Path(settings.state.dir)) as folder:
         for agent, arrivals in lessons(history):
             folder.post_history(agent, arrivals)
-        while folder.next_history():
+        while folder.has_history():
             if folder.claim():
-                list(take_history(folder, Ledger(folder, model, settings)))
+                settle(folder, Ledger(folder, model, settings))
             else:
                 time.sleep(0.1)
         folder.database.empty_journal()
-
-
-def take_history(folder: Folder, ledger: Ledger) -> Iterator[None]:
-    """Learns an entry of the folder's inbox at each step."""
-    while entry := folder.next_history():
-        number, agent, arrivals = entry
-        ledger.teach(agent, arrivals, time.time())
-        folder.drop_history(number)
-        yield

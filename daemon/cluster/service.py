@@ -23,13 +23,13 @@ from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Card, Lease, subject_of
 from tomd.daemon.cluster.membership import Membership
 from tomd.daemon.cluster.mirror import Mirror
+from tomd.daemon.cluster.probe import Probe
 from tomd.daemon.cluster.roster import Roster
 from tomd.daemon.cluster.store import ClusterStore
 from tomd.daemon.cluster.terms import terms_of
 from tomd.daemon.cluster.worker import Worker
-from tomd.daemon.inbox import acknowledge
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.link import Link, Session
+from tomd.daemon.mqtt.link import Link, Session
 from tomd.daemon.service import Service
 from tomd.daemon.settings import Settings
 from tomd.inference.errors import TomdError
@@ -41,7 +41,7 @@ LEAVING = 25.0  # seconds for handing everything on; systemd and compose allow 3
 log = structlog.get_logger()
 
 
-def serve(settings: Settings, model: Model | None, config: Path | None) -> None:
+def serve_in_cluster(settings: Settings, model: Model | None, config: Path | None) -> None:
     system.run(lambda: Member(settings, model, config).run())
     log.info("stopped")
 
@@ -55,6 +55,7 @@ class Member(Service):
         self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
         self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher)
         self._desk = ClusterDesk(self._membership, self._journal, self._mirror, self._pipeline, self._metrics)
+        self._probe = Probe(self._link, lambda: self._membership.others_reach_broker)
         self._gateway: Gateway | None = None
         self._terms, self._is_leaving = terms_of(settings), False
         self._metrics.gauges += [
@@ -63,15 +64,17 @@ class Member(Service):
         ]
 
     def _trouble(self) -> str | None:
-        if not self._membership.is_member:
+        if not self._lease.is_held():
             return "no NATS"
+        if not self._membership.is_member:
+            return "no broker" if self._probe.is_left_out else "not in the cluster"
         holder = self._membership.cards.get(self._membership.roster.session or "")
         return None if self._link.is_ready and holder and holder.takes_events else "no broker"
 
     @asynccontextmanager
     async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:
         async with system.background() as tasks:
-            for task in (partial(self._take_part, asker), self._mirror.run, self._hear_echoes):
+            for task in (partial(self._take_part, asker), self._mirror.run, self._probe.run):
                 tasks.start_soon(task)
             yield
             with anyio.move_on_after(LEAVING):
@@ -87,7 +90,7 @@ class Member(Service):
                 async with system.background() as term:
                     term.start_soon(self._serve, asker)
                     await self._lease.keep(self._card)
-                log.warning("this daemon's lease was revoked; it joins again")
+                log.warning("this daemon has lost its lease, and will join again")
                 await self._worker.abandon()
                 self._lease.start_anew()
                 if (await found(self._jetstream, self._settings, self._ledger.model)).salt != self._charter.salt:
@@ -99,8 +102,9 @@ class Member(Service):
         async with anyio.create_task_group() as tasks:
             for task in (membership.watch, self._worker.run, partial(peers.serve, self._jetstream, name, self._answer)):
                 tasks.start_soon(task)
-            await membership.join()
             tasks.start_soon(self._link.run, Session(name), self._on_connect)
+            await membership.join(lambda: not self._probe.is_left_out)
+            tasks.start_soon(self._resign_if_left_out)
             if not self._store.clock and (own := await self._jetstream.get(subject_of(name))):
                 self._store.clock = own.written
             log.info("joined the cluster", daemon=name, daemons=len(membership.roster.members))
@@ -109,6 +113,11 @@ class Member(Service):
                     await self._obey(membership.roster, asker, tasks)
             finally:
                 self._gateway = None
+
+    async def _resign_if_left_out(self) -> None:
+        await self._probe.until_left_out()
+        log.warning("other daemons reach the broker, and this one does not")
+        self._lease.give_up()
 
     async def _obey(self, roster: Roster, asker: Asker, tasks: TaskGroup) -> None:
         name = self._lease.name
@@ -178,14 +187,10 @@ class Member(Service):
             return b"yes"
         return await self._own_desk.look_up(verb, agent)
 
-    async def _hear_echoes(self) -> None:
-        while True:
-            acknowledge(await self._link.inbox.take())
-
     def _card(self) -> Card:
         gateway, model = self._gateway, self._ledger.model
         terms = self._terms | {"site.path": model.digest if model else ""}
-        return Card(socket.gethostname(), terms, bool(gateway and gateway.link.is_ready))
+        return Card(socket.gethostname(), terms, self._probe.reaches_broker, bool(gateway and gateway.link.is_ready))
 
     def _on_nats_error(self, cause: str) -> None:
         self._metrics.failed("nats_errors", "a request to NATS failed", cause)

@@ -15,7 +15,7 @@ from tomd.daemon.cluster.jetstream import LEASES, JetStream
 from tomd.daemon.cluster.journal import Forget, Journal, Teach
 from tomd.daemon.cluster.membership import read_roster
 from tomd.daemon.cluster.snapshot import Snapshot
-from tomd.daemon.history import History, lessons
+from tomd.daemon.commands.history import History, lessons
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import digest
 from tomd.inference.errors import TomdError, Unavailable

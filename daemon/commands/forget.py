@@ -9,11 +9,11 @@ from pathlib import Path
 
 import aiomqtt
 
-from tomd.clients.broker import Connection
-from tomd.daemon.folder import DATABASE, Folder
+from tomd.clients.connection import Connection
 from tomd.daemon.intake import Intake
-from tomd.daemon.link import SYNC
+from tomd.daemon.mqtt.link import SYNC
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.folder import DATABASE, Folder
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import GOALS
 from tomd.inference.model import Model
@@ -26,6 +26,8 @@ def forget(agent: str, settings: Settings) -> Iterator[str]:
     pseudonym = settings.privacy.names()(agent)
     was_known = (_from_cluster if settings.cluster.nats else _from_folder)(agent, pseudonym, settings)
     yield "forgotten: no event, habit or posterior of the agent is left"
+    if settings.cluster.nats:
+        yield "NATS keeps the bytes of deleted messages in its files, until it reuses the space"
     if not was_known:
         where = settings.cluster if settings.cluster.nats else settings.state.dir
         yield f"{where} held nothing under that name; are the name and --config right?"
@@ -50,7 +52,7 @@ def _from_folder(agent: str, pseudonym: str, settings: Settings) -> bool:
 
 
 def _from_cluster(agent: str, pseudonym: str, settings: Settings) -> bool:
-    from tomd.daemon.cluster.orders import erase
+    from tomd.daemon.commands.orders import erase
 
     if Path(settings.state.dir, DATABASE).exists():  # what was moved into the cluster is still there
         with Folder.open(Path(settings.state.dir)) as folder:

@@ -1,4 +1,4 @@
-"""What each command does. Each imports what it needs, so that serving never loads torch or the map libraries."""
+"""A function for each command. Each imports what it needs, so that serving never loads torch or the map libraries."""
 
 import asyncio
 import math
@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tomd.daemon.settings import Settings, load_settings
+from tomd.daemon.config import load_settings
+from tomd.daemon.settings import Settings
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, is_agent_id
@@ -20,20 +21,23 @@ from tomd.inference.trips import TripRules
 
 
 def serve(arguments: Namespace) -> None:
-    from tomd.daemon import solo, system
     from tomd.daemon.loading import load
+    from tomd.daemon.solo.service import serve_alone
+    from tomd.daemon.system import configure_logging
 
     settings, model = load(arguments.config)
-    system.configure_logging()
+    configure_logging()
     if arguments.demo:
-        with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
-            solo.serve(settings, model, arguments.config, demo=True)
-    elif settings.cluster.nats:
-        from tomd.daemon.cluster import member
+        from tomd.daemon.commands.demo import run_demo
 
-        member.serve(settings, model, arguments.config)
+        with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
+            serve_alone(settings, model, arguments.config, partial(run_demo, settings, model))
+    elif settings.cluster.nats:
+        from tomd.daemon.cluster.service import serve_in_cluster
+
+        serve_in_cluster(settings, model, arguments.config)
     else:
-        solo.serve(settings, model, arguments.config)
+        serve_alone(settings, model, arguments.config)
 
 
 def check(arguments: Namespace) -> None:
@@ -50,7 +54,7 @@ def check(arguments: Namespace) -> None:
     for source in settings.source:
         print(f"source  {source.name}, on {source.topic}")
     if settings.cluster.nats:
-        from tomd.daemon.cluster import orders
+        from tomd.daemon.commands import orders
 
         print(f"cluster {settings.cluster}, with {asyncio.run(orders.count_daemons(settings))} daemons")
     else:
@@ -121,7 +125,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def history(arguments: Namespace) -> None:
-    from tomd.daemon.history import read_history, teach
+    from tomd.daemon.commands.history import read_history, teach
     from tomd.daemon.loading import load
 
     settings, model = load(arguments.config)
@@ -129,7 +133,7 @@ def history(arguments: Namespace) -> None:
         raise TomdError("trips need a [site] in the settings")
     past = read_history(arguments.trips, settings, model)
     if settings.cluster.nats:
-        from tomd.daemon.cluster import orders
+        from tomd.daemon.commands import orders
 
         asyncio.run(orders.teach(past, settings))
     else:
@@ -159,7 +163,7 @@ def watch(arguments: Namespace) -> None:
 
 
 def ask(arguments: Namespace) -> None:
-    from tomd.daemon import ask
+    from tomd.daemon.commands import ask
 
     if (arguments.file is None) == (arguments.question is None):
         raise TomdError("give a file of questions, or --question with --story or --agent")
@@ -167,7 +171,7 @@ def ask(arguments: Namespace) -> None:
 
 
 def forget(arguments: Namespace) -> None:
-    from tomd.daemon.forget import forget
+    from tomd.daemon.commands.forget import forget
 
     settings = load_settings(arguments.config)
     for line in forget(_agent(arguments), settings):

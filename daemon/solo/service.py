@@ -1,38 +1,38 @@
-"""A daemon that runs alone: one MQTT session, a state folder, and the commands that reach it through that folder."""
+"""One MQTT session feeds the pipeline, and commands reach it through the state folder."""
 
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import anyio
 import structlog
 from anyio.lowlevel import checkpoint
 
 from tomd.daemon import system
 from tomd.daemon.asker import Asker
-from tomd.daemon.folder import MOVED, Folder
-from tomd.daemon.history import take_history
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.link import Link, Session
+from tomd.daemon.mqtt.link import Link, Session
 from tomd.daemon.service import Service
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.folder import MOVED, Folder, settle
 from tomd.daemon.store import Unwritable
 from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
 
+Demo = Callable[[], Awaitable[None]]  # begun once events are being taken
+
 log = structlog.get_logger()
 
 
-def serve(settings: Settings, model: Model | None, config: Path | None, demo: bool = False) -> None:
+def serve_alone(settings: Settings, model: Model | None, config: Path | None, demo: Demo | None = None) -> None:
     if (marker := Path(settings.state.dir, MOVED)).exists():
         raise TomdError(f"{marker.parent} was moved into a cluster; to go back to it as it was then, delete {marker}")
     with Folder.open(marker.parent) as folder:
         if not folder.claim():
             raise TomdError(f"another tomd is using {settings.state.dir}")
-        ledger = Ledger(folder, model, settings)
-        for name in folder.forgetting(erased=False):
-            ledger.erase(name, time.time())
+        settle(folder, ledger := Ledger(folder, model, settings))
         folder.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
         system.run(lambda: Solo(settings, config, ledger, folder, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
@@ -41,14 +41,16 @@ def serve(settings: Settings, model: Model | None, config: Path | None, demo: bo
 
 
 class Solo(Service):
-    def __init__(self, settings: Settings, config: Path | None, ledger: Ledger, folder: Folder, demo: bool) -> None:
+    def __init__(
+        self, settings: Settings, config: Path | None, ledger: Ledger, folder: Folder, demo: Demo | None
+    ) -> None:
         super().__init__(settings, config, ledger, Link(settings.broker()))
         self._folder, self._demo = folder, demo
 
     async def run(self) -> None:
         if self._settings.mqtt.url:
             return await super().run()
-        from tomd.daemon.broker import embedded_broker
+        from tomd.daemon.mqtt.embedded import embedded_broker
 
         async with embedded_broker(self._settings.mqtt):
             return await super().run()
@@ -65,10 +67,13 @@ class Solo(Service):
             for chore in (self._take_requests, self._confirm_erasures):
                 tasks.start_soon(self._keeper.repeat, chore)
             if self._demo:
-                from tomd.daemon.demo import run_demo
-
-                tasks.start_soon(run_demo, self._settings, self._ledger.model, lambda: self._link.is_ready)
+                tasks.start_soon(self._begin, self._demo)
             yield
+
+    async def _begin(self, demo: Demo) -> None:
+        while not self._link.is_ready:
+            await anyio.sleep(0.05)
+        await demo()
 
     def _session(self) -> Session:
         topics, former = self._settings.topics(), json.loads(self._folder.note("topics"))
@@ -89,7 +94,8 @@ class Solo(Service):
             self._publisher.clear(name)
             self._empty_caches()
             log.info("agent forgotten")
-        for _ in take_history(self._folder, self._ledger):
+        for agent, arrivals in self._folder.take_history():
+            self._ledger.teach(agent, arrivals, time.time())
             await checkpoint()
 
     async def _confirm_erasures(self) -> None:

@@ -9,6 +9,7 @@ apart, in `memories`.
 """
 
 import sqlite3
+import time
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -21,7 +22,8 @@ import filelock
 import msgspec
 from msgspec.structs import replace
 
-from tomd.daemon.database import Database, checked, sealed
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.solo.database import Database, checked, sealed
 from tomd.daemon.store import Logged, digest
 from tomd.inference.agent import Agent, Erasure
 from tomd.inference.errors import TomdError, first_error
@@ -151,12 +153,15 @@ class Folder:
             "INSERT INTO history (agent, arrivals, checksum) VALUES (?, ?, ?)", agent, *sealed(arrivals)
         )
 
-    def next_history(self) -> tuple[int, str, list[Arrival]] | None:
-        row = self.database.read("SELECT id, agent, arrivals, checksum FROM history ORDER BY id LIMIT 1").fetchone()
-        return (row[0], row[1], checked(row[2:], list[Arrival])) if row else None
+    def has_history(self) -> bool:
+        return bool(self.database.read("SELECT 1 FROM history").fetchone())
 
-    def drop_history(self, entry: int) -> None:
-        self.database.write("DELETE FROM history WHERE id = ?", entry)
+    def take_history(self) -> Iterator[tuple[str, list[Arrival]]]:
+        """An entry is deleted once the next is asked for."""
+        oldest = "SELECT id, agent, arrivals, checksum FROM history ORDER BY id LIMIT 1"
+        while row := self.database.read(oldest).fetchone():
+            yield row[1], checked(row[2:], list[Arrival])
+            self.database.write("DELETE FROM history WHERE id = ?", row[0])
 
     def post_forgetting(self, name: str) -> None:
         self.database.write("REPLACE INTO forgetting VALUES (?, FALSE)", name)
@@ -198,3 +203,11 @@ class Folder:
     def _delete(self, name: str) -> None:
         for table in ("agents", "memories"):
             self.database.write(f"DELETE FROM {table} WHERE name = ?", name)
+
+
+def settle(folder: Folder, ledger: Ledger) -> None:
+    """Does all that the inboxes ask, in a folder that has been claimed."""
+    for name in folder.forgetting(erased=False):
+        ledger.erase(name, time.time())
+    for agent, arrivals in folder.take_history():
+        ledger.teach(agent, arrivals, time.time())

@@ -15,9 +15,9 @@ from anyio.lowlevel import checkpoint
 from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
-from tomd.clients.broker import Address, retry_delays
-from tomd.daemon.client import Client
 from tomd.daemon.inbox import Inbox, Message
+from tomd.daemon.mqtt.client import Client
+from tomd.inference.address import Address, retry_delays
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import MAX_MESSAGE_BYTES, STATUS
 from tomd.inference.questions import ASK

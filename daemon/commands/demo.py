@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from itertools import count
 
 import anyio
@@ -24,9 +24,7 @@ STEP = 0.4  # seconds
 log = structlog.get_logger()
 
 
-async def run_demo(settings: Settings, model: Model | None, is_online: Callable[[], bool]) -> None:
-    while not is_online():
-        await anyio.sleep(0.05)
+async def run_demo(settings: Settings, model: Model | None) -> None:
     async with (
         Sensor(settings.broker()) as sensor,
         Robot(settings.broker(), settings.privacy.names()(RESIDENT), expired=True) as robot,

@@ -1,0 +1,1 @@
+"""What each command does. Nothing else of the daemon may import `clients` or `export`."""

@@ -1,0 +1,1 @@
+"""A daemon that runs alone, and keeps its agents in a state folder."""
