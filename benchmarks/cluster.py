@@ -1,13 +1,17 @@
 """The figures in docs/cluster.md: daemons on three NATS servers and mosquitto, all on this machine.
 
 python -m benchmarks.cluster trial    disturbs three daemons, and compares the end with one undisturbed daemon's
+python -m benchmarks.cluster chaos    the same, with faults at random
 python -m benchmarks.cluster costs    CPU for each fix, in each role
 """
 
 import argparse
 import asyncio
 import gc
+import random
+import signal
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +24,7 @@ from msgspec.structs import replace
 
 from benchmarks.load import Driver, Walkers
 from benchmarks.speed import cpu, latencies
-from tests.clusters import Cluster, Listener, longest_wait, stale
+from tests.clusters import RESTLESS, Cluster, Listener, longest_wait, stale
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto
 from tests.trials import deliver, differences
 from tomd.daemon.keeper import CHECKPOINT_EVERY
@@ -40,21 +44,28 @@ async def founded(cluster, walkers, daemons, **options):
     await cluster.add(daemons - 1, **options)
 
 
-async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
-    """Each agent has 50 past trips, and sends a fix `every` so many seconds."""
+async def undisturbed(folder, broker, agents, fixes):
+    """Agents with 50 past trips each, their next fixes, and what one daemon makes of those."""
     walkers, start = Walkers(Site.load(CAMPUS), agents, history=50), time.time() - 86_400
-    events = [replace(event, t=start + 5 * step) for step in range(int(seconds / every)) for event in walkers.step()]
+    events = [replace(event, t=start + 5 * step) for step in range(int(fixes)) for event in walkers.step()]
     with Daemon(folder / "calm", CAMPUS, broker, **REPLAY) as calm:
         walkers.store(calm.state)
         expected = await deliver(calm.start(), list(chunked(events, 1_000)))
     broker.stop()
     broker.start(*SETTINGS)
+    return walkers, events, expected
+
+
+def judge(events, expected, got, heard):
+    print(f"{len(events):,} events; {len(differences(expected, got))} of {len(got):,} agents differ")
+    print(f"{stale(heard)} of {sum(map(len, heard.values())):,} posteriors came after a newer one")
+
+
+async def trial(folder, broker, agents=2_000, every=1.0):
+    walkers, events, expected = await undisturbed(folder, broker, agents, (120 + 40 * every) / every)
     async with Cluster(folder, CAMPUS, broker, servers=3, **REPLAY) as cluster:
         await founded(cluster, walkers, 3, cabled=True)
         spans, add = {}, partial(cluster.add, cabled=True)
-
-        async def cut_off():
-            await cluster.cut_off(await cluster.holder())
 
         async def stop():
             await asyncio.to_thread((await cluster.holder()).stop)
@@ -67,7 +78,7 @@ async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
                 ("kill the session's holder", 15, cluster.kill),
                 ("add another", 2, add),
                 ("freeze the session's holder for 5 s", 5, cluster.freeze),
-                ("cut the session's holder off from NATS for 5 s", 5, cut_off),
+                ("cut the session's holder off from NATS for 5 s", 5, cluster.cut_off),
                 ("kill the log stream's leader", 5, cluster.kill_the_leader),
                 ("stop the session's holder with SIGTERM", 10, stop),
             ]:
@@ -83,8 +94,43 @@ async def trial(folder, broker, agents=2_000, every=1.0, seconds=200):
     print(f"the longest that any agent's seq stood still, with {every:g} s between its fixes:")
     for what, span in spans.items():
         print(f"{longest_wait(heard, *span):6.1f} s  {what}")
-    print(f"{len(events):,} events; {len(differences(expected, got))} of {agents:,} agents differ")
-    print(f"{stale(heard)} of {sum(map(len, heard.values())):,} posteriors came after a newer one")
+    judge(events, expected, got, heard)
+
+
+async def chaos(folder, broker, agents=500, every=1.0, seconds=300, seed=0):
+    """Faults overlap, since none waits for the cluster to recover from the last. Checkpoints come every second."""
+    walkers, events, expected = await undisturbed(folder, broker, agents, seconds / every)
+    async with Cluster(folder, CAMPUS, broker, servers=3, **RESTLESS) as cluster:
+        await founded(cluster, walkers, 3, cabled=True)
+        rng, faults, deadline = random.Random(seed), Counter(), time.monotonic() + seconds
+
+        async def torment(daemon):
+            while await asyncio.sleep(rng.uniform(3, 15), time.monotonic() < deadline):
+                faults[fault := rng.choice(["SIGKILL", "SIGTERM", "SIGSTOP", "cut"])] += 1
+                assert daemon in cluster.living, daemon.log
+                daemon.cable.is_whole.clear() if fault == "cut" else daemon.process.send_signal(signal.Signals[fault])
+                await asyncio.sleep(rng.uniform(0.5, 6))
+                daemon.cable.is_whole.set()
+                daemon.process.send_signal(signal.SIGCONT)
+                if fault in ("SIGKILL", "SIGTERM"):
+                    assert await asyncio.to_thread(daemon.process.wait, 40) in (0, -signal.SIGKILL), daemon.log
+                    daemon.start(ready=False)
+
+        async def torment_nats():
+            while await asyncio.sleep(rng.uniform(15, 40), time.monotonic() < deadline):
+                faults["SIGKILL of a NATS server"] += 1
+                (server := rng.choice(cluster.servers)).stop(signal.SIGKILL)
+                await asyncio.sleep(rng.uniform(1, 12))
+                cluster.revive(server)
+
+        async def disturb():
+            await asyncio.gather(torment_nats(), *map(torment, cluster.daemons))
+            await cluster.settle()
+
+        with Listener(broker, folder / "heard") as listener:
+            got = await deliver(cluster, list(chunked(events, 10)), disturb, pause=10 * every / agents)
+    print(", ".join(f"{count} times {fault}" for fault, count in faults.items()))
+    judge(events, expected, got, listener.heard())
 
 
 async def costs(folder, broker, agents=20_000, every=5.0):
@@ -147,11 +193,12 @@ async def costs(folder, broker, agents=20_000, every=5.0):
 SETTINGS = ("allow_anonymous true", "max_queued_messages 0")
 
 if __name__ == "__main__":
-    runs = {"trial": trial, "costs": costs}
+    runs = {"trial": trial, "chaos": chaos, "costs": costs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", choices=runs)
     parser.add_argument("--agents", type=int, default=argparse.SUPPRESS)
     parser.add_argument("--every", type=float, default=argparse.SUPPRESS, help="seconds between an agent's fixes")
+    parser.add_argument("--seed", type=int, default=argparse.SUPPRESS, help="of the chaos")
     options = vars(parser.parse_args())
     with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)).start(*SETTINGS) as mosquitto:
         uvloop.run(runs[options.pop("run")](Path(scratch), mosquitto, **options))

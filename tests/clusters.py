@@ -6,10 +6,11 @@ import signal
 import subprocess
 from collections import defaultdict
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 
-from tests.support import Daemon, Process, eventually, free_port, is_listening, program
+from tests.support import REPLAY, Daemon, Process, eventually, free_port, is_listening, program
 from tomd.daemon.cluster.founding import read_charter
 from tomd.daemon.cluster.jetstream import LEASES, LOG, STATE, JetStream
 from tomd.daemon.cluster.journal import partition_of
@@ -19,6 +20,8 @@ from tomd.daemon.cluster.roster import PARTITIONS, SESSION_WEIGHT
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.settings import Cluster as ClusterSettings
 from tomd.daemon.store import digest
+
+RESTLESS = REPLAY | {"publish": {"clear_after": 1}}  # a replay clears nobody, so this only makes checkpoints frequent
 
 
 class Nats(Process):
@@ -77,6 +80,9 @@ class Cluster:
         for server in self.servers:
             self._stack.enter_context(server.start(peers=self.servers if len(self.servers) > 1 else ()))
         return self
+
+    def revive(self, server):
+        server.start(peers=self.servers)
 
     async def __aexit__(self, *_):
         for each in (*self.daemons, *self.servers):
@@ -158,17 +164,13 @@ class Cluster:
         await self.settle()
 
     async def freeze(self, seconds=5):
-        (daemon := await self.holder()).process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(seconds)
-        daemon.process.send_signal(signal.SIGCONT)
-        await self._rejoin(daemon)
+        send = (daemon := await self.holder()).process.send_signal
+        await self._put_out(daemon, partial(send, signal.SIGSTOP), partial(send, signal.SIGCONT), seconds)
 
-    async def cut_off(self, daemon, seconds=5):
+    async def cut_off(self, seconds=5):
         """From NATS alone, so that it could still publish."""
-        daemon.cable.is_whole.clear()
-        await asyncio.sleep(seconds)
-        daemon.cable.is_whole.set()
-        await self._rejoin(daemon)
+        daemon = await self.holder()
+        await self._put_out(daemon, daemon.cable.is_whole.clear, daemon.cable.is_whole.set, seconds)
 
     async def kill_the_leader(self, stream="TOMD_LOG"):
         """It stays dead."""
@@ -179,11 +181,17 @@ class Cluster:
                 await jetstream.get(f"tomd.{prefix}.0")
         await self.settle()
 
-    async def _rejoin(self, daemon):
-        await asyncio.to_thread(
-            eventually,
-            lambda: "joined" in daemon.log.rpartition("lost its lease")[2] and "lost its lease" in daemon.log,
-        )
+    async def _put_out(self, daemon, begin, end, seconds):
+        """For so long, and until the others have struck it off."""
+
+        def evictions():
+            return sum(each.log.count("lease ran out") for each in self.daemons)
+
+        evicted, joined = evictions(), daemon.log.count("joined")
+        begin()
+        await asyncio.gather(asyncio.sleep(seconds), asyncio.to_thread(eventually, lambda: evictions() > evicted))
+        end()
+        await asyncio.to_thread(eventually, lambda: daemon.log.count("joined") > joined)
         await self.settle()
 
 

@@ -188,7 +188,7 @@ async def test_webgpu_gives_the_cpus_posterior_and_auto_leaves_a_slow_adapter_al
     events, results = fixes(walk("0-0 0-3 2-3", noise=3)), {}
     for device in ("webgpu", "auto"):
         service = daemon(**REPLAY, more=f'site.device = "{device}"')
-        service.start(VK_ICD_FILENAMES=str(SWIFTSHADER), ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
+        service.start(seconds=120, VK_ICD_FILENAMES=str(SWIFTSHADER), ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
         results[device] = shares(await send(service, events))
         provider = {"webgpu": "WebGpuExecutionProvider", "auto": "CPUExecutionProvider"}[device]
         assert (service.metric("tomd_provider", provider=provider), provider in service.log) == (1, True)

@@ -4,7 +4,7 @@ from itertools import chain
 
 from more_itertools import chunked
 
-from tests.clusters import Cluster, Listener, stale
+from tests.clusters import RESTLESS, Cluster, Listener, stale
 from tests.support import REPLAY, life, retained
 from tests.trials import deliver, differences
 
@@ -13,14 +13,14 @@ EVENTS = list(chain(*zip(*(life(f"a-{n}", n, every=2) for n in range(40)))))
 
 async def test_no_disturbance_changes_an_agent_or_sends_a_stale_posterior(daemon, broker, trained, tmp_path):
     undisturbed = await deliver(daemon(**REPLAY).start(), list(chunked(EVENTS, 999)))
-    async with Cluster(tmp_path, trained, broker, servers=3, **REPLAY) as cluster:
+    async with Cluster(tmp_path, trained, broker, servers=3, **RESTLESS) as cluster:
         await cluster.add(3, cabled=True)
 
         async def disturb():
-            await cluster.freeze(3.5)
+            await cluster.freeze(0)
             await cluster.kill()
             await cluster.add(cabled=True)
-            await cluster.cut_off(await cluster.holder(), 3.5)
+            await cluster.cut_off(0)
             await cluster.kill_the_leader()
             assert retained(broker, "tomd/status") == "online"
 

@@ -44,6 +44,12 @@ def seqs(daemon):
     return {each["agent"]: each["seq"] for each in daemon.json("/v1/goals") or ()}
 
 
+async def emptied(cluster, *prefixes):
+    async with asyncio.timeout(20):
+        while any(subject.startswith(prefixes) for subject, _ in await cluster.contents()):
+            await asyncio.sleep(0.1)
+
+
 async def test_any_daemon_answers_http_for_all(cluster, broker):
     one, other = await cluster.add(2)
     answer = one.post([*VISITS, {"agent": "x", "lat": 1}, {"agent": "y", "node": "nowhere"}])
@@ -96,24 +102,21 @@ async def test_daemons_come_and_go_and_even_untimed_events_count_once(cluster, b
     assert stale(listener.heard()) == 0
     assert "ran out" not in cluster.living[0].log
     assert {agent.seq for agent in (await cluster.finish(NAMES)).values()} == {rounds}
-    assert not [subject for subject, _ in await cluster.contents() if subject.startswith("tomd.log")]
+    await emptied(cluster, "tomd.log")
 
 
 async def test_the_silent_are_lost_cleared_and_expired_by_whoever_holds_them_then(cluster, broker):
-    timers = {"trips": {"lost_after": 4}, "publish": {"clear_after": 1}, "state": {"keep_days": 7 / DAY}}
+    timers = {"trips": {"lost_after": 5}, "publish": {"clear_after": 1}, "state": {"keep_days": 9 / DAY}}
     one, other = await cluster.add(2, **timers)
     async with Robot(broker.url, expired=True) as robot:
         one.post([visit | {"end": True} for visit in VISITS])
-        await asyncio.sleep(1.5)  # for a checkpoint, after which the log no longer names them
-        assert not [subject for subject, _ in await cluster.contents() if subject.startswith("tomd.log")]
+        await emptied(cluster, "tomd.log")  # by a checkpoint, so that only their snapshots tell of them
         one.stop(signal.SIGKILL)
         lost = (each.agent async for each in robot if each.status == "lost")
         async with asyncio.timeout(20):
             assert {await anext(lost) for _ in NAMES} == set(NAMES)
     eventually(lambda: other.json("/v1/goals") == [])
-    async with asyncio.timeout(20):
-        while [subject for subject, _ in await cluster.contents() if ".agent." in subject or ".memory." in subject]:
-            await asyncio.sleep(0.2)
+    await emptied(cluster, "tomd.state.agent", "tomd.state.memory")
     assert (await send(other, [{"node": "0-0"}], agent=NAMES[0])).seq == 1
 
 
