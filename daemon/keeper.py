@@ -78,10 +78,13 @@ class Keeper:
         """Those not yet `lost` stay, unless a clock has been put back so far that they never will be."""
         settings, now, expiring = self._settings, time.time(), self._publisher.expiring
         horizon = now + max(settings.trips.lost_after, settings.trips.silence) + 2 * CLOCK_SKEW
+        shown, published = self._ledger.shown, self._publisher.board.posteriors
         return {
             name: agent.heard
             for name, agent in self._ledger.agents.items()
-            if abs(now - agent.heard) > settings.publish.clear_after and expiring.get(name, math.inf) > horizon
+            if abs(now - agent.heard) > settings.publish.clear_after
+            and expiring.get(name, math.inf) > horizon
+            and (name in published or name not in shown)  # or else it has yet to be sent again
         }
 
     async def _expire(self) -> None:

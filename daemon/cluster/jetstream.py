@@ -2,13 +2,14 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from ssl import SSLCertVerificationError
 from typing import NamedTuple, TypeVar
 
 import anyio
+import msgspec
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -30,8 +31,8 @@ _STREAMS = {
     STATE: StreamConfig(duplicate_window=5, max_msgs_per_subject=1),
     LEASES: StreamConfig(duplicate_window=5, max_msgs_per_subject=1, max_age=3_600),
 }
-_NO_MESSAGE, _NO_SEQUENCE, _ALREADY_DELETED = 10037, 10043, 10057
-_NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10059, 10071, 10074
+_NO_MESSAGE, _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10037, 10059, 10071, 10074
+_ALREADY_DELETED = (_NO_MESSAGE, 10043, 10057)
 
 Result = TypeVar("Result")
 Guard = Callable[[], Awaitable[object]]  # awaited before each attempt at a write; it may wait, or raise
@@ -173,18 +174,17 @@ class JetStream:
             await asyncio.sleep(RETRY)
         return stored.seq
 
-    async def purge(self, subject: str, through: int) -> None:
-        if through:  # to the server, a bound of 1 means none
-            await self.persist(lambda: self.api.purge_stream(stream_of(subject), through + 1, subject))
+    async def delete(self, subject: str, positions: Iterable[int]) -> None:
+        """One by one. A purge is cheaper, but Debian's 2.9 server repeats it at a restart, on the whole stream."""
 
-    async def delete(self, subject: str, revision: int) -> None:
-        """A later revision is left alone."""
+        async def request(position: int) -> None:
+            body = msgspec.json.encode({"seq": position, "no_erase": True})
+            reply = await self.nats.request(f"$JS.API.STREAM.MSG.DELETE.{stream_of(subject)}", body, TIMEOUT)
+            if error := msgspec.json.decode(reply.data).get("error"):
+                with _expecting(*_ALREADY_DELETED):
+                    APIError.from_error(error)
 
-        async def request() -> None:
-            with _expecting(_NO_MESSAGE, _ALREADY_DELETED, _NO_SEQUENCE):
-                await self.api.delete_msg(stream_of(subject), revision)
-
-        await self.persist(request)
+        await asyncio.gather(*(self.persist(partial(request, position)) for position in positions))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ one starts after the last message read.
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -55,6 +55,16 @@ async def read(jetstream: JetStream, subject: str, headers_only: bool = False) -
                     position = deliveries.each[-1].position if deliveries.each else position
                     yield deliveries
         await asyncio.sleep(RETRY)
+
+
+async def listing(jetstream: JetStream, subject: str) -> AsyncIterator[Delivery]:
+    """The messages that there are now, with their headers alone."""
+    async with aclosing(read(jetstream, subject, headers_only=True)) as index:
+        async for deliveries, is_last in index:
+            for delivery in deliveries:
+                yield delivery
+            if is_last:
+                return
 
 
 async def _consume(jetstream: JetStream, stream: str, config: ConsumerConfig) -> AsyncGenerator[Deliveries, None]:

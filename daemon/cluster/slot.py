@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Mapping
 
 from tomd.daemon.cluster.jetstream import MAX_BYTES, STATE, Guard, JetStream, Record
+from tomd.daemon.cluster.reader import listing
 
 PARTS = "Tomd-Parts"
 
@@ -26,10 +27,10 @@ class Slot:
                 return b"".join(part.data for part in parts if part)
         return head.data if head else None
 
-    async def write(self, data: bytes, guard: Guard, headers: Mapping[str, str] = {}) -> None:
+    async def write(self, data: bytes, guard: Guard, headers: Mapping[str, str] = {}, sweep: bool = False) -> None:
         """The revision is always learned before `guard` is passed. So a daemon that is frozen just after it cannot
         overwrite its successor's record."""
-        first, had_parts = 0, self._has_parts
+        first, sweep = 0, sweep or self._has_parts
         if has_parts := len(data) > MAX_BYTES:
             token, starts = secrets.token_hex(8), range(0, len(data), MAX_BYTES)
             for number, start in enumerate(starts):
@@ -43,20 +44,20 @@ class Slot:
             await self._head()
             await guard()
         self._revision, self._has_parts = revision, has_parts
-        if had_parts or has_parts:
-            await self._jetstream.purge(self._part(">"), (first or revision) - 1)
-
-    async def sweep(self) -> None:
-        """Deletes the parts that a write which was cut short may have left."""
-        if not self._has_parts:
-            await self._jetstream.purge(self._part(">"), self._revision)
+        if sweep or has_parts:
+            await self._sweep(first or revision)
 
     async def delete(self, guard: Guard) -> None:
         if await self._head():
             await guard()
-            await self._jetstream.delete(self._subject, self._revision)
+            await self._jetstream.delete(self._subject, [self._revision])
             if self._has_parts:
-                await self._jetstream.purge(self._part(">"), self._revision)
+                await self._sweep(self._revision)
+
+    async def _sweep(self, before: int) -> None:
+        """Deletes older parts, those of a write that was cut short among them."""
+        parts = [position async for position, _ in listing(self._jetstream, self._part(">")) if position < before]
+        await self._jetstream.delete(self._subject, parts)
 
     async def _head(self) -> Record | None:
         head = await self._jetstream.get(self._subject)

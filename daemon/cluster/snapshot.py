@@ -71,10 +71,8 @@ class Snapshot:
         if is_erased or memory != self._written_memory:
             await self._memory_slot.write(_encode(memory), guard)
             self._written_memory = memory
-        await self._agent_slot.write(data, guard, headers)
-        if is_erased:
-            await self._agent_slot.sweep()
-            self._is_erased = False
+        await self._agent_slot.write(data, guard, headers, sweep=is_erased)
+        self._is_erased &= not is_erased
 
     async def delete(self, guard: Guard) -> None:
         await self._memory_slot.delete(guard)

@@ -5,8 +5,9 @@ The ledger never waits, so agents are fetched before it is given their events, a
 """
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import Container, Iterable, Iterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -17,12 +18,12 @@ from more_itertools import chunked
 from tomd.daemon.cluster.jetstream import JetStream
 from tomd.daemon.cluster.journal import Journal, subject_of
 from tomd.daemon.cluster.lease import Lease
-from tomd.daemon.cluster.reader import read
+from tomd.daemon.cluster.reader import listing
 from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
 from tomd.daemon.store import Logged, digest
 from tomd.inference.agent import Agent
 
-AT_ONCE = 250  # requests
+AT_ONCE, DELETED_AT_ONCE = 250, 100  # requests
 
 
 @dataclass(eq=False)
@@ -30,10 +31,15 @@ class Partition:
     number: int
     position: int = 0  # of the last log entry that has been applied
     saved: int = 0  # the log up to here may go, once all that is unwritten has been written
-    trimmed: int = 0
+    written: int = 0  # and up to here it may go now
+    entries: list[int] = field(default_factory=list)  # the positions that have been applied, and are still in the log
     tenure: int = 0  # the latest that an entry has had
     heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
     expired: set[bytes] = field(default_factory=set)  # still to be deleted
+
+    def advance(self, position: int) -> None:
+        self.position = position
+        self.entries.append(position)
 
 
 class _Lost(Exception):
@@ -49,7 +55,7 @@ class ClusterStore:
         self._unwritten: dict[Snapshot, object] = {}  # each with a token of its latest change
         self._writing = asyncio.Lock()
 
-    # What the worker calls. It calls one of these at a time.
+    # What the worker calls. It makes one fetch at a time, and neither prunes nor drops meanwhile.
 
     async def fetch(self, names: Iterable[str]) -> list[str]:
         """Makes the agents loadable. Returns those that were not yet, and are shown."""
@@ -79,18 +85,22 @@ class ClusterStore:
         for name in self.names_in(partition):
             self._unwritten.pop(self.snapshots.pop(name), None)
 
+    async def trim(self, partition: Partition) -> None:
+        """Deletes the entries that every snapshot holds. Two may do so at once."""
+        with suppress(_Lost):
+            while due := [each for each in partition.entries[:DELETED_AT_ONCE] if each <= partition.written]:
+                await self._guard(partition)
+                await self._jetstream.delete(subject_of(partition.number), due)
+                del partition.entries[: bisect_right(partition.entries, due[-1])]
+
     async def scan(self, partition: Partition) -> list[bytes]:
         """Learns who is stored there. Returns the keys of those that are shown and not yet fetched."""
         shown = set[bytes]()
-        async with aclosing(read(self._jetstream, f"{agents_of(partition.number)}.*", headers_only=True)) as index:
-            async for deliveries in index:
-                for _, message in deliveries.each:
-                    key = bytes.fromhex(message.subject.rpartition(".")[2])
-                    heard, is_shown = (message.headers or {})[INDEX].split()
-                    partition.heard[key] = max(float(heard), partition.heard.get(key, 0))
-                    (shown.add if is_shown == "1" else shown.discard)(key)
-                if deliveries.is_last:
-                    break
+        async for _, message in listing(self._jetstream, f"{agents_of(partition.number)}.*"):
+            key = bytes.fromhex(message.subject.rpartition(".")[2])
+            heard, is_shown = (message.headers or {})[INDEX].split()
+            partition.heard[key] = max(float(heard), partition.heard.get(key, 0))
+            (shown.add if is_shown == "1" else shown.discard)(key)
         return list(shown - {snapshot.key for snapshot in self.snapshots.values()})
 
     # The ledger's `Store`.
@@ -149,15 +159,15 @@ class ClusterStore:
 
     async def flush(self) -> None:
         async with self._writing:
-            ends = {each: each.saved for each in self.partitions.values() if each.saved > each.trimmed}
+            ends = {each: each.saved for each in self.partitions.values()}
             expired = [(each, key) for each in self.partitions.values() for key in each.expired]
             unwritten = list(self._unwritten)
             for keys in chunked(expired, AT_ONCE):
                 await asyncio.gather(*(self._delete(*each) for each in keys))
             for snapshots in chunked(unwritten, AT_ONCE):
                 await asyncio.gather(*map(self._write, snapshots))
-            for partition, end in ends.items():  # one by one, since the log takes nothing in during a purge
-                await self._trim(partition, end)
+            for partition, end in ends.items():
+                partition.written = end
 
     async def _read(self, key: bytes) -> Snapshot:
         snapshot = Snapshot(self._jetstream, key)
@@ -185,12 +195,6 @@ class ClusterStore:
         with suppress(_Lost):
             await Snapshot(self._jetstream, key).delete(partial(self._guard, partition))
             partition.expired.discard(key)
-
-    async def _trim(self, partition: Partition, end: int) -> None:
-        with suppress(_Lost):
-            await self._guard(partition)
-            await self._jetstream.purge(subject_of(partition.number), end)
-            partition.trimmed = end
 
     async def _guard(self, partition: Partition) -> None:
         await self._lease.wait()

@@ -21,7 +21,7 @@ from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.publisher import Publisher
 from tomd.inference.messages import Refusal
 
-PRUNE_EVERY = 10.0  # seconds
+PRUNE_EVERY, TRIM_EVERY = 10.0, 0.5  # seconds
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ class Worker:
     ) -> None:
         self._jetstream, self._journal, self._store = jetstream, journal, store
         self._ledger, self._pipeline, self._publisher = ledger, pipeline, publisher
-        self._scopes: dict[int, anyio.CancelScope] = {}
+        self._scopes: dict[Partition, anyio.CancelScope] = {}  # of those that are being followed
         self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
         self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
         self._busy = asyncio.Lock()  # from the fetching of agents to the last use of them
@@ -53,6 +53,7 @@ class Worker:
         """Whatever has arrived in any partition is one batch."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_pruning)
+            tasks.start_soon(self._keep_trimming)
             while True:
                 offers = [await self._offered.receive()]
                 with suppress(anyio.WouldBlock):
@@ -61,21 +62,24 @@ class Worker:
                 await self._take(offers)
 
     def take_over(self, number: int, tasks: TaskGroup) -> None:
-        self._store.partitions[number], self._scopes[number] = Partition(number), anyio.CancelScope()
-        tasks.start_soon(self._follow, self._store.partitions[number], self._scopes[number])
+        self._store.partitions[number] = partition = Partition(number)
+        self._scopes[partition] = anyio.CancelScope()
+        tasks.start_soon(self._follow, partition, self._scopes[partition])
 
     async def hand_over(self, number: int) -> None:
         """Saves its agents, so that the next owner has nothing to replay."""
-        self._scopes[number].cancel()
+        self._scopes.pop(partition := self._store.partitions[number]).cancel()
+        async with self._busy, self._publisher.turn:
+            self._save(partition)
+            self._let_go(number)
+        await self._store.flush()
+        await self._store.trim(partition)
         async with self._busy:
-            async with self._publisher.turn:
-                self._save(self._store.partitions[number])
-                self._let_go(number)
-            await self._store.flush()
             self._store.drop(number)
 
     async def abandon(self) -> None:
         """Everything, and unsaved: it is someone else's by now."""
+        self._scopes.clear()
         async with self._publisher.turn:
             for number in list(self._store.partitions):
                 self._let_go(number)
@@ -115,7 +119,7 @@ class Worker:
             entries = [
                 _Logged(partition, position, decode_entry(message.data))
                 for partition, deliveries in offers
-                if self._store.partitions.get(partition.number) is partition
+                if partition in self._scopes
                 for position, message in deliveries
             ]
             for each in entries if self._replaying else ():
@@ -131,7 +135,7 @@ class Worker:
         batch = [message for own in messages for message in own]
         async with self._publisher.turn:
             for each in entries:
-                each.partition.position = each.position
+                each.partition.advance(each.position)
             agents = self._pipeline.admit(batch)
         await self._pipeline.finish(batch, agents)
         for each, own in zip(entries, messages):
@@ -157,7 +161,8 @@ class Worker:
         for partition, position, entry in orders:
             assert not isinstance(entry, Sightings)
             async with self._publisher.turn:
-                snapshot, partition.position = self._store.snapshots[entry.agent], position
+                snapshot = self._store.snapshots[entry.agent]
+                partition.advance(position)
                 outcomes.append(bool(snapshot.name) or entry.agent in self._ledger.agents)
                 if isinstance(entry, Teach) and snapshot.position < position:
                     self._ledger.teach(entry.agent, entry.items, entry.arrived)
@@ -170,6 +175,8 @@ class Worker:
             await asyncio.sleep(0)
         await self._store.flush()
         for each, was_known in zip(orders, outcomes):
+            if isinstance(each.entry, Forget):
+                await self._store.trim(each.partition)
             await self._journal.answer(each.entry, was_known)
 
     def _show(self, names: list[str]) -> None:
@@ -185,6 +192,12 @@ class Worker:
         withheld = self._replaying.pop(self._store.partitions[number], set())
         self._ledger.drop(names := self._store.names_in(number))
         self._publisher.drop([*names, *withheld])
+
+    async def _keep_trimming(self) -> None:
+        while True:
+            await anyio.sleep(TRIM_EVERY)
+            for partition in list(self._scopes):
+                await self._store.trim(partition)
 
     async def _keep_pruning(self) -> None:
         while True:

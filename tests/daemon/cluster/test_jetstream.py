@@ -48,20 +48,34 @@ async def test_a_lagging_reader_misses_and_repeats_nothing_through_trims_and_its
     sent = [rng.randbytes(rng.choice([1, 1, 1, 1, 50_000])) for _ in range(1_500)]
     for data in sent:
         await jetstream.append("tomd.log.1", data)
-        other = await jetstream.append("tomd.log.2", b"another partition's")
+        await jetstream.append("tomd.log.2", b"another partition's")
     async with asyncio.timeout(30), aclosing(read(jetstream, "tomd.log.1")) as stream:
         for turn in count():
             heard += (await anext(stream)).each
             if len(heard) >= len(sent):
                 break
             if turn % 10 == 0:
-                await jetstream.purge("tomd.log.2", other - 1)
-                await jetstream.purge("tomd.log.1", heard[-1].position)
+                await jetstream.delete("tomd.log.1", [position for position, _ in heard])
             if turn == 45:
                 cluster.servers[0].stop(signal.SIGINT)
                 cluster.servers[0].start()
     assert turn > 45
     assert [message.data for _, message in heard] == sent
+
+
+@pytest.mark.parametrize("servers", [3], indirect=True)
+async def test_what_was_not_deleted_is_there_after_every_server_has_been_killed(servers):
+    cluster, jetstream = servers
+    positions = [await jetstream.append(f"tomd.log.{n % 2}", b"%d" % n) for n in range(6)]
+    await jetstream.delete("tomd.log.0", positions[:4:2])
+    for server in cluster.servers:
+        server.stop(signal.SIGKILL)
+    for server in cluster.servers:
+        cluster.revive(server)
+    await jetstream.append("tomd.log.0", b"6")
+    await jetstream.delete("tomd.log.0", positions[:4:2])
+    await asyncio.sleep(0.5)  # for whichever replica is then read
+    assert [data for _, data in await cluster.contents()] == [b"1", b"3", b"4", b"5", b"6"]
 
 
 async def test_a_steady_trickle_needs_only_one_consumer(servers):
