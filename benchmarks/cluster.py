@@ -37,7 +37,7 @@ async def founded(cluster, walkers, daemons, **options):
     """The first daemon moves the agents' pasts in."""
     walkers.store((first := await cluster.make(**options)).state)
     began = time.monotonic()
-    await asyncio.to_thread(first.start, seconds=300)
+    await asyncio.to_thread(first.start, seconds=240)
     print(
         f"a state folder of {len(walkers.names):,} agents moved in, and served after {time.monotonic() - began:.1f} s"
     )
@@ -97,7 +97,7 @@ async def trial(folder, broker, agents=2_000, every=1.0):
     judge(events, expected, got, heard)
 
 
-async def chaos(folder, broker, agents=500, every=1.0, seconds=300, seed=0):
+async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0):
     """Faults overlap, since none waits for the cluster to recover from the last. Checkpoints come every second."""
     walkers, events, expected = await undisturbed(folder, broker, agents, seconds / every)
     async with Cluster(folder, CAMPUS, broker, servers=3, **RESTLESS) as cluster:

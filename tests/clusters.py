@@ -12,7 +12,7 @@ from operator import itemgetter
 
 from tests.support import REPLAY, Daemon, Process, eventually, free_port, is_listening, program
 from tomd.daemon.cluster.founding import read_charter
-from tomd.daemon.cluster.jetstream import LEASES, LOG, STATE, JetStream
+from tomd.daemon.cluster.jetstream import LEASES, LOG, SHARED, STATE, JetStream
 from tomd.daemon.cluster.journal import partition_of
 from tomd.daemon.cluster.membership import read_roster
 from tomd.daemon.cluster.reader import read
@@ -135,7 +135,7 @@ class Cluster:
         """Every message in the streams, with its subject."""
         found = []
         async with self.jetstream() as jetstream:
-            for prefix in (LOG, STATE, LEASES):
+            for prefix in (LOG, STATE, SHARED, LEASES):
                 async with aclosing(read(jetstream, f"{prefix}.>")) as stream:
                     async for deliveries, is_last in stream:
                         found += [(message.subject, message.data) for _, message in deliveries]
@@ -177,7 +177,7 @@ class Cluster:
         async with self.jetstream() as jetstream:
             leader = (await jetstream.api.stream_info(stream)).cluster.leader
             next(server for server in self.servers if server.name == leader).stop(signal.SIGKILL)
-            for prefix in ("log", "state", "leases"):
+            for prefix in ("log", "state", "shared", "leases"):
                 await jetstream.get(f"tomd.{prefix}.0")
         await self.settle()
 

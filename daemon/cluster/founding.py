@@ -14,7 +14,7 @@ from more_itertools import chunked
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tomd.daemon.cluster.jetstream import STATE, JetStream
+from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
@@ -24,7 +24,7 @@ from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
 
 FORMAT = 1
-CHARTER = f"{STATE}.charter"
+CHARTER = f"{SHARED}.charter"
 
 log = structlog.get_logger()
 

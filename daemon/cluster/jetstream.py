@@ -1,7 +1,6 @@
 """The few things that tomd asks of JetStream. Each request is made again until it is answered."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
@@ -13,13 +12,14 @@ import msgspec
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import Header, PubAck, StreamConfig
+from nats.js.api import Header, StreamConfig
 from nats.js.errors import APIError
 
 from tomd.daemon.settings import Cluster
 from tomd.inference.errors import TomdError
 
-LOG, STATE, LEASES = "tomd.log", "tomd.state", "tomd.leases"  # a stream each, named TOMD_LOG and so on
+# Each has a stream, named TOMD_LOG and so on.
+LOG, STATE, SHARED, LEASES = "tomd.log", "tomd.state", "tomd.shared", "tomd.leases"
 REPLICAS = 3
 MAX_BYTES = 2**19  # of a message; NATS takes 1 MiB unless it is told otherwise
 TIMEOUT, RETRY = 2.0, 0.1  # seconds
@@ -27,9 +27,10 @@ TIMEOUT, RETRY = 2.0, 0.1  # seconds
 FAILURES = (nats.errors.Error, OSError)
 
 _STREAMS = {
-    LOG: StreamConfig(duplicate_window=20),
-    STATE: StreamConfig(duplicate_window=5, max_msgs_per_subject=1),
-    LEASES: StreamConfig(duplicate_window=5, max_msgs_per_subject=1, max_age=3_600),
+    LOG: StreamConfig(),
+    STATE: StreamConfig(max_msgs_per_subject=1),
+    SHARED: StreamConfig(max_msgs_per_subject=1, duplicate_window=5),
+    LEASES: StreamConfig(max_msgs_per_subject=1, duplicate_window=5, max_age=3_600),
 }
 _NO_MESSAGE, _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10037, 10059, 10071, 10074
 _ALREADY_DELETED = (_NO_MESSAGE, 10043, 10057)
@@ -146,15 +147,15 @@ class JetStream:
 
     async def swap(self, subject: str, data: bytes, revision: int, headers: Mapping[str, str] = {}) -> int | None:
         """Compare and swap, tried once. Returns the new revision, or None if it failed or the outcome is unknown."""
-        # Older servers, Debian's 2.9 among them, let in every swap that arrives before the first is replicated. They do
-        # recognise a repeated id in order, so rivals are given the same one.
-        expecting = {
-            Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision),
-            Header.MSG_ID.value: f"{subject}@{revision}",
-        }
+        headers = {**headers, Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
+        # Debian's 2.9 server lets in every swap that arrives before the first is replicated. It does turn away a
+        # repeated id, so rivals are given the same one. But doing so can put its replicas out of step, and so no stream
+        # that holds agents is ever sent an id.
+        if not subject.startswith(STATE):
+            headers[Header.MSG_ID.value] = f"{subject}@{revision}"
         try:
             with _expecting(_WRONG_REVISION):
-                stored = await self.api.publish(subject, data, headers={**headers, **expecting})
+                stored = await self.api.publish(subject, data, headers=headers)
                 return None if stored.duplicate else stored.seq
         except FAILURES as error:
             self._on_error(_cause(error))
@@ -162,17 +163,14 @@ class JetStream:
         return None
 
     async def append(self, subject: str, data: bytes, guard: Guard | None = None) -> int:
-        """Returns its place in the stream. The id keeps a second attempt from storing it twice."""
-        headers = {Header.MSG_ID.value: secrets.token_hex(8)}
+        """Returns its place in the stream. If an answer is lost, it may be stored twice."""
 
-        async def request() -> PubAck:
+        async def request() -> int:
             if guard:
                 await guard()
-            return await self.api.publish(subject, data, headers=headers)
+            return (await self.api.publish(subject, data)).seq
 
-        while not (stored := await self.persist(request)).seq:  # a repeat of one that is not yet replicated
-            await asyncio.sleep(RETRY)
-        return stored.seq
+        return await self.persist(request)
 
     async def delete(self, subject: str, positions: Iterable[int]) -> None:
         """One by one. A purge is cheaper, but Debian's 2.9 server repeats it at a restart, on the whole stream."""

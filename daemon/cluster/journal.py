@@ -129,7 +129,7 @@ class Journal:
                 while len(outcomes) < len(pieces):
                     async with asyncio.timeout(patience):
                         reply = await replies.get()
-                    outcomes[reply.subject] = reply.data
+                    outcomes.setdefault(reply.subject, reply.data)
         return [(piece, outcomes.get(piece.reply)) for _, piece in pieces]
 
     async def answer(self, entry: Entry, outcome: object) -> None:

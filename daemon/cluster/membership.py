@@ -9,7 +9,7 @@ import anyio
 import msgspec
 import structlog
 
-from tomd.daemon.cluster.jetstream import STATE, JetStream
+from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.lease import TERM, Card, Lease, subject_of
 from tomd.daemon.cluster.roster import Roster
 from tomd.daemon.cluster.terms import MUST_AGREE, unlike
@@ -17,7 +17,7 @@ from tomd.daemon.mqtt.link import Link, Session
 from tomd.inference.address import Address
 from tomd.inference.errors import TomdError
 
-ROSTER = f"{STATE}.roster"
+ROSTER = f"{SHARED}.roster"
 TICK = 0.25  # seconds
 
 log = structlog.get_logger()
@@ -38,7 +38,8 @@ class Membership:
     def __init__(self, jetstream: JetStream, lease: Lease, broker: Address, card: Callable[[], Card]) -> None:
         self.jetstream, self._lease, self._broker, self.card = jetstream, lease, broker, card
         self.roster, self.cards = Roster(), dict[str, Card]()
-        self._revision, self._sightings, self._news = 0, dict[str, _Sighting](), asyncio.Event()
+        self._revision, self._confirmed = 0, 0.0
+        self._sightings, self._news = dict[str, _Sighting](), asyncio.Event()
 
     @property
     def name(self) -> str:
@@ -87,9 +88,10 @@ class Membership:
         await self.change(lambda roster: roster.joined(self.name))
 
     async def _read(self) -> Roster:
+        """An answer may be overtaken by a newer one. An older revision is believed only if no other has come lately."""
         roster, revision = await read_roster(self.jetstream)
-        if revision > self._revision:
-            self.roster, self._revision = roster, revision
+        if revision >= self._revision or time.monotonic() - self._confirmed > 5 * TERM:
+            self.roster, self._revision, self._confirmed = roster, revision, time.monotonic()
             self._news.set()
             self._news.clear()
         return self.roster

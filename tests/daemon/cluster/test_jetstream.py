@@ -38,7 +38,7 @@ async def test_of_swaps_at_one_moment_exactly_one_succeeds(servers):
     async with AsyncExitStack() as stack:
         rivals, revision = [await stack.enter_async_context(servers[0].jetstream()) for _ in range(4)], 0
         for _ in range(100):
-            results = await asyncio.gather(*(each.swap("tomd.state.x", b"x", revision) for each in rivals))
+            results = await asyncio.gather(*(each.swap("tomd.shared.x", b"x", revision) for each in rivals))
             (revision,) = filter(None, results)
     assert (await servers[1].api.stream_info("TOMD_STATE")).config.num_replicas == 3
 
