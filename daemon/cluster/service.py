@@ -121,15 +121,12 @@ class Member(Service):
 
     async def _obey(self, roster: Roster, asker: Asker, tasks: TaskGroup) -> None:
         name = self._lease.name
+        if not (name in roster.members or self._is_leaving):
+            self._lease.give_up()
         if roster.session == name and not (self._gateway or self._is_leaving):
-            self._gateway = Gateway(
-                Link(self._settings.broker(), self._lease),
-                self._journal,
-                self._lease,
-                self._pipeline,
-                self._metrics,
-            )
-            self._gateway.link.on_question = asker.receive
+            link = Link(self._settings.broker(), self._lease)
+            link.on_question = asker.receive
+            self._gateway = Gateway(link, self._journal, self._lease, self._pipeline, self._metrics)
             tasks.start_soon(self._hold_session, self._gateway, roster.tenure)
         surplus = roster.surplus(name)
         for number in {*roster.partitions(name)} - {*surplus, *self._store.partitions}:

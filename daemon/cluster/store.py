@@ -14,9 +14,10 @@ from itertools import islice
 from typing import cast
 
 from more_itertools import chunked
+from msgspec.structs import replace
 
 from tomd.daemon.cluster.jetstream import JetStream
-from tomd.daemon.cluster.journal import Journal, subject_of
+from tomd.daemon.cluster.journal import Journal, Sightings, subject_of
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.cluster.reader import listing
 from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
@@ -33,13 +34,21 @@ class Partition:
     saved: int = 0  # the log up to here may go, once all that is unwritten has been written
     written: int = 0  # and up to here it may go now
     entries: list[int] = field(default_factory=list)  # the positions that have been applied, and are still in the log
-    tenure: int = 0  # the latest that an entry has had
+    latest: Sightings | None = None  # of those from the MQTT session
     heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
     expired: set[bytes] = field(default_factory=set)  # still to be deleted
 
     def advance(self, position: int) -> None:
         self.position = position
         self.entries.append(position)
+
+    def takes(self, entry: Sightings) -> bool:
+        """A former holder's entry that comes late was never acknowledged, so the next holder was sent its events."""
+        if entry.tenure:
+            if self.latest and entry.tenure < self.latest.tenure and entry.arrived < self.latest.arrived:
+                return False
+            self.latest = replace(entry, items=[])
+        return True
 
 
 class _Lost(Exception):

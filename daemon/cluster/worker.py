@@ -146,9 +146,8 @@ class Worker:
     def _messages(self, logged: _Logged) -> list[Message]:
         (partition, position, entry), snapshots = logged, self._store.snapshots
         assert isinstance(entry, Sightings)
-        if 0 < entry.tenure < partition.tenure:  # it was never acknowledged, so the session's next holder had it too
+        if not partition.takes(entry):
             return []
-        partition.tenure = max(partition.tenure, entry.tenure)
         new = (each for each in entry.items if snapshots[each.agent].position < position)
         messages = []
         for (source, retained), run in groupby(new, attrgetter("source", "retained")):

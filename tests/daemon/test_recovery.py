@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from more_itertools import chunked
 
 from tests.support import DAY, MONDAY, fixes, sit, walk
+from tomd.daemon.cluster.snapshot import Snapshot
+from tomd.daemon.cluster.store import ClusterStore, Partition
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.settings import Settings
 from tomd.daemon.solo.folder import Folder
@@ -82,7 +84,10 @@ def test_in_any_order_and_batches_exactly_the_fixes_that_move_time_on_count(mode
         assert (ledger.agent("ada").seq, ledger.agent("ada").t) == (len(newest), events[7].t)
 
 
-def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed, tmp_path, monkeypatch):
+@pytest.fixture
+def poisoned(monkeypatch):
+    """Before each event comes one that makes an engine throw, after half changing its agent."""
+
     def observe(self, journey, step, *rest, real=TripCutter.observe):
         arrival = real(self, journey, step, *rest)
         if step.accuracy == 13:
@@ -90,7 +95,22 @@ def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed,
         return arrival
 
     monkeypatch.setattr(TripCutter, "observe", observe)
-    poisoned = [each for event in EVENTS for each in (msgspec.structs.replace(event, accuracy=13), event)]
+    return [each for event in EVENTS for each in (msgspec.structs.replace(event, accuracy=13), event)]
+
+
+def test_a_clusters_store_also_rebuilds_an_agent_without_the_event_that_threw(model, undisturbed, poisoned):
+    store = ClusterStore(None, None, None)
+    store.partitions[0], store.snapshots = Partition(0), {name: Snapshot(None, bytes(16)) for name in ("ada", "bo")}
+    ledger = Ledger(store, model, SETTINGS)
+    for number, part in enumerate(chunked(poisoned, 4)):
+        assert len(ledger.record(part, [False] * len(part), NOW)[1]) == len(part) // 2
+        if number % 2:
+            ledger.commit()
+            list(ledger.checkpoint() if number % 3 == 1 else ())
+    assert everyone(ledger) == undisturbed
+
+
+def test_an_event_that_makes_an_engine_throw_leaves_no_trace(model, undisturbed, poisoned, tmp_path, monkeypatch):
     with Folder.open(tmp_path) as store:
         ledger = Ledger(store, model, SETTINGS)
         for number, part in enumerate(chunked(poisoned, 10)):

@@ -20,6 +20,7 @@ from tests.support import (
     eventually,
     failure,
     fixes,
+    latlon,
     publish,
     retained,
     send,
@@ -33,6 +34,7 @@ from tests.support import (
 from tomd.clients import Asker, Event, Robot, Sensor
 from tomd.daemon.cluster.founding import read_charter
 from tomd.daemon.cluster.journal import Journal, Sighting, Sightings
+from tomd.daemon.cluster.membership import ROSTER
 from tomd.inference.questions import Question
 from tomd.inference.recorded import Trip, write_trips
 
@@ -173,11 +175,33 @@ async def test_an_unreadable_entry_and_a_former_holders_late_one_are_passed_over
         journal = Journal(jetstream)
         journal.salt = (await read_charter(jetstream))[0].salt
         await jetstream.append(f"tomd.log.{journal.partition('ada')}", b"\xc1")
-        late = Sightings(time.time(), "", [Sighting("tomd", False, Event("ada", node="8-8"))], tenure=1)
+        late = Sightings(time.time() - 60, "", [Sighting("tomd", False, Event("ada", node="8-8"))], tenure=1)
         await journal.append([(journal.partition("ada"), late)])
     daemon.post({"agent": "ada", "node": "0-1"})
     assert (await cluster.finish(["ada"]))["ada"].seq == 2
     assert "log entry set aside" in daemon.log
+
+
+async def test_a_senders_clearing_holds_through_a_replay(cluster, broker):
+    (daemon,) = await cluster.add(more='[[source]]\npreset = "owntracks"')
+    fix = {"_type": "location", "tst": time.time(), **dict(zip(("lat", "lon"), latlon(0, 0)))}
+    for topic, body in [("a/gone", fix), ("b/stays", fix), ("a/gone", "")]:
+        publish(broker, f"owntracks/{topic}", body)
+    eventually(lambda: daemon.metric("tomd_messages_ignored_total") == 1)
+    daemon.stop(signal.SIGKILL)
+    publish(broker, "tomd/goals/b/stays", "", "-r")
+    await to_thread(daemon.start)
+    eventually(lambda: seqs(daemon) == {"b/stays": 1})
+    assert (await cluster.finish(["a/gone"]))["a/gone"].seq == 1
+
+
+async def test_a_roster_that_is_lost_is_made_again(cluster, broker):
+    one, _ = await cluster.add(2)
+    await send(one, [{"node": "0-0"}])
+    async with cluster.jetstream() as jetstream:
+        await jetstream.delete(ROSTER, [(await jetstream.get(ROSTER)).revision])
+    await to_thread(eventually, lambda: all(each.log.count("joined") == 2 for each in cluster.daemons), 30)
+    assert (await send(one, [{"node": "0-1"}], seq=2)).status == "tracking"
 
 
 async def test_text_is_weighed_once_survives_its_daemon_and_can_be_asked_about_anywhere(cluster, broker):
