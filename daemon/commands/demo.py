@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from itertools import count
 
 import anyio
@@ -25,15 +26,18 @@ log = structlog.get_logger()
 
 
 async def run_demo(settings: Settings, model: Model | None) -> None:
-    async with (
-        Sensor(settings.broker()) as sensor,
-        Robot(settings.broker(), settings.privacy.names()(RESIDENT), expired=True) as robot,
-        anyio.create_task_group() as tasks,
-    ):
-        if model:
-            tasks.start_soon(_walk, sensor, model.matcher)
-        if settings.llm.model:
-            tasks.start_soon(_keep_house, sensor, aiter(robot))
+    clients = AsyncExitStack()
+    try:
+        sensor = await clients.enter_async_context(Sensor(settings.broker()))
+        async with anyio.create_task_group() as tasks:
+            if model:
+                tasks.start_soon(_walk, sensor, model.matcher)
+            if settings.llm.model:
+                robot = Robot(settings.broker(), settings.privacy.names()(RESIDENT), expired=True)
+                tasks.start_soon(_keep_house, sensor, aiter(await clients.enter_async_context(robot)))
+    finally:
+        with anyio.move_on_after(1, shield=True):  # or they would still be connected when the broker stops
+            await clients.aclose()
 
 
 async def _walk(sensor: Sensor, matcher: Matcher) -> None:

@@ -53,6 +53,7 @@ async def test_an_installed_wheel_serves_the_demo_without_torch_and_keeps_no_sta
         assert demo.stop() == 0
     assert "University of Helsinki" in demo.log
     assert "refused" not in demo.log
+    assert demo.log.splitlines()[-1].startswith('{"event": "stopped"')
     assert not (tmp_path / "demo/state").exists()
     train = subprocess.run([installed, "train", CAMPUS], capture_output=True, text=True)
     assert "[train]" in train.stderr
