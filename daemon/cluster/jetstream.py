@@ -133,6 +133,13 @@ class JetStream:
             if not await self.has_stream(prefix):
                 await self.persist(partial(create, limits.evolve(name=stream_of(prefix), subjects=[f"{prefix}.>"])))
 
+    async def has_frail_replicas(self) -> bool:
+        version, info = (
+            self.nats.connected_server_version,
+            await self.persist(lambda: self.api.stream_info(stream_of(STATE))),
+        )
+        return (version.major, version.minor) < (2, 10) and (info.config.num_replicas or 1) > 1
+
     async def get(self, subject: str) -> Record | None:
         """The subject's last message. It comes from the stream's leader, since a replica may be behind."""
 
