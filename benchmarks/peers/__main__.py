@@ -103,16 +103,14 @@ async def served(kind, site, port):
 
 async def link(site, port):
     from tomd.clients import Address
-    from tomd.daemon.inbox import Inbox
-    from tomd.daemon.mqtt.link import Link
+    from tomd.daemon.mqtt.link import Link, Session
     from tomd.inference.messages import decode_events
 
-    inbox, payload = Inbox(), FIXED.encode()
-    own = Link(Address("127.0.0.1", port), inbox, "link", durable=False)
+    own, payload = Link(Address("127.0.0.1", port)), FIXED.encode()
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(own.run(["tomd/events/#"], [], lambda: asyncio.sleep(0), False))
+        tasks.create_task(own.run(Session("link", ["tomd/events/#"], takes_events=True)))
         while True:
-            for message in await inbox.take():
+            for message in await own.inbox.take():
                 message.acknowledge()
                 for event in decode_events(message.topic, message.payload, None):
                     own.publish(f"tomd/goals/{event.agent}", payload)

@@ -68,6 +68,7 @@ async def test_what_was_not_deleted_is_there_after_every_server_has_been_killed(
     cluster, jetstream = servers
     positions = [await jetstream.append(f"tomd.log.{n % 2}", b"%d" % n) for n in range(6)]
     await jetstream.delete("tomd.log.0", positions[:4:2])
+    await asyncio.sleep(0.5)  # a 2.9 server can lose what it was writing when it is killed
     for server in cluster.servers:
         server.stop(signal.SIGKILL)
     for server in cluster.servers:
