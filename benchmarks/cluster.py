@@ -73,7 +73,7 @@ async def trial(folder, broker, agents=2_000, every=1.0):
         async def disturb():
             for what, calm_before, act in [
                 ("nothing", 10, partial(asyncio.sleep, 5)),
-                ("kill a daemon, just before its checkpoint", CHECKPOINT_EVERY - 24, partial(cluster.kill, False)),
+                ("kill a daemon", 6, partial(cluster.kill, False)),
                 ("add a daemon", 2, add),
                 ("kill the session's holder", 15, cluster.kill),
                 ("add another", 2, add),
