@@ -68,13 +68,14 @@ class ClusterDesk:
                     known = sources.setdefault(source, {}).get(outcome, Tally())
                     latest = max(known, tally, key=lambda each: each.last)
                     sources[source][outcome] = Tally(known.count + tally.count, latest.hint, latest.last)
+        own = self._membership.card().terms
         daemons = [
             {
                 "name": name,
                 "host": card.host,
                 "partitions": len(roster.partitions(name)),
                 "session": name == roster.session,
-                "unlike": sorted(unlike(self._membership.card().terms, card.terms)),
+                "unlike": sorted(unlike(own, card.terms)),
             }
             for name, card in cards.items()
         ]

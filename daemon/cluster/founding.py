@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.ledger import Ledger
+from tomd.daemon.mqtt.link import new_client_id
 from tomd.daemon.settings import Settings
 from tomd.daemon.solo.folder import DATABASE, MOVED, Folder, settle
 from tomd.daemon.store import digest
@@ -31,7 +32,7 @@ log = structlog.get_logger()
 
 class Charter(Struct):
     format: int = FORMAT
-    client_id: str = field(default_factory=lambda: f"tomd{secrets.token_hex(8)}")  # of the MQTT session
+    client_id: str = field(default_factory=new_client_id)  # of the MQTT session
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(16))
     topics: list[str] = field(default_factory=list)  # that the session may be subscribed to
     is_moving: bool = False

@@ -7,7 +7,6 @@ are ever compared. If its next swap succeeds, nobody has revoked it, and it goes
 
 import asyncio
 import math
-import secrets
 import time
 from collections.abc import Callable
 
@@ -16,7 +15,7 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 
 from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.mqtt.link import Permit
+from tomd.daemon.mqtt.link import Permit, new_client_id
 from tomd.daemon.settings import Cluster
 
 TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds
@@ -43,7 +42,7 @@ class Lease(Permit):
 
     def start_anew(self) -> None:
         """Under a new name, so that nothing that was said of the old one applies."""
-        self.name, self._until = f"tomd{secrets.token_hex(8)}", -math.inf
+        self.name, self._until = new_client_id(), -math.inf
         self.unbroken_since = math.inf  # since when no renewal has failed or been late
 
     def is_held(self) -> bool:

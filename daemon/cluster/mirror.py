@@ -1,7 +1,6 @@
 """The whole cluster's posteriors, as a robot would see them. It listens only while someone is looking."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -10,7 +9,7 @@ import anyio
 
 from tomd.daemon.board import Board
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.mqtt.link import Link, Session
+from tomd.daemon.mqtt.link import Link, Session, new_client_id
 from tomd.daemon.system import background
 from tomd.inference.address import Address
 from tomd.inference.errors import Unavailable
@@ -42,7 +41,7 @@ class Mirror:
     async def run(self) -> None:
         while await self._is_wanted.wait():
             async with background() as tasks:
-                session = Session(f"tomd{secrets.token_hex(8)}", [f"{GOALS}/#"])
+                session = Session(new_client_id(), [f"{GOALS}/#"])
                 tasks.start_soon(self._link.run, session, self._on_connect)
                 tasks.start_soon(self._listen)
                 while self._readers or time.monotonic() - self._last_read < LINGER:

@@ -80,9 +80,10 @@ class Client(gmqtt.Client):  # type: ignore[misc]
         self._packets.append(packet)
 
     def _flush(self) -> None:
-        data = b"".join(self._packets)
-        if data and self._may_speak():
-            self._packets = []
-            self._write_now(data)
-        elif data:
+        if not self._packets:
+            return
+        if self._may_speak():
+            packets, self._packets = self._packets, []
+            self._write_now(b"".join(packets))
+        else:
             asyncio.get_running_loop().call_later(0.05, self._flush)

@@ -36,6 +36,10 @@ _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 log = structlog.get_logger()
 
 
+def new_client_id() -> str:
+    return f"tomd{secrets.token_hex(8)}"
+
+
 class Session(NamedTuple):
     client_id: str
     topics: Sequence[str] = ()

@@ -205,9 +205,14 @@ class Folder:
             self.database.write(f"DELETE FROM {table} WHERE name = ?", name)
 
 
-def settle(folder: Folder, ledger: Ledger) -> None:
-    """Does all that the inboxes ask, in a folder that has been claimed."""
+def erase_forgotten(folder: Folder, ledger: Ledger) -> None:
+    """In a folder that has been claimed."""
     for name in folder.forgetting(erased=False):
         ledger.erase(name, time.time())
+
+
+def settle(folder: Folder, ledger: Ledger) -> None:
+    """Does all that the inboxes ask."""
+    erase_forgotten(folder, ledger)
     for agent, arrivals in folder.take_history():
         ledger.teach(agent, arrivals, time.time())

@@ -16,7 +16,7 @@ from tomd.daemon.ledger import Ledger
 from tomd.daemon.mqtt.link import Link, Session
 from tomd.daemon.service import Service
 from tomd.daemon.settings import Settings
-from tomd.daemon.solo.folder import MOVED, Folder, settle
+from tomd.daemon.solo.folder import MOVED, Folder, erase_forgotten
 from tomd.daemon.store import Unwritable
 from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
@@ -32,7 +32,7 @@ def serve_alone(settings: Settings, model: Model | None, config: Path | None, de
     with Folder.open(marker.parent) as folder:
         if not folder.claim():
             raise TomdError(f"another tomd is using {settings.state.dir}")
-        settle(folder, ledger := Ledger(folder, model, settings))
+        erase_forgotten(folder, ledger := Ledger(folder, model, settings))
         folder.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
         system.run(lambda: Solo(settings, config, ledger, folder, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
