@@ -11,7 +11,7 @@ from tomd.inference.messages import Event, Refusal
 
 MAX_WAITING = 32 * 2**20  # bytes; past it, the link stops reading and HTTP answers 503
 BATCH = 2**20  # bytes taken at a time, unless one message is larger
-_OVERHEAD = 400  # bytes that even an empty message takes up
+OVERHEAD = 400  # bytes that even an empty message takes up
 
 
 class Ignored(Struct, frozen=True):
@@ -38,6 +38,7 @@ class Message(Struct):
     source: str = ""
     items: list[Item] = field(default_factory=list)
     arrived: float = 0.0
+    size: int = 0  # the bytes of memory that it takes up while it waits
 
 
 def acknowledge(messages: list[Message]) -> None:
@@ -58,9 +59,11 @@ class Inbox:
         self.has_room.set()
         self._waiting, self._bytes, self._arrived = list[Message](), 0, asyncio.Event()
 
-    def put(self, message: Message) -> None:
+    def put(self, message: Message, attached: int = 0) -> None:
+        """`attached` is the bytes that its sender keeps beside it until it is acknowledged."""
+        message.size = len(message.payload) + len(message.topic) + attached + OVERHEAD
         self._waiting.append(message)
-        self._bytes += _size(message)
+        self._bytes += message.size
         self._arrived.set()
         if self._bytes > MAX_WAITING:
             self.has_room.clear()
@@ -73,7 +76,7 @@ class Inbox:
         if self._bytes <= BATCH:
             messages, self._waiting, self._bytes = self._waiting, [], 0
         else:
-            sizes = list(accumulate(map(_size, self._waiting[: BATCH // _OVERHEAD + 1])))
+            sizes = list(accumulate(message.size for message in self._waiting[: BATCH // OVERHEAD + 1]))
             last = bisect_left(sizes, BATCH)
             messages, self._waiting = self._waiting[: last + 1], self._waiting[last + 1 :]
             self._bytes -= sizes[last]
@@ -82,7 +85,3 @@ class Inbox:
         if self._bytes <= MAX_WAITING:
             self.has_room.set()
         return messages
-
-
-def _size(message: Message) -> int:
-    return len(message.payload) + len(message.topic) + _OVERHEAD

@@ -3,9 +3,9 @@
 from typing import cast
 
 from tomd.daemon.inbox import Cleared, Ignored, Item, Message
+from tomd.daemon.mqtt.topics import overlap
 from tomd.daemon.settings import Settings
 from tomd.daemon.sources.mapping import Mapping
-from tomd.daemon.sources.source import overlap
 from tomd.inference.errors import fault
 from tomd.inference.messages import EVENTS, Event, Refusal, decode_events, is_agent_id
 from tomd.inference.site import Site

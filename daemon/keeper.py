@@ -11,7 +11,7 @@ from more_itertools import chunked
 
 from tomd.daemon.ledger import AT_ONCE, Ledger
 from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Transport
 from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Unwritable
@@ -26,7 +26,9 @@ log = structlog.get_logger()
 
 
 class Keeper:
-    def __init__(self, link: Link, ledger: Ledger, publisher: Publisher, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, link: Transport, ledger: Ledger, publisher: Publisher, settings: Settings, metrics: Metrics
+    ) -> None:
         self._link, self._ledger, self._store, self._publisher = link, ledger, ledger.store, publisher
         self._settings, self._metrics = settings, metrics
         self._period = min(CHECKPOINT_EVERY, settings.publish.clear_after, settings.state.keep_days * DAY)

@@ -19,12 +19,13 @@ QUIET_EVERY = 600.0  # the same, for what is no error
 
 _OLD = "past ingest.max_age, so it teaches habits but is not published; if it is live, check its clock and time unit"
 _TOTALS = {
-    "batches": "Batches of messages handled",
+    "batches": "Batches of events handled",
     "posteriors_published": "Posteriors sent to the broker",
     "questions_answered": "Questions answered",
     "llm_errors": "Steps that the LLM failed",
     "engine_errors": "Times that an engine threw",
     "disk_errors": "Writes that the state folder refused",
+    "broker_errors": "Clients that the embedded broker dropped, and messages that it had no room for",
     "nats_errors": "Requests to NATS that failed, and were made again",
     "reloads": "Sites swapped in",
     "reload_errors": "Sites refused",
@@ -63,7 +64,7 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
 
     def count(self, messages: list[Message], max_age: float) -> None:
-        self.totals["batches"] += 1
+        self.totals["batches"] += any(message.items for message in messages)
         for message in messages:
             now = message.arrived
             for item in message.items:
@@ -90,7 +91,7 @@ class Metrics(Collector):
 
     def failed(self, total: str, what: str, detail: object) -> None:
         self.totals[total] += 1
-        if self._is_due(LOG_EVERY, total):
+        if self._is_due(LOG_EVERY, total, what):
             log.warning(what, detail=str(detail), total=self.totals[total])
 
     def collect(self) -> Iterator[Metric]:

@@ -19,7 +19,7 @@ import anyio.to_thread
 from tomd.daemon.board import Board
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Transport
 from tomd.daemon.settings import Settings
 from tomd.inference.agent import Agent
 from tomd.inference.errors import fault
@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 
 
 class Publisher:
-    def __init__(self, link: Link, ledger: Ledger, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, link: Transport, ledger: Ledger, settings: Settings, metrics: Metrics) -> None:
         self.board, self.drain = Board(settings.publish.format), link.drain
         self.on_publish: Callable[[Sequence[Agent]], None] = lambda agents: None
         self.turn = asyncio.Lock()  # no event is applied while a thread reads the agents

@@ -19,10 +19,11 @@ from tomd.daemon.asker import Asker
 from tomd.daemon.desk import Desk, OwnDesk
 from tomd.daemon.intake import NATIVE, Intake
 from tomd.daemon.keeper import Keeper
+from tomd.daemon.lag import BEHIND
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.loading import load
 from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Transport
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings import Settings
@@ -34,11 +35,17 @@ from tomd.inference.errors import TomdError, fault
 log = structlog.get_logger()
 
 
+def metrics_for(settings: Settings) -> Metrics:
+    return Metrics([NATIVE, HTTP, *(source.name for source in settings.source)])
+
+
 class Service(ABC):
-    def __init__(self, settings: Settings, config: Path | None, ledger: Ledger, link: Link) -> None:
+    def __init__(
+        self, settings: Settings, config: Path | None, ledger: Ledger, link: Transport, metrics: Metrics
+    ) -> None:
         """Posteriors go out through the `link`."""
         self._settings, self._config, self._ledger, self._link, model = settings, config, ledger, link, ledger.model
-        self._metrics = metrics = Metrics([NATIVE, HTTP, *(source.name for source in settings.source)])
+        self._metrics = metrics
         self._publisher = publisher = Publisher(link, ledger, settings, metrics)
         intake = Intake(settings, model.site if model else None)
         self._pipeline = Pipeline(intake, ledger, publisher, metrics, settings.ingest.max_age)
@@ -48,9 +55,10 @@ class Service(ABC):
         self._desk: Desk = self._own_desk
         if settings.llm.model:
             publisher.on_publish = self._thinker.notice
-        metrics.gauges = [
+        metrics.gauges += [
             ("agents", "Agents in memory", lambda: len(ledger.agents)),
-            ("ready", "1 while events are being taken", lambda: not self._trouble()),
+            ("ready", "1 while events are being taken and answered in time", lambda: not self._unreadiness()),
+            ("lag_seconds", "How long a new event would wait", self._lag),
         ]
 
     @abstractmethod
@@ -60,13 +68,20 @@ class Service(ABC):
     def _trouble(self) -> str | None:
         """Why events are not being taken."""
 
+    @abstractmethod
+    def _lag(self) -> float:
+        """The seconds for which a new event would wait."""
+
+    def _unreadiness(self) -> str | None:
+        return self._trouble() or (f"{lag:.0f} s behind" if (lag := self._lag()) > BEHIND else None)
+
     async def run(self) -> None:
         """Until SIGTERM or SIGINT."""
         settings, desk = self._settings, self._desk
         asker = Asker(self._thinker if settings.llm.model else None, desk, self._metrics)
         async with AsyncExitStack() as stack:
             signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
-            api = Api(desk, self._ledger, self._metrics, asker, self._trouble)
+            api = Api(desk, self._ledger, self._metrics, asker, self._unreadiness)
             await stack.enter_async_context(http_server(settings.http, api.routes()))
             self._announce()
             # What exists now lives as long as the process, so the collector need not look at it again.
@@ -94,6 +109,7 @@ class Service(ABC):
     def _empty_caches(self) -> None:
         self._pipeline.intake.forget()
         self._thinker.start_afresh()
+        self._link.discard_unsent()
 
     def _announce(self) -> None:
         if model := self._ledger.model:

@@ -1,17 +1,22 @@
-"""Mutates sound messages of every source, and sends them through decoding, mapping, admission and the engines."""
+"""Mutates sound messages of every source, and sound MQTT conversations, and feeds them to the daemon's parts."""
 
+import asyncio
 import json
 import math
 import random
 import time
 from collections import Counter
+from unittest.mock import Mock
 
 import msgpack
 import msgspec
 
-from tomd.daemon.inbox import Message
+from tests import wire
+from tomd.daemon.inbox import Message, acknowledge
 from tomd.daemon.intake import Intake
-from tomd.daemon.settings import Settings
+from tomd.daemon.mqtt.broker.connection import Connection
+from tomd.daemon.mqtt.broker.server import EmbeddedBroker
+from tomd.daemon.settings import Mqtt, Settings
 from tomd.daemon.sources.source import PRESETS, Source, with_preset
 from tomd.inference.autotom.listener import Listener
 from tomd.inference.forecaster import Forecaster
@@ -47,6 +52,14 @@ def spoil(value, rng):
     return [spoil(child, rng) for child in value] if isinstance(value, list) else value
 
 
+def mutated(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.choice([0, 0, 0, 1, 3])):
+        at = rng.randrange(len(data) + 1)
+        data[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
+    return bytes(data)
+
+
 def fuzz(model, seconds, rounds=math.inf, seed=0):
     """Counts what became of the items. `failed` is a fault, and so is an exception."""
     site, rng, outcomes, now = model.site, random.Random(seed), Counter(), 1.8e9
@@ -58,11 +71,8 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
         events, now = [], now + rng.choice([1e-6, 1, 60, 1_000])
         for topic, body in samples(rng.choice(site.places), rng.choice(nodes), now):
             body = spoil(body, rng)
-            payload = bytearray(rng.choice([json.dumps(body).encode(), msgpack.packb(body)]))
-            for _ in range(rng.choice([0, 0, 0, 1, 3])):
-                at = rng.randrange(len(payload) + 1)
-                payload[at : at + rng.randrange(3)] = rng.randbytes(rng.randrange(3))
-            intake.read([message := Message(topic, bytes(payload))], now)
+            payload = mutated(rng.choice([json.dumps(body).encode(), msgpack.packb(body)]), rng)
+            intake.read([message := Message(topic, payload)], now)
             events += [item for item in message.items if isinstance(item, Event)]
             outcomes.update(item.reason for item in message.items if isinstance(item, Refusal))
             outcomes["messages"] += 1
@@ -76,4 +86,46 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
             assert sent.engine == "autotom" or all(goal.eta is not None for goal in sent.goals)
         for agent in admission.agents.values():
             agent.episode = None if rng.random() < 0.1 else agent.episode
+    return outcomes
+
+
+def conversation(version, name):
+    values = {"MessageExpiryInterval": 5, "ResponseTopic": "r", "UserProperty": [("a", "b")], "CorrelationData": b"c"}
+    will = ("a/will", "x", values | {"WillDelayInterval": 1})
+    return [
+        wire.connect(version, name, name == "a", 60, will, SessionExpiryInterval=9, MaximumPacketSize=99),
+        wire.subscribe(version, "a/#", "+/b", options=1),
+        *(wire.publish(version, "a/b", b"x" * 99**qos, qos, 7, qos == 1, **values) for qos in range(3)),
+        wire.packet(0x62, b"\0\7"),
+        wire.packet(0xA2, b"\0\1", b"\0" * (version == 5), wire.text("a/#")),
+        wire.packet(0xC0),
+        wire.packet(0xE0, b"\4\5\x11\0\0\0\0" * (version == 5)),
+    ]
+
+
+async def fuzz_broker(seconds, rounds=math.inf, seed=0):
+    """Three clients at a time send mutated packets, cut at random, through mock sockets. An exception is a fault."""
+    rng, outcomes, deadline = random.Random(seed), Counter(), time.monotonic() + seconds
+    broker = EmbeddedBroker(Mqtt(), Mock(failed=lambda *_: outcomes.update(["dropped"])))
+    sound, talking = [conversation(version, name) for version in (4, 5) for name in "abc"], {}
+    socket = Mock(**{"is_closing.return_value": False, "get_write_buffer_size.return_value": 0})
+    while time.monotonic() < deadline and outcomes["conversations"] < rounds:
+        if len(talking) < 3:
+            socket.reset_mock()
+            (client := Connection(broker)).connection_made(socket)
+            talking[client] = b"".join(mutated(each, rng) if rng.random() < 0.5 else each for each in rng.choice(sound))
+        client, size = rng.choice(list(talking)), rng.choice([1, 9, 200, 20_000])
+        client.data_received(talking[client][:size])
+        rng.choice([client.pause_writing, client.resume_writing])()
+        talking[client] = talking[client][size:]
+        if not talking[client]:
+            del talking[client]
+            client.connection_lost(None)
+            broker.echo()
+            acknowledge(messages := await broker.inbox.take())
+            outcomes.update(conversations=1, messages=len(messages) - 1)
+    for client in talking:
+        client.connection_lost(None)
+    await asyncio.sleep(0)
+    assert (broker._sizes, broker._size) == ({}, 0)
     return outcomes

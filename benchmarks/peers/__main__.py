@@ -103,7 +103,8 @@ async def served(kind, site, port):
 
 async def link(site, port):
     from tomd.clients import Address
-    from tomd.daemon.mqtt.link import Link, Session
+    from tomd.daemon.mqtt.link import Link
+    from tomd.daemon.mqtt.transport import Session
     from tomd.inference.messages import decode_events
 
     own, payload = Link(Address("127.0.0.1", port)), FIXED.encode()

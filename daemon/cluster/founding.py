@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.mqtt.link import new_client_id
+from tomd.daemon.mqtt.transport import new_client_id
 from tomd.daemon.settings import Settings
 from tomd.daemon.solo.folder import DATABASE, MOVED, Folder, settle
 from tomd.daemon.store import digest

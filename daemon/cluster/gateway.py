@@ -9,7 +9,8 @@ from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.inbox import Cleared, Message, acknowledge
 from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.link import Link, Session
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session
 from tomd.daemon.pipeline import Pipeline
 from tomd.inference.messages import Event
 

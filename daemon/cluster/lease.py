@@ -15,7 +15,8 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import Struct
 
 from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.mqtt.link import Permit, new_client_id
+from tomd.daemon.mqtt.link import Permit
+from tomd.daemon.mqtt.transport import new_client_id
 from tomd.daemon.settings import Cluster
 
 TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds

@@ -13,7 +13,8 @@ from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.lease import TERM, Card, Lease, subject_of
 from tomd.daemon.cluster.roster import Roster
 from tomd.daemon.cluster.terms import MUST_AGREE, unlike
-from tomd.daemon.mqtt.link import Link, Session
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session
 from tomd.inference.address import Address
 from tomd.inference.errors import TomdError
 

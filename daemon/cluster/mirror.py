@@ -9,7 +9,8 @@ import anyio
 
 from tomd.daemon.board import Board
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.mqtt.link import Link, Session, new_client_id
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session, new_client_id
 from tomd.daemon.system import background
 from tomd.inference.address import Address
 from tomd.inference.errors import Unavailable

@@ -29,8 +29,9 @@ from tomd.daemon.cluster.store import ClusterStore
 from tomd.daemon.cluster.terms import terms_of
 from tomd.daemon.cluster.worker import Worker
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.mqtt.link import Link, Session
-from tomd.daemon.service import Service
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session
+from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings import Settings
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import ENCODERS
@@ -51,7 +52,9 @@ class Member(Service):
         self._jetstream = jetstream = JetStream(settings.cluster, self._on_nats_error)
         self._lease, self._journal, broker = Lease(settings.cluster), Journal(jetstream), settings.broker()
         self._store = store = ClusterStore(jetstream, self._journal, self._lease)
-        super().__init__(settings, config, Ledger(store, model, settings), Link(broker, self._lease))
+        super().__init__(
+            settings, config, Ledger(store, model, settings), Link(broker, self._lease), metrics_for(settings)
+        )
         self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
         self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher)
         self._desk = ClusterDesk(self._membership, self._journal, self._mirror, self._pipeline, self._metrics)
@@ -70,6 +73,9 @@ class Member(Service):
             return "no broker" if self._probe.is_left_out else "not in the cluster"
         holder = self._membership.cards.get(self._membership.roster.session or "")
         return None if self._link.is_ready and holder and holder.takes_events else "no broker"
+
+    def _lag(self) -> float:
+        return 0.0
 
     @asynccontextmanager
     async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:

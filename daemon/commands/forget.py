@@ -11,7 +11,7 @@ import aiomqtt
 
 from tomd.clients.connection import Connection
 from tomd.daemon.intake import Intake
-from tomd.daemon.mqtt.link import SYNC
+from tomd.daemon.mqtt.transport import SYNC
 from tomd.daemon.settings import Settings
 from tomd.daemon.solo.folder import DATABASE, Folder
 from tomd.inference.errors import TomdError

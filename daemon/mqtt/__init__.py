@@ -1,1 +1,1 @@
-"""The daemon's own MQTT connection, and the broker that it runs when it is given none."""
+"""MQTT: the link to an external broker, and the embedded broker that runs when there is none."""

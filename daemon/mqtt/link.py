@@ -1,12 +1,11 @@
-"""The daemon's own MQTT connection, on gmqtt: it is fast, and it can hold an acknowledgement until after the commit."""
+"""The link to an external broker. It uses gmqtt, which is fast and can hold an acknowledgement back."""
 
 import asyncio
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import NamedTuple
 
 import anyio
 import gmqtt
@@ -15,18 +14,17 @@ from anyio.lowlevel import checkpoint
 from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
-from tomd.daemon.inbox import Inbox, Message
+from tomd.daemon.inbox import Message
 from tomd.daemon.mqtt.client import Client
+from tomd.daemon.mqtt.transport import MAX_PACKET_BYTES, SYNC, Session, Transport
 from tomd.inference.address import Address, retry_delays
 from tomd.inference.errors import TomdError
-from tomd.inference.messages import MAX_MESSAGE_BYTES, STATUS
+from tomd.inference.messages import STATUS
 from tomd.inference.questions import ASK
 
-SYNC = "tomd/sync"
 QUESTIONS = f"{ASK}/#"  # at QoS 0, since nobody is waiting for the answer to one that was queued
 KEEPALIVE = 15
 TIMEOUT = 5.0
-SYNC_TIMEOUT = 120.0  # for a broker whose access rules swallow the echo
 SESSION_EXPIRY = 7 * 86_400  # for which the broker queues events while the daemon is down
 UNACKNOWLEDGED = 10_000  # messages that an MQTT 5 broker may send ahead
 MAX_UNSENT = 4 * 2**20  # bytes
@@ -34,19 +32,6 @@ MAX_UNSENT = 4 * 2**20  # bytes
 _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 
 log = structlog.get_logger()
-
-
-def new_client_id() -> str:
-    return f"tomd{secrets.token_hex(8)}"
-
-
-class Session(NamedTuple):
-    client_id: str
-    topics: Sequence[str] = ()
-    former: Sequence[str] = ()  # subscriptions that the broker may still hold
-    takes_events: bool = False  # if so, it also takes questions and sets the status
-    is_durable: bool = False  # it outlives the connection
-    is_embedded: bool = False
 
 
 class Permit:
@@ -59,13 +44,14 @@ class Permit:
         """Until it is known to have been held at some time after this call."""
 
 
-class Link:
+class Link(Transport):
+    """A connection to an external broker, which is made again whenever it is lost."""
+
     def __init__(self, address: Address, permit: Permit | None = None) -> None:
         """Without its permit, it neither writes nor connects again."""
-        self._address, self._permit, self.inbox = address, permit or Permit(), Inbox()
-        self.is_ready = False  # whether this connection has been set up
+        super().__init__()
+        self._address, self._permit = address, permit or Permit()
         self._client: Client | None = None
-        self.on_question: Callable[[Message], None] = lambda message: None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
 
     @property
@@ -73,31 +59,32 @@ class Link:
         return self._client is not None
 
     def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
-        """At QoS 0. With no connection it is dropped, since everything is sent again on the next."""
         if self._client:
             self._client.send(topic, payload, retain)
 
     async def drain(self) -> None:
-        """Until the broker has taken most of what was published."""
         while self._client and (self._client.unsent > MAX_UNSENT or not self._permit.is_held()):
             await anyio.sleep(0.01)
 
-    async def sync(self) -> bool:
-        """Until the broker has all that was published, and all that it had queued is committed. False if it is gone."""
-        if not self._client:
-            return False
+    def echo(self) -> asyncio.Future[bool]:
+        """The marker is a random token, which the broker sends back on `tomd/sync`."""
         token = secrets.token_hex(8).encode()
         self._echoes[token] = echo = asyncio.get_running_loop().create_future()
-        self._client.publish(SYNC, token, qos=1)
-        try:
-            await asyncio.wait([echo], timeout=SYNC_TIMEOUT)
-        finally:
-            self._echoes.pop(token, None)
-        return not echo.done() or echo.result()
+        echo.add_done_callback(lambda _: self._echoes.pop(token))
+        if self._client:
+            self._client.publish(SYNC, token, qos=1)
+        else:
+            echo.set_result(False)
+        return echo
+
+    def discard_unsent(self) -> None:
+        """Subscribers are the external broker's."""
+
+    async def finish(self) -> None:
+        """The broker keeps whatever has not been acknowledged."""
 
     async def run(self, session: Session, on_connect: Callable[[], Awaitable[None]] = checkpoint) -> None:
-        """Stays connected until cancelled."""
-        delays, ever_online, version = retry_delays(), False, MQTTv311 if session.is_embedded else MQTTv50
+        delays, ever_online, version = retry_delays(), False, MQTTv50
         while True:
             await self.inbox.has_room.wait()
             try:
@@ -158,7 +145,7 @@ class Link:
             will_message=gmqtt.Message(STATUS, b"offline", qos=1, retain=True) if session.takes_events else None,
             session_expiry_interval=SESSION_EXPIRY if session.is_durable else 0,
             receive_maximum=UNACKNOWLEDGED,
-            maximum_packet_size=2 * MAX_MESSAGE_BYTES,
+            maximum_packet_size=MAX_PACKET_BYTES,
         )
         client.deliver_to(self._receive)
         if self._address.username:
@@ -197,7 +184,7 @@ class Link:
             self.inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, message.payload, True)))
 
     def _settle(self, token: bytes, result: bool) -> None:
-        if echo := self._echoes.pop(token, None):
+        if (echo := self._echoes.get(token)) and not echo.done():
             echo.set_result(result)
 
 

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
 import anyio
@@ -12,9 +12,12 @@ from anyio.lowlevel import checkpoint
 
 from tomd.daemon import system
 from tomd.daemon.asker import Asker
+from tomd.daemon.lag import LagMonitor
 from tomd.daemon.ledger import Ledger
-from tomd.daemon.mqtt.link import Link, Session
-from tomd.daemon.service import Service
+from tomd.daemon.mqtt.broker.server import EmbeddedBroker
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session
+from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings import Settings
 from tomd.daemon.solo.folder import MOVED, Folder, erase_forgotten
 from tomd.daemon.store import Unwritable
@@ -44,16 +47,17 @@ class Solo(Service):
     def __init__(
         self, settings: Settings, config: Path | None, ledger: Ledger, folder: Folder, demo: Demo | None
     ) -> None:
-        super().__init__(settings, config, ledger, Link(settings.broker()))
-        self._folder, self._demo = folder, demo
+        metrics = metrics_for(settings)
+        link = Link(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
+        super().__init__(settings, config, ledger, link, metrics)
+        self._folder, self._demo, self._lag_monitor = folder, demo, LagMonitor(link)
 
     async def run(self) -> None:
-        if self._settings.mqtt.url:
-            return await super().run()
-        from tomd.daemon.mqtt.embedded import embedded_broker
+        async with self._link.listening() if isinstance(self._link, EmbeddedBroker) else nullcontext():
+            await super().run()
 
-        async with embedded_broker(self._settings.mqtt):
-            return await super().run()
+    def _lag(self) -> float:
+        return self._lag_monitor.seconds
 
     def _trouble(self) -> str | None:
         return "the disk cannot be written" if self._ledger.is_stalled else None if self._link.is_ready else "no broker"
@@ -64,11 +68,13 @@ class Solo(Service):
         async with system.background() as tasks:
             tasks.start_soon(self._link.run, self._session(), self._on_connect)
             tasks.start_soon(self._pipeline.run, self._link.inbox)
+            tasks.start_soon(self._lag_monitor.run)
             for chore in (self._take_requests, self._confirm_erasures):
                 tasks.start_soon(self._keeper.repeat, chore)
             if self._demo:
                 tasks.start_soon(self._begin, self._demo)
             yield
+            await self._link.finish()
 
     async def _begin(self, demo: Demo) -> None:
         while not self._link.is_ready:
@@ -79,9 +85,7 @@ class Solo(Service):
         topics, former = self._settings.topics(), json.loads(self._folder.note("topics"))
         with suppress(Unwritable):
             self._folder.set_note("topics", json.dumps(sorted({*former, *topics})))
-        is_embedded = not self._settings.mqtt.url
-        is_durable = not (is_embedded or self._demo)
-        return Session(self._folder.note("client_id"), topics, former, True, is_durable, is_embedded)
+        return Session(self._folder.note("client_id"), topics, former, takes_events=True, is_durable=not self._demo)
 
     async def _on_connect(self) -> None:
         with suppress(Unwritable):

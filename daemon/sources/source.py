@@ -3,11 +3,12 @@
 import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
-from itertools import combinations, zip_longest
+from itertools import combinations
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from tomd.daemon.mqtt.topics import is_filter, overlap
 from tomd.inference.messages import EVENTS, GOALS
 
 PRESETS = tomllib.loads(files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
@@ -47,10 +48,9 @@ class Source(Struct):
 
     def __post_init__(self) -> None:
         self.name = self.name or self.preset or self.topic
-        levels = self.topic.split("/")
-        if not self.topic or "#" in levels[:-1] or any(len(level) > 1 and {"+", "#"} & set(level) for level in levels):
+        if not is_filter(self.topic):
             raise ValueError(f"{self.topic!r} is not an MQTT topic filter: + is a whole level, and # the last")
-        if any(overlap(self.topic, f"{own}/#") for own in (EVENTS, GOALS)) or levels[0] == "tomd":
+        if any(overlap(self.topic, f"{own}/#") for own in (EVENTS, GOALS)) or self.topic.split("/")[0] == "tomd":
             raise ValueError(f"{self.topic!r} takes in tomd's own topics; spell out its first level")
 
 
@@ -64,13 +64,3 @@ def check_topics(sources: Sequence[Source]) -> None:
     for a, b in combinations({source.topic: None for source in sources}, 2):
         if overlap(a, b):  # a broker may deliver a message once for each
             raise ValueError(f"one topic can match both {a!r} and {b!r}; make them the same, or distinct")
-
-
-def overlap(a: str, b: str) -> bool:
-    """Whether some topic matches both filters. A topic is a filter too."""
-    for one, other in zip_longest(a.split("/"), b.split("/")):
-        if "#" in (one, other):
-            return True
-        if one != other and (one is None or other is None or "+" not in (one, other)):
-            return False
-    return True

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import time
+from ctypes.util import find_library
 from pathlib import Path
 
 import aiomqtt
@@ -182,7 +183,8 @@ SWIFTSHADER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 
 
 @pytest.mark.skipif(
-    not (os.environ.get("TOMD_NO_SKIPS") or SWIFTSHADER.exists()), reason="needs Vulkan in software: install chromium"
+    not (os.environ.get("TOMD_NO_SKIPS") or (SWIFTSHADER.exists() and find_library("vulkan"))),
+    reason="needs Vulkan in software: install chromium and libvulkan1",
 )
 async def test_webgpu_gives_the_cpus_posterior_and_auto_leaves_a_slow_adapter_alone(daemon):
     events, results = fixes(walk("0-0 0-3 2-3", noise=3)), {}

@@ -12,7 +12,8 @@ from tests.support import MONDAY, eventually, failure, latlon, publish, retained
 from tomd.daemon.config import load_settings
 from tomd.daemon.inbox import Cleared, Ignored, Message
 from tomd.daemon.intake import Intake
-from tomd.daemon.sources.source import PRESETS, overlap
+from tomd.daemon.mqtt.topics import overlap
+from tomd.daemon.sources.source import PRESETS
 from tomd.inference.messages import Event, Refusal
 
 LAT, LON = latlon(60, 120)
