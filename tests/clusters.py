@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import os
+import re
 import signal
 import subprocess
 from collections import defaultdict
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 
+import pytest
+
 from tests.support import REPLAY, Daemon, Process, eventually, free_port, is_listening, program
 from tomd.daemon.cluster.founding import read_charter
-from tomd.daemon.cluster.jetstream import LEASES, LOG, SHARED, STATE, JetStream
+from tomd.daemon.cluster.jetstream import LEASES, LOG, OLDEST_SERVER, SHARED, STATE, JetStream
 from tomd.daemon.cluster.journal import partition_of
 from tomd.daemon.cluster.membership import read_roster
 from tomd.daemon.cluster.reader import read
@@ -24,13 +28,25 @@ from tomd.daemon.store import digest
 RESTLESS = REPLAY | {"publish": {"clear_after": 1}}  # a replay clears nobody, so this only makes checkpoints frequent
 
 
+@cache
+def nats_server():
+    """The path of a nats-server that tomd accepts. Without one, the test is skipped."""
+    wanted = "NATS {}.{} or later".format(*OLDEST_SERVER)
+    path = program("nats-server", wanted)
+    version = re.search(r"(\d+)\.(\d+)\S*", subprocess.check_output([path, "--version"], text=True))
+    if tuple(map(int, version.groups())) < OLDEST_SERVER:
+        (pytest.fail if os.environ.get("TOMD_NO_SKIPS") else pytest.skip)(f"needs {wanted}, but {path} is {version[0]}")
+    return path
+
+
 class Nats(Process):
     def __init__(self, folder):
+        self.program = nats_server()
         self.folder, self.port, self.route = folder, free_port(), f"nats://127.0.0.1:{free_port()}"
         self.url, self.name = f"nats://127.0.0.1:{self.port}", folder.name
 
     def start(self, *options, peers=()):
-        command = [program("nats-server", "nats-server"), "-js", "-sd", self.folder, "-a", "127.0.0.1"]
+        command = [self.program, "-js", "-sd", self.folder, "-a", "127.0.0.1"]
         command += ["-p", str(self.port), "-n", self.name, *options]
         if peers:
             routes = ",".join(peer.route for peer in peers)

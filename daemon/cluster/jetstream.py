@@ -21,6 +21,7 @@ from tomd.inference.errors import TomdError
 # Each has a stream, named TOMD_LOG and so on.
 LOG, STATE, SHARED, LEASES = "tomd.log", "tomd.state", "tomd.shared", "tomd.leases"
 REPLICAS = 3
+OLDEST_SERVER = (2, 10)  # an older one can come back from a crash with records missing
 MAX_BYTES = 2**19  # of a message; NATS takes 1 MiB unless it is told otherwise
 TIMEOUT, RETRY = 2.0, 0.1  # seconds
 
@@ -29,8 +30,8 @@ FAILURES = (nats.errors.Error, OSError)
 _STREAMS = {
     LOG: StreamConfig(),
     STATE: StreamConfig(max_msgs_per_subject=1),
-    SHARED: StreamConfig(max_msgs_per_subject=1, duplicate_window=5),
-    LEASES: StreamConfig(max_msgs_per_subject=1, duplicate_window=5, max_age=3_600),
+    SHARED: StreamConfig(max_msgs_per_subject=1),
+    LEASES: StreamConfig(max_msgs_per_subject=1, max_age=3_600),
 }
 _NO_MESSAGE, _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10037, 10059, 10071, 10074
 _ALREADY_DELETED = (_NO_MESSAGE, 10043, 10057)
@@ -50,14 +51,30 @@ def stream_of(subject: str) -> str:
     return f"TOMD_{subject.split('.')[1].upper()}"
 
 
+class _OldServer(nats.errors.Error):
+    """The server is older than `OLDEST_SERVER`."""
+
+
+class _Client(Client):
+    """nats-py's client, which does not log in to an old server."""
+
+    def _connect_command(self) -> bytes:
+        # The public callback for a reconnect comes too late: waiting writes have gone out by then.
+        version = self.connected_server_version
+        if (version.major, version.minor) < OLDEST_SERVER:
+            found, wanted = f"{version.major}.{version.minor}.{version.patch}", ".".join(map(str, OLDEST_SERVER))
+            raise _OldServer(f"NATS {found} can lose records in a crash; upgrade every server to {wanted} or later")
+        return super()._connect_command()
+
+
 class JetStream:
     def __init__(self, settings: Cluster, on_error: Callable[[str], None] = lambda cause: None) -> None:
-        self.nats, self._settings, self._on_error = Client(), settings, on_error
+        self.nats, self._settings, self._on_error = _Client(), settings, on_error
         self.api = self.nats.jetstream(timeout=TIMEOUT)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        """Waits for a server, and mends a lost connection. To be turned away is an error, at any time."""
+        """Waits for a server, and mends a lost connection. A refused login or an old server is always an error."""
         settings, refusals, owner = self._settings, list[object](), asyncio.current_task()
 
         async def give_up(cause: object = None) -> None:
@@ -67,7 +84,7 @@ class JetStream:
         async def on_error(error: Exception) -> None:
             if scope.cancel_called and asyncio.current_task() is not owner:
                 raise asyncio.CancelledError  # the client's own task can miss being cancelled, and would retry for ever
-            if isinstance(error, SSLCertVerificationError) or "authorization" in str(error).lower():
+            if isinstance(error, SSLCertVerificationError | _OldServer) or "authorization" in str(error).lower():
                 await give_up(error)
             else:
                 self._on_error(f"{settings}: {str(error) or 'timed out'}")
@@ -133,13 +150,6 @@ class JetStream:
             if not await self.has_stream(prefix):
                 await self.persist(partial(create, limits.evolve(name=stream_of(prefix), subjects=[f"{prefix}.>"])))
 
-    async def has_frail_replicas(self) -> bool:
-        version, info = (
-            self.nats.connected_server_version,
-            await self.persist(lambda: self.api.stream_info(stream_of(STATE))),
-        )
-        return (version.major, version.minor) < (2, 10) and (info.config.num_replicas or 1) > 1
-
     async def get(self, subject: str) -> Record | None:
         """The subject's last message. It comes from the stream's leader, since a replica may be behind."""
 
@@ -155,15 +165,9 @@ class JetStream:
     async def swap(self, subject: str, data: bytes, revision: int, headers: Mapping[str, str] = {}) -> int | None:
         """Compare and swap, tried once. Returns the new revision, or None if it failed or the outcome is unknown."""
         headers = {**headers, Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
-        # Debian's 2.9 server lets in every swap that arrives before the first is replicated. It does turn away a
-        # repeated id, so rivals are given the same one. But doing so can put its replicas out of step, and so no stream
-        # that holds agents is ever sent an id.
-        if not subject.startswith(STATE):
-            headers[Header.MSG_ID.value] = f"{subject}@{revision}"
         try:
             with _expecting(_WRONG_REVISION):
-                stored = await self.api.publish(subject, data, headers=headers)
-                return None if stored.duplicate else stored.seq
+                return (await self.api.publish(subject, data, headers=headers)).seq
         except FAILURES as error:
             self._on_error(_cause(error))
             await asyncio.sleep(RETRY)
@@ -179,8 +183,13 @@ class JetStream:
 
         return await self.persist(request)
 
+    async def purge(self, subject: str, last: int) -> None:
+        """Deletes the subject's messages up to that position, which is included."""
+        if last:  # NATS reads `seq=1` as no limit at all
+            await self.persist(lambda: self.api.purge_stream(stream_of(subject), seq=last + 1, subject=subject))
+
     async def delete(self, subject: str, positions: Iterable[int]) -> None:
-        """One by one. A purge is cheaper, but Debian's 2.9 server repeats it at a restart, on the whole stream."""
+        """Deletes a few single messages. A purge would search every file of the stream for them."""
 
         async def request(position: int) -> None:
             body = msgspec.json.encode({"seq": position, "no_erase": True})

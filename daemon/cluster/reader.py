@@ -1,28 +1,26 @@
-"""Reads a subject's messages in order, through any loss of a server.
+"""Reads a subject's messages in order, through any loss of a server, with nats-py's pull consumer.
 
-A consumer lives in one server's memory and acknowledges nothing. At any gap or silence it is left to expire, and a new
-one starts after the last message read.
+A consumer lives in one server's memory and acknowledges nothing. If it skips a message or does not answer, it is left
+to expire, and a new one starts after the last message read.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from itertools import chain, repeat
 from typing import NamedTuple
 
-import msgspec
+import anyio
+from more_itertools import constrained_batches
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from tomd.daemon.cluster.jetstream import FAILURES, RETRY, TIMEOUT, JetStream, stream_of
 
-EXPIRY, ABANDONED = 1.0, 30.0  # seconds: of a pull, and of a consumer that is not pulled
-OVERLAP, UNANSWERED = 0.7, 5  # the part of its expiry after which a pull is followed by the next; and so many in a row
-PULLED_MESSAGES, PULLED_BYTES = 1_000, 2**21
+QUIET, ABANDONED = 1.0, 30.0  # seconds: that a fetch waits, and that a consumer outlives its last fetch
+FETCHED_MESSAGES, FETCHED_BYTES = 256, 2**20  # the bytes are estimated from the first message
 AT_ONCE = 2**17  # bytes yielded, unless one message is larger
-
-_PULL = msgspec.json.encode({"batch": PULLED_MESSAGES, "max_bytes": PULLED_BYTES, "expires": int(EXPIRY * 1e9)})
 
 
 class Delivery(NamedTuple):
@@ -73,41 +71,32 @@ async def _consume(jetstream: JetStream, stream: str, config: ConsumerConfig) ->
     created = await jetstream.persist(lambda: jetstream.api.add_consumer(stream, config, next(timeouts)))
     if not created.num_pending:
         yield Deliveries([], True)
-    count = 0
-    async with aclosing(_pull(jetstream, f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{created.name}")) as pulled:
-        async for messages in pulled:
-            metadata = [message.metadata for message in messages]
-            if [each.sequence.consumer for each in metadata] != list(range(count + 1, count + len(messages) + 1)):
-                return
-            count += len(messages)
-            deliveries = [Delivery(each.sequence.stream, message) for each, message in zip(metadata, messages)]
-            yield Deliveries(deliveries, not (metadata and metadata[-1].num_pending))
+    consumer, count = await jetstream.api.pull_subscribe_bind(created.name, stream), 0
+    try:
+        while True:
+            if not (messages := await _fetch(consumer)):
+                # A fetch cannot tell a quiet subject from a lost consumer, or from a last message that went astray.
+                info = await jetstream.api.consumer_info(stream, created.name, QUIET)
+                if not consumer.pending_msgs and info.delivered and info.delivered.consumer_seq > count:
+                    return
+                yield Deliveries([], not (info.num_pending or consumer.pending_msgs))
+            for batch in constrained_batches(messages, AT_ONCE, get_len=lambda each: len(each.data), strict=False):
+                numbers = [message.metadata.sequence for message in batch]
+                if [each.consumer for each in numbers] != list(range(count + 1, count + len(batch) + 1)):
+                    return
+                count += len(batch)
+                deliveries = [Delivery(each.stream, message) for each, message in zip(numbers, batch)]
+                yield Deliveries(deliveries, not batch[-1].metadata.num_pending)
+    finally:
+        with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+            await consumer.unsubscribe()
 
 
-async def _pull(jetstream: JetStream, subject: str) -> AsyncGenerator[list[Msg], None]:
-    """Pulls overlap, since some servers let one that was partly served expire without a word."""
-    arrivals, due, spent, unanswered, unserved = asyncio.Queue[Msg](), 0.0, 0.0, 0, 0
-    async with jetstream.listening(inbox := jetstream.nats.new_inbox(), arrivals.put):
-        while unanswered < UNANSWERED:
-            if arrivals.empty() and (spent > 0.5 or time.monotonic() >= due):
-                await jetstream.nats.publish(subject, _PULL, inbox)
-                due, spent, unanswered, unserved = time.monotonic() + OVERLAP * EXPIRY, 0, unanswered + 1, unserved + 1
-            heard = await _take(arrivals, due - time.monotonic())
-            if any(message.headers and message.headers.get("Status") == "503" for message in heard):
-                return  # the consumer is gone
-            unanswered = 0 if heard else unanswered
-            if messages := [message for message in heard if message.reply]:
-                spent += len(messages) / PULLED_MESSAGES + sum(len(each.data) for each in messages) / PULLED_BYTES
-                unserved = 0
-            if messages or (heard and unserved > 1):
-                yield messages
-
-
-async def _take(arrivals: asyncio.Queue[Msg], seconds: float) -> list[Msg]:
-    messages, size = list[Msg](), 0
+async def _fetch(consumer: JetStreamContext.PullSubscription) -> list[Msg]:
+    """Waits for one message, and then takes those behind it. A fetch of more than there are may wait for the rest."""
+    messages = list[Msg]()
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            while not messages or (size < AT_ONCE and not arrivals.empty()):
-                messages.append(await arrivals.get())
-                size += len(messages[-1].data)
+        (first,) = messages = await consumer.fetch(1, QUIET)
+        if more := min(first.metadata.num_pending, FETCHED_MESSAGES, FETCHED_BYTES // (len(first.data) + 1)):
+            messages += await consumer.fetch(more, QUIET)
     return messages

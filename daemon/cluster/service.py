@@ -91,8 +91,6 @@ class Member(Service):
         async with self._jetstream.connected(), system.background() as tasks:
             self._charter = await found(self._jetstream, self._settings, self._ledger.model)
             self._journal.salt = self._charter.salt
-            if await self._jetstream.has_frail_replicas():
-                log.warning("a NATS server older than 2.10 can come back from a crash with records missing; upgrade it")
             tasks.start_soon(self._follow_reloads)
             while True:
                 async with system.background() as term:

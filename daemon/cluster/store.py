@@ -5,7 +5,6 @@ The ledger never waits, so agents are fetched before it is given their events, a
 """
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
 from tomd.daemon.store import Logged, digest
 from tomd.inference.agent import Agent
 
-AT_ONCE, DELETED_AT_ONCE = 250, 100  # requests
+AT_ONCE = 250  # requests
 
 
 @dataclass(eq=False)
@@ -33,14 +32,10 @@ class Partition:
     position: int = 0  # of the last log entry that has been applied
     saved: int = 0  # the log up to here may go, once all that is unwritten has been written
     written: int = 0  # and up to here it may go now
-    entries: list[int] = field(default_factory=list)  # the positions that have been applied, and are still in the log
+    trimmed: int = 0  # and up to here it has gone
     latest: Sightings | None = None  # of those from the MQTT session
     heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
     expired: set[bytes] = field(default_factory=set)  # still to be deleted
-
-    def advance(self, position: int) -> None:
-        self.position = position
-        self.entries.append(position)
 
     def takes(self, entry: Sightings) -> bool:
         """A former holder's entry that comes late was never acknowledged, so the next holder was sent its events."""
@@ -97,10 +92,10 @@ class ClusterStore:
     async def trim(self, partition: Partition) -> None:
         """Deletes the entries that every snapshot holds. Two may do so at once."""
         with suppress(_Lost):
-            while due := [each for each in partition.entries[:DELETED_AT_ONCE] if each <= partition.written]:
+            if (written := partition.written) > partition.trimmed:
                 await self._guard(partition)
-                await self._jetstream.delete(subject_of(partition.number), due)
-                del partition.entries[: bisect_right(partition.entries, due[-1])]
+                await self._jetstream.purge(subject_of(partition.number), written)
+                partition.trimmed = max(partition.trimmed, written)
 
     async def scan(self, partition: Partition) -> list[bytes]:
         """Learns who is stored there. Returns the keys of those that are shown and not yet fetched."""

@@ -135,7 +135,7 @@ class Worker:
         batch = [message for own in messages for message in own]
         async with self._publisher.turn:
             for each in entries:
-                each.partition.advance(each.position)
+                each.partition.position = each.position
             agents = self._pipeline.admit(batch)
         await self._pipeline.finish(batch, agents)
         for each, own in zip(entries, messages):
@@ -161,7 +161,7 @@ class Worker:
             assert not isinstance(entry, Sightings)
             async with self._publisher.turn:
                 snapshot = self._store.snapshots[entry.agent]
-                partition.advance(position)
+                partition.position = position
                 outcomes.append(bool(snapshot.name) or entry.agent in self._ledger.agents)
                 if isinstance(entry, Teach) and snapshot.position < position:
                     self._ledger.teach(entry.agent, entry.items, entry.arrived)

@@ -1,4 +1,8 @@
-"""Settings, passwords and TLS."""
+"""Settings, passwords, TLS and the server's version."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
 
 import pytest
 import trustme
@@ -26,6 +30,43 @@ def test_a_command_gives_up_on_a_nats_that_is_not_there_and_keeps_its_password_t
     line = failure("forget", "ada", "--config", service.config)
     assert "cannot use NATS" in line
     assert "sesame" not in line
+
+
+@asynccontextmanager
+async def old_server(port):
+    """Greets each client as NATS 2.9.10 does. Gives the list of all that each one sent before it hung up."""
+
+    async def greet(reader, writer):
+        info = {"server_id": "old", "version": "2.9.10", "proto": 1, "headers": True, "max_payload": 2**20}
+        writer.write(f"INFO {json.dumps(info)}\r\n".encode())
+        received.append(await reader.read())
+        writer.close()
+
+    received = []
+    async with await asyncio.start_server(greet, "127.0.0.1", port):
+        yield received
+
+
+REFUSAL = "NATS 2.9.10 can lose records in a crash; upgrade every server to 2.10 or later"
+
+
+async def test_an_old_server_is_refused_before_anything_is_sent_to_it(daemon, broker):
+    async with old_server(port := free_port()) as received:
+        config = daemon(broker, cluster={"nats": f"nats://127.0.0.1:{port}"}).config
+        assert (await asyncio.to_thread(failure, "forget", "ada", "--config", config)).endswith(REFUSAL)
+        result = await asyncio.to_thread(tomd, "--config", config, check=False, timeout=30)
+    assert (result.returncode, result.stderr.splitlines()[-1].endswith(REFUSAL)) == (1, True)
+    assert set(received) == {b""}
+
+
+async def test_a_daemon_that_reconnects_to_an_old_server_stops(cluster):
+    (daemon,), (server,) = await cluster.add(), cluster.servers
+    server.stop()
+    async with old_server(server.port) as received:
+        assert await asyncio.to_thread(daemon.process.wait, 20) == 1
+    assert daemon.log.splitlines()[-1].endswith(REFUSAL)
+    assert "Traceback" not in daemon.log
+    assert set(received) == {b""}
 
 
 async def test_tls_and_a_password(daemon, broker, tmp_path):

@@ -55,7 +55,7 @@ async def test_a_lagging_reader_misses_and_repeats_nothing_through_trims_and_its
             if len(heard) >= len(sent):
                 break
             if turn % 10 == 0:
-                await jetstream.delete("tomd.log.1", [position for position, _ in heard])
+                await jetstream.purge("tomd.log.1", heard[-1].position)
             if turn == 45:
                 cluster.servers[0].stop(signal.SIGINT)
                 cluster.servers[0].start()
@@ -67,14 +67,14 @@ async def test_a_lagging_reader_misses_and_repeats_nothing_through_trims_and_its
 async def test_what_was_not_deleted_is_there_after_every_server_has_been_killed(servers):
     cluster, jetstream = servers
     positions = [await jetstream.append(f"tomd.log.{n % 2}", b"%d" % n) for n in range(6)]
-    await jetstream.delete("tomd.log.0", positions[:4:2])
-    await asyncio.sleep(0.5)  # a 2.9 server can lose what it was writing when it is killed
+    await jetstream.purge("tomd.log.1", 0)
+    await jetstream.purge("tomd.log.0", positions[2])
     for server in cluster.servers:
         server.stop(signal.SIGKILL)
     for server in cluster.servers:
         cluster.revive(server)
     await jetstream.append("tomd.log.0", b"6")
-    await jetstream.delete("tomd.log.0", positions[:4:2])
+    await jetstream.purge("tomd.log.0", positions[2])
     await asyncio.sleep(0.5)  # for whichever replica is then read
     assert [data for _, data in await cluster.contents()] == [b"1", b"3", b"4", b"5", b"6"]
 
