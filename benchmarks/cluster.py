@@ -24,7 +24,7 @@ from msgspec.structs import replace
 
 from benchmarks.load import Driver, Walkers
 from benchmarks.speed import cpu, latencies
-from tests.clusters import RESTLESS, Cluster, Listener, longest_wait, stale
+from tests.clusters import RESTLESS, Cluster, Listener, limit_log, longest_wait, stale
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto
 from tests.trials import deliver, differences
 from tomd.daemon.keeper import CHECKPOINT_EVERY
@@ -97,11 +97,14 @@ async def trial(folder, broker, agents=2_000, every=1.0):
     judge(events, expected, got, heard)
 
 
-async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0):
+async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0, log_bytes=0):
     """Faults overlap, since none waits for the cluster to recover from the last. Checkpoints come every second."""
     walkers, events, expected = await undisturbed(folder, broker, agents, seconds / every)
     async with Cluster(folder, CAMPUS, broker, servers=3, **RESTLESS) as cluster:
         await founded(cluster, walkers, 3, cabled=True)
+        if log_bytes:
+            async with cluster.jetstream() as jetstream:
+                await limit_log(jetstream, max_bytes=log_bytes, discard="new")
         rng, faults, deadline = random.Random(seed), Counter(), time.monotonic() + seconds
 
         async def torment(daemon):
@@ -130,6 +133,7 @@ async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0):
         with Listener(broker, folder / "heard") as listener:
             got = await deliver(cluster, list(chunked(events, 10)), disturb, pause=10 * every / agents)
     print(", ".join(f"{count} times {fault}" for fault, count in faults.items()))
+    print(f"a daemon found the log full {sum(each.log.count('wait at the broker') for each in cluster.daemons)} times")
     judge(events, expected, got, listener.heard())
 
 
@@ -199,6 +203,7 @@ if __name__ == "__main__":
     parser.add_argument("--agents", type=int, default=argparse.SUPPRESS)
     parser.add_argument("--every", type=float, default=argparse.SUPPRESS, help="seconds between an agent's fixes")
     parser.add_argument("--seed", type=int, default=argparse.SUPPRESS, help="of the chaos")
+    parser.add_argument("--log-bytes", type=int, default=argparse.SUPPRESS, help="a limit for the log in the chaos")
     options = vars(parser.parse_args())
     with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)).start(*SETTINGS) as mosquitto:
         uvloop.run(runs[options.pop("run")](Path(scratch), mosquitto, **options))

@@ -229,6 +229,12 @@ class Listener(Process):
         return agents
 
 
+async def limit_log(jetstream, **limits):
+    """Sets limits on the log's stream, as an operator would."""
+    await jetstream.create_streams()
+    await jetstream.api.update_stream((await jetstream.api.stream_info("TOMD_LOG")).config, **limits)
+
+
 def stale(heard):
     """How many posteriors came after a newer one."""
     return sum(b < a for own in heard.values() for (_, a), (_, b) in pairwise(own))

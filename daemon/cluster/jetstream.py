@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from ssl import SSLCertVerificationError
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 import msgspec
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
-from nats.js.api import Header, StreamConfig
+from nats.js.api import Header, StreamConfig, StreamInfo
 from nats.js.errors import APIError
 
 from tomd.daemon.settings import Cluster
@@ -26,6 +27,7 @@ MAX_BYTES = 2**19  # of a message; NATS takes 1 MiB unless it is told otherwise
 TIMEOUT, RETRY = 2.0, 0.1  # seconds
 
 FAILURES = (nats.errors.Error, OSError)
+LOG_IS_FULL = "the event log is full"
 
 _STREAMS = {
     LOG: StreamConfig(),
@@ -150,6 +152,12 @@ class JetStream:
             if not await self.has_stream(prefix):
                 await self.persist(partial(create, limits.evolve(name=stream_of(prefix), subjects=[f"{prefix}.>"])))
 
+    async def describe(self, prefix: str) -> tuple[StreamInfo, float]:
+        """A stream's settings and size, and the time by its leader's clock, which nats-py leaves out."""
+        info = await self.persist(lambda: self._call(f"STREAM.INFO.{stream_of(prefix)}"))
+        now = datetime.fromisoformat(info["ts"]).timestamp()
+        return StreamInfo.from_response(info), now
+
     async def get(self, subject: str) -> Record | None:
         """The subject's last message. It comes from the stream's leader, since a replica may be behind."""
 
@@ -192,13 +200,18 @@ class JetStream:
         """Deletes a few single messages. A purge would search every file of the stream for them."""
 
         async def request(position: int) -> None:
-            body = msgspec.json.encode({"seq": position, "no_erase": True})
-            reply = await self.nats.request(f"$JS.API.STREAM.MSG.DELETE.{stream_of(subject)}", body, TIMEOUT)
-            if error := msgspec.json.decode(reply.data).get("error"):
-                with _expecting(*_ALREADY_DELETED):
-                    APIError.from_error(error)
+            with _expecting(*_ALREADY_DELETED):
+                await self._call(f"STREAM.MSG.DELETE.{stream_of(subject)}", seq=position, no_erase=True)
 
         await asyncio.gather(*(self.persist(partial(request, position)) for position in positions))
+
+    async def _call(self, verb: str, **arguments: object) -> dict[str, Any]:
+        """A request to JetStream's API, for the fields that nats-py has no name for."""
+        reply = await self.nats.request(f"$JS.API.{verb}", msgspec.json.encode(arguments), TIMEOUT)
+        answer = msgspec.json.decode(reply.data, type=dict[str, Any])
+        if "error" in answer:
+            APIError.from_error(answer["error"])
+        return answer
 
 
 @contextmanager
@@ -212,5 +225,7 @@ def _expecting(*codes: int) -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, APIError):
+        if error.description == "maximum bytes exceeded":  # tomd limits no other stream
+            return LOG_IS_FULL
         return error.description or "JetStream does not answer; is it turned on, and are most of its servers up?"
     return str(error)

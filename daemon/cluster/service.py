@@ -15,10 +15,11 @@ from msgspec.structs import replace
 from tomd.daemon import system
 from tomd.daemon.asker import Asker
 from tomd.daemon.cluster import peers
+from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.desk import ClusterDesk
 from tomd.daemon.cluster.founding import amend_charter, found
 from tomd.daemon.cluster.gateway import Gateway
-from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.cluster.jetstream import LOG_IS_FULL, JetStream
 from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Card, Lease, subject_of
 from tomd.daemon.cluster.membership import Membership
@@ -38,6 +39,7 @@ from tomd.inference.messages import ENCODERS
 from tomd.inference.model import Model
 
 LEAVING = 25.0  # seconds for handing everything on; systemd and compose allow 30
+MEASURE_EVERY = 0.25  # seconds between two looks at the size of the log
 
 log = structlog.get_logger()
 
@@ -57,7 +59,8 @@ class Member(Service):
         )
         self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
         self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher)
-        self._desk = ClusterDesk(self._membership, self._journal, self._mirror, self._pipeline, self._metrics)
+        self._capacity = capacity = LogCapacity(jetstream)
+        self._desk = ClusterDesk(self._membership, self._journal, capacity, self._mirror, self._pipeline, self._metrics)
         self._probe = Probe(self._link, lambda: self._membership.others_reach_broker)
         self._gateway: Gateway | None = None
         self._terms, self._is_leaving = terms_of(settings), False
@@ -71,11 +74,15 @@ class Member(Service):
             return "no NATS"
         if not self._membership.is_member:
             return "no broker" if self._probe.is_left_out else "not in the cluster"
+        if self._capacity.is_full:
+            return LOG_IS_FULL
         holder = self._membership.cards.get(self._membership.roster.session or "")
         return None if self._link.is_ready and holder and holder.takes_events else "no broker"
 
     def _lag(self) -> float:
-        return 0.0
+        """The age of the oldest log entry that this daemon has yet to apply, by NATS's clock alone. 0 if none waits."""
+        now = self._capacity.now()
+        return max([0.0, *(now - each.behind_since for each in self._store.partitions.values() if each.behind_since)])
 
     @asynccontextmanager
     async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:
@@ -91,6 +98,8 @@ class Member(Service):
         async with self._jetstream.connected(), system.background() as tasks:
             self._charter = await found(self._jetstream, self._settings, self._ledger.model)
             self._journal.salt = self._charter.salt
+            await self._capacity.measure()
+            tasks.start_soon(self._keep_room)
             tasks.start_soon(self._follow_reloads)
             while True:
                 async with system.background() as term:
@@ -101,6 +110,16 @@ class Member(Service):
                 self._lease.start_anew()
                 if (await found(self._jetstream, self._settings, self._ledger.model)).salt != self._charter.salt:
                     raise TomdError("the cluster's streams have been deleted; start this daemon again")
+
+    async def _keep_room(self) -> None:
+        """Brings the next checkpoint forward when the log is filling up, since only that lets entries be trimmed."""
+        saved = 0
+        while True:
+            await anyio.sleep(MEASURE_EVERY)
+            await self._capacity.measure()
+            if self._capacity.needs_checkpoint(self._worker.applied - saved):
+                saved = self._worker.applied
+                self._keeper.save_soon()
 
     async def _serve(self, asker: Asker) -> None:
         """For as long as one lease lasts."""
@@ -132,7 +151,7 @@ class Member(Service):
         if roster.session == name and not (self._gateway or self._is_leaving):
             link = Link(self._settings.broker(), self._lease)
             link.on_question = asker.receive
-            self._gateway = Gateway(link, self._journal, self._lease, self._pipeline, self._metrics)
+            self._gateway = Gateway(link, self._journal, self._capacity, self._lease, self._pipeline, self._metrics)
             tasks.start_soon(self._hold_session, self._gateway, roster.tenure)
         surplus = roster.surplus(name)
         for number in {*roster.partitions(name)} - {*surplus, *self._store.partitions}:

@@ -33,6 +33,7 @@ class Partition:
     saved: int = 0  # the log up to here may go, once all that is unwritten has been written
     written: int = 0  # and up to here it may go now
     trimmed: int = 0  # and up to here it has gone
+    behind_since: float | None = None  # when NATS stored the entry that is being applied; None if none is waiting
     latest: Sightings | None = None  # of those from the MQTT session
     heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
     expired: set[bytes] = field(default_factory=set)  # still to be deleted

@@ -48,6 +48,7 @@ class Worker:
         self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
         self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
         self._busy = asyncio.Lock()  # from the fetching of agents to the last use of them
+        self.applied = 0  # bytes of log entries, since the start
 
     async def run(self) -> None:
         """Whatever has arrived in any partition is one batch."""
@@ -104,9 +105,11 @@ class Worker:
                         end = min(end, await self._journal.end(partition.number))
                 self._publisher.resume(self._replaying.pop(partition))
                 tasks.start_soon(self._restore, partition)
-                async for deliveries, _ in entries:
+                async for deliveries, is_last in entries:
                     if deliveries:
                         await self._offer.send((partition, deliveries))
+                    elif is_last and not self._busy.locked():  # what was said to be waiting has been trimmed
+                        partition.behind_since = None
 
     async def _restore(self, partition: Partition) -> None:
         """Those who have been silent are still to be published as `lost`, and then cleared."""
@@ -115,6 +118,15 @@ class Worker:
                 self._show(await self._store.fetch_shown(keys))
 
     async def _take(self, offers: list[tuple[Partition, list[Delivery]]]) -> None:
+        for partition, deliveries in reversed(offers):
+            partition.behind_since = deliveries[0].message.metadata.timestamp.timestamp()
+        await self._apply(offers)
+        for partition, deliveries in offers:
+            last = deliveries[-1].message.metadata
+            partition.behind_since = last.timestamp.timestamp() if last.num_pending else None
+            self.applied += sum(len(message.data) for _, message in deliveries)
+
+    async def _apply(self, offers: list[tuple[Partition, list[Delivery]]]) -> None:
         async with self._busy:
             entries = [
                 _Logged(partition, position, decode_entry(message.data))

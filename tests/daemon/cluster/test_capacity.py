@@ -1,0 +1,124 @@
+"""The log's limit, and what happens when it is reached."""
+
+import asyncio
+import urllib.request
+from asyncio import to_thread
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.clusters import Cluster, limit_log
+from tests.support import eventually, get
+from tomd.clients import Event, Sensor
+from tomd.daemon.cluster import capacity
+from tomd.daemon.cluster.capacity import LogCapacity
+from tomd.daemon.cluster.roster import PARTITIONS
+from tomd.daemon.cluster.service import Member
+from tomd.daemon.commands import orders
+from tomd.daemon.loading import load
+from tomd.inference.errors import TomdError
+
+LIMIT = 2**16
+NAMES = [f"agent/{n}" for n in range(50)]
+
+
+async def log_info(jetstream):
+    return await jetstream.api.stream_info("TOMD_LOG")
+
+
+async def send_rounds(broker, rounds):
+    """The events have neither a time nor an id, so one that was stored twice would count twice."""
+    async with Sensor(broker.url) as sensor:
+        for _ in range(rounds):
+            await sensor.send([Event(name, node="0-0") for name in NAMES])
+
+
+def has_counted(daemon, rounds):
+    return {each["agent"]: each["seq"] for each in daemon.json("/v1/goals") or ()} == dict.fromkeys(NAMES, rounds)
+
+
+def refusal(request):
+    with pytest.raises(urllib.error.HTTPError, match="503") as caught:
+        urllib.request.urlopen(request, timeout=10)
+    return caught.value.read().decode()
+
+
+async def test_a_limit_waits_until_the_log_fits_it_and_an_operators_own_is_kept(broker, tmp_path, monkeypatch):
+    monkeypatch.setattr(capacity, "DEFAULT_LIMIT", LIMIT)
+    async with Cluster(tmp_path, None, broker) as cluster, cluster.jetstream() as jetstream:
+        await jetstream.create_streams()
+        positions = [await jetstream.append("tomd.log.0", bytes(LIMIT // 4)) for _ in range(6)]
+        await (log := LogCapacity(jetstream)).measure()
+        assert (log.is_full, (await log_info(jetstream)).state.messages) == (True, 6)
+
+        await jetstream.purge("tomd.log.0", positions[-2])
+        await log.measure()
+        info = await log_info(jetstream)
+        assert (log.is_full, info.state.messages, info.config.max_bytes) == (False, 1, LIMIT)
+
+        await limit_log(jetstream, max_bytes=3 * LIMIT, discard="old")
+        await log.measure()
+        config = (await log_info(jetstream)).config
+        assert (config.max_bytes, config.discard) == (3 * LIMIT, "new")
+
+
+async def test_a_full_log_leaves_events_at_the_broker_and_then_each_counts_once(cluster, broker):
+    async with cluster.jetstream() as jetstream:
+        await limit_log(jetstream, max_bytes=LIMIT)
+        (daemon,) = await cluster.add()
+        # No partition has this subject, so it stays, as a stuck owner's entries would.
+        stuck = await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(int(0.92 * LIMIT)))
+        eventually(lambda: not get(f"{daemon.http}/readyz"))
+        assert refusal(f"{daemon.http}/readyz") == "the event log is full\n"
+        post = urllib.request.Request(f"{daemon.http}/v1/events/ada", b'{"node": "0-0"}')
+        assert "the event log is full" in refusal(post)
+        assert "the event log is full; events wait at the broker" in daemon.log
+
+        await send_rounds(broker, 100)  # three times what the log can hold
+        assert await to_thread(daemon.stop) == 0  # so only the broker has them
+        assert (await log_info(jetstream)).state.last_seq == stuck
+        daemon.start(ready=False)
+        await to_thread(eventually, lambda: daemon.log.count("events wait at the broker") == 2)
+        await jetstream.purge(f"tomd.log.{PARTITIONS}", stuck)
+    await to_thread(eventually, lambda: has_counted(daemon, 100), 25)  # sooner than a timed checkpoint
+    assert {agent.seq for agent in (await cluster.finish(NAMES)).values()} == {100}
+
+
+@asynccontextmanager
+async def running_here(cluster):
+    """A daemon in this process, with its settings."""
+    config = (await cluster.make()).config
+    settings, model = load(config)
+    running = asyncio.create_task((member := Member(settings, model, config)).run())
+    try:
+        await to_thread(eventually, lambda: not member._trouble())
+        yield member, settings
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+
+
+async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_log(cluster, broker, monkeypatch):
+    monkeypatch.setattr(orders, "REACHING", 0.5)
+    async with cluster.jetstream() as jetstream, running_here(cluster) as (member, settings):
+        assert member._backlog_seconds() == 0
+        async with member._publisher.turn:  # which stalls the worker
+            await send_rounds(broker, 1)
+            await to_thread(eventually, member._backlog_seconds)
+            before = member._backlog_seconds()
+            await asyncio.sleep(0.5)
+            assert before + 0.3 < member._backlog_seconds() < 10
+        await to_thread(eventually, lambda: len(member._ledger.agents) == len(NAMES) and not member._backlog_seconds())
+
+        await limit_log(jetstream, max_bytes=LIMIT, discard="new")
+        await jetstream.api.purge_stream("TOMD_LOG")
+        stuck = await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(int(0.92 * LIMIT)))
+        await to_thread(eventually, member._trouble)
+        with pytest.raises(TomdError, match=r"state is erased, but the broker .* run this again"):
+            await orders.erase(NAMES[0], NAMES[0], settings)
+        assert NAMES[0] not in member._ledger.agents
+
+        await jetstream.purge(f"tomd.log.{PARTITIONS}", stuck)
+        await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(LIMIT - 60))
+        with pytest.raises(TomdError, match="cannot use NATS: the event log is full"):
+            await orders.erase(NAMES[1], NAMES[1], settings)
