@@ -2,7 +2,7 @@
 name: tomd-cluster
 
 x-nats: &nats
-  image: nats:2
+  image: nats:2  # tomd needs 2.10 or later; pull again if an older image has this tag
   command: [--config, /etc/nats/nats.conf]
   restart: unless-stopped
 
