@@ -7,9 +7,11 @@ batch is seldom left half stored, and there is still room for `tomd forget`.
 import asyncio
 import math
 import time
+from contextlib import suppress
 
 import structlog
 from nats.js.api import DiscardPolicy, StreamConfig
+from nats.js.errors import APIError
 
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, LOG_IS_FULL, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
@@ -65,8 +67,9 @@ class LogCapacity:
         if self._used < CROWDED * self._limit:  # NATS meets a new limit by deleting the oldest entries
             wanted.max_bytes = self._limit
         if wanted != config and time.monotonic() - self._limit_failed > RETRY_LIMIT_AFTER:
-            try:
-                await self._jetstream.api.update_stream(wanted)
-            except FAILURES as error:
-                self._limit_failed = time.monotonic()
-                log.warning("NATS did not take a limit for TOMD_LOG", limit=self._limit, detail=str(error))
+            with suppress(*FAILURES):  # the next measurement tries again
+                try:
+                    await self._jetstream.api.update_stream(wanted)
+                except APIError as error:
+                    self._limit_failed = time.monotonic()
+                    log.warning("NATS refuses a limit for TOMD_LOG", limit=self._limit, detail=error.description)

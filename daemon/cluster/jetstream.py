@@ -35,7 +35,7 @@ _STREAMS = {
     SHARED: StreamConfig(max_msgs_per_subject=1),
     LEASES: StreamConfig(max_msgs_per_subject=1, max_age=3_600),
 }
-_NO_MESSAGE, _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10037, 10059, 10071, 10074
+_NO_MESSAGE, _NAME_IN_USE, _NO_STREAM, _WRONG_REVISION, _LONE_SERVER = 10037, 10058, 10059, 10071, 10074
 _ALREADY_DELETED = (_NO_MESSAGE, 10043, 10057)
 
 Result = TypeVar("Result")
@@ -143,10 +143,11 @@ class JetStream:
         """Streams that exist are left as their operator has set them."""
 
         async def create(config: StreamConfig) -> None:
-            with _expecting(_LONE_SERVER):
-                await self.api.add_stream(config, num_replicas=REPLICAS)
-                return
-            await self.api.add_stream(config)
+            with _expecting(_NAME_IN_USE):  # another daemon came first, and has given the log its limit
+                with _expecting(_LONE_SERVER):
+                    await self.api.add_stream(config, num_replicas=REPLICAS)
+                    return
+                await self.api.add_stream(config)
 
         for prefix, limits in _STREAMS.items():
             if not await self.has_stream(prefix):

@@ -62,6 +62,14 @@ async def test_a_limit_waits_until_the_log_fits_it_and_an_operators_own_is_kept(
         assert (config.max_bytes, config.discard) == (3 * LIMIT, "new")
 
 
+async def test_a_daemon_that_is_late_to_make_the_streams_keeps_the_limit_that_it_finds(broker, tmp_path, monkeypatch):
+    async with Cluster(tmp_path, None, broker) as cluster, cluster.jetstream() as jetstream, asyncio.timeout(10):
+        await limit_log(jetstream, max_bytes=LIMIT)
+        monkeypatch.setattr(jetstream, "has_stream", lambda prefix: asyncio.sleep(0, False))  # as when it looked
+        await jetstream.create_streams()
+        assert (await log_info(jetstream)).config.max_bytes == LIMIT
+
+
 async def test_a_full_log_leaves_events_at_the_broker_and_then_each_counts_once(cluster, broker):
     async with cluster.jetstream() as jetstream:
         await limit_log(jetstream, max_bytes=LIMIT)
