@@ -1,6 +1,6 @@
-"""The trials behind docs/reliability.md, on the bundled campus and through mosquitto.
+"""The trials behind docs/reliability.md, on the bundled campus.
 
-python -m benchmarks.trials kills|soak|restart|noisy|fuzz
+python -m benchmarks.trials kills|soak|restart|noisy|fuzz [--mosquitto]
 """
 
 import argparse
@@ -20,9 +20,9 @@ from msgspec.structs import replace
 
 from benchmarks.load import Driver, Walkers
 from benchmarks.speed import latencies
-from tests.fuzzing import fuzz
+from tests.fuzzing import fuzz, fuzz_broker
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto, eventually, tomd
-from tests.trials import deliver, differences, killing
+from tests.trials import Phones, deliver, differences, killing
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import Ground
 from tomd.inference.matching import Matcher
@@ -34,14 +34,24 @@ SITE = Site.load(CAMPUS)
 
 
 async def kills(folder, broker, times=100):
-    """Raw tracks, with no trips marked, flow at one or ten events a message while the daemon is killed."""
+    """Raw tracks, with no trips marked, flow while the daemon is killed.
+
+    Through mosquitto, a message has one event or ten. On the embedded broker, each phone has a connection of its own,
+    and sends an event again only if it was not acknowledged.
+    """
     trips = community_trips(Ground(SITE), Matcher(SITE), [12] * 200, np.random.default_rng(1))
     events = sorted((replace(e, trip=None, end=None) for trip in trips for e in trip.events()), key=lambda e: e.t)
     with Daemon(folder / "calm", CAMPUS, **REPLAY).start() as calm:
         expected = await deliver(calm, list(chunked(events, 1_000)))
     messages = [each for n, part in enumerate(chunked(events, 10)) for each in chunked(part, 10 if n % 4 else 1)]
     with Daemon(folder / "killed", CAMPUS, broker, **REPLAY).start() as daemon:
-        got = await deliver(daemon, messages, killing(daemon, times, 1.0), pause=1.7 * times / len(messages))
+        if broker:
+            got = await deliver(daemon, messages, killing(daemon, times, 1.0), pause=1.7 * times / len(messages))
+        else:
+            phones = Phones(daemon.port, events)
+            await asyncio.gather(phones.send(pause=100 * times / len(events)), killing(daemon, times, 1.0)())
+            print(f"{phones.resent} events were in flight at a kill, and were sent again")
+            got = await deliver(daemon, messages, send=False)
     print(f"{times} kills, {len(events)} events, {len(got)} agents: {len(differences(expected, got))} agents differ")
     print(f"{sum(len(agent.memory.trips) for _, agent in got.values())} trips learned")
 
@@ -51,7 +61,7 @@ async def soak(folder, broker, total=10_000_000, live=2_000, life=240, at_once=4
     walkers, sent = Walkers(SITE, live, history=0), 0
     timers = {"trips": {"lost_after": 2}, "publish": {"clear_after": 5}, "state": {"keep_days": 30 / 86_400}}
     with Daemon(folder, CAMPUS, broker, **timers).start() as daemon:
-        driver = await Driver().connect(broker.port)
+        driver = await Driver().connect(daemon.port)
         print("million events  agents so far  in memory  memory, MB  disk, MB")
         while sent < total:
             walkers.names = [f"agent-{n}-{(walkers.steps + n) // life}" for n in range(live)]
@@ -96,7 +106,7 @@ async def noisy(folder, broker):
     with Daemon(folder, CAMPUS, broker) as daemon:
         walkers.store(daemon.state)
         daemon.start()
-        driver, noise = await Driver().connect(broker.port), await Driver().connect(broker.port)
+        driver, noise = await Driver().connect(daemon.port), await Driver().connect(daemon.port)
         noise.client.unsubscribe("tomd/goals/#")
         await driver.ask(walkers.step(), 100)
 
@@ -117,15 +127,15 @@ async def noisy(folder, broker):
 
 async def fuzzing(folder, broker):
     print(dict(fuzz(Model(CAMPUS), seconds=60, seed=1)))
+    print(dict(await fuzz_broker(seconds=60, seed=1)))
 
 
 if __name__ == "__main__":
     trials = {"kills": kills, "soak": soak, "restart": restart, "noisy": noisy, "fuzz": fuzzing}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
-    trial = trials[parser.parse_args().trial]
-    with (
-        TemporaryDirectory() as scratch,
-        Mosquitto(Path(scratch)).start("allow_anonymous true", "max_queued_messages 0") as mosquitto,
-    ):
-        uvloop.run(trial(Path(scratch), mosquitto))
+    parser.add_argument("--mosquitto", action="store_true", help="in place of the embedded broker")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as scratch, Mosquitto(Path(scratch)) as mosquitto:
+        broker = mosquitto.start("allow_anonymous true", "max_queued_messages 0") if arguments.mosquitto else None
+        uvloop.run(trials[arguments.trial](Path(scratch), broker))

@@ -125,7 +125,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--no-reduction", dest="reduce_hypotheses", action="store_false", default=None)
     sub.add_argument("--json", action="store_true", help="print each answer as a line of JSON")
 
-    command("forget", "forget", "erase an agent everywhere", configured=True).add_argument("agent")
+    sub = command("forget", "forget", "erase a person everywhere", configured=True)
+    sub.add_argument("agent", nargs="?", help="also erases the agents below it, such as ada/phone for ada")
+    sub.add_argument("--all", action="store_true", help="go on even if more than 10 agents are below it")
+    sub.add_argument("--unidentified", action="store_true", help="erase the pseudonyms that no key explains")
+
     command("pseudonym", "pseudonym", "print the name that an agent is published under", configured=True).add_argument(
         "agent"
     )

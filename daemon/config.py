@@ -1,8 +1,6 @@
 """Reads the settings file. An unknown key is an error, and relative paths start at the file."""
 
 import difflib
-import hashlib
-import os
 import tomllib
 from importlib.resources import files
 from pathlib import Path
@@ -62,9 +60,7 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
     def beside(name: str) -> str:
         return str(path.parent / Path(name).expanduser())
 
-    state_home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    own_folder = state_home / "tomd" / f"{path.stem}-{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    settings.state.dir = beside(settings.state.dir or str(own_folder))
+    settings.state.dir = settings.state.dir and beside(settings.state.dir)
     settings.site.path = settings.site.path and beside(settings.site.path)
     if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
         settings.llm.model = beside(settings.llm.model)

@@ -1,11 +1,16 @@
 """Reads each message by the source that its topic belongs to, and applies the privacy settings to what it holds."""
 
+from collections.abc import Callable
 from typing import cast
+
+from msgspec.structs import astuple
 
 from tomd.daemon.inbox import Cleared, Ignored, Item, Message
 from tomd.daemon.mqtt.topics import overlap
+from tomd.daemon.privacy import PSEUDONYM_LENGTH, PrivacyPolicy
 from tomd.daemon.settings import Settings
 from tomd.daemon.sources.mapping import Mapping
+from tomd.inference.agent import StoredEvent
 from tomd.inference.errors import fault
 from tomd.inference.messages import EVENTS, Event, Refusal, decode_events, is_agent_id
 from tomd.inference.site import Site
@@ -18,8 +23,8 @@ class Intake:
     def __init__(self, settings: Settings, site: Site | None) -> None:
         self._zone = site.zone if site else None
         self._mappings = [Mapping(source, site) for source in settings.source]
-        self._allows, self._name = settings.privacy.allows(), settings.privacy.names()
-        self._is_private = settings.privacy.allow is not None or bool(settings.privacy.pseudonym_key_file)
+        self.policy = PrivacyPolicy(settings.privacy)
+        self.is_forgotten: Callable[[str, Event], bool] | None = None  # takes the agent's real name
 
     def read(self, messages: list[Message], now: float) -> None:
         """Fills in each message's source and items. One that belongs to no source has none."""
@@ -34,22 +39,20 @@ class Intake:
                     self._map(message, now)
             except Exception as error:
                 message.items = [Refusal("failed", fault(error))]
-            if self._is_private:
-                message.items = [self._guarded(item) for item in message.items]
+            message.items = list(map(self._guarded, message.items))
 
     def agents(self, topic: str, payload: bytes) -> set[str | None]:
-        """Whom a message is about, by the names that they are stored under."""
+        """Whom a message is about, by their real names."""
         if topic.startswith(_AGENT_TOPICS):
-            agents: set[str | None] = {topic.removeprefix(_AGENT_TOPICS)}
-        elif topic == EVENTS:
-            agents = {getattr(item, "agent", None) for item in decode_events(topic, payload, self._zone)}
-        else:
-            agents = {agent for mapping in self._matching(topic) for agent in mapping.agents(topic, payload)}
-        return {agent and self._name(agent) for agent in agents}
+            return {topic.removeprefix(_AGENT_TOPICS)}
+        if topic == EVENTS:
+            return {getattr(item, "agent", None) for item in decode_events(topic, payload, self._zone)}
+        return {agent for mapping in self._matching(topic) for agent in mapping.agents(topic, payload)}
 
     def forget(self) -> None:
         """Empties the caches that hold names."""
         is_agent_id.cache_clear()
+        self.policy.identity.cache_clear()
         for mapping in self._mappings:
             mapping.receivers.clear()
 
@@ -65,8 +68,16 @@ class Intake:
         return [mapping for mapping in self._mappings if overlap(mapping.source.topic, topic)]
 
     def _guarded(self, item: Item) -> Item:
-        if isinstance(item, Event):
-            if not self._allows(cast(str, item.agent)):
-                return Refusal("not_allowed", "the agent is not in privacy.allow")
-            item.agent = self._name(cast(str, item.agent))
-        return Cleared(self._name(item.agent)) if isinstance(item, Cleared) else item
+        """The item under the privacy settings."""
+        if not isinstance(item, Event):
+            return Cleared(self.policy.name(item.agent)) if isinstance(item, Cleared) else item
+        real_name = cast(str, item.agent)
+        if self.is_forgotten and self.is_forgotten(real_name, item):
+            return Refusal("forgotten", "the event is from before `tomd forget`")
+        if self.policy.is_open and len(real_name) != PSEUDONYM_LENGTH:
+            return item
+        if not self.policy.allows(real_name):
+            return Refusal("not_allowed", "the agent is not in privacy.allow")
+        stored = StoredEvent(*astuple(item))
+        stored.agent, stored.sealed_name = self.policy.identity(real_name)
+        return stored

@@ -3,6 +3,8 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
+from heapq import nsmallest
+from operator import attrgetter
 
 import anyio
 import structlog
@@ -31,13 +33,14 @@ class Keeper:
     ) -> None:
         self._link, self._ledger, self._store, self._publisher = link, ledger, ledger.store, publisher
         self._settings, self._metrics = settings, metrics
-        self._period = min(CHECKPOINT_EVERY, settings.publish.clear_after, settings.state.keep_days * DAY)
+        lifetimes = (settings.publish.clear_after, settings.trips.expire_after, settings.state.keep_days * DAY)
+        self._period = min(CHECKPOINT_EVERY, *lifetimes)
         self._saved, self._doubting_since = -math.inf, math.inf
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.repeat, self._save)
-            for chore in (self._retire, self._expire):
+            for chore in (self._retire, self._expire_trips, self._expire):
                 tasks.start_soon(self.repeat, chore, max(self._period / 3, TICK))
 
     async def repeat(self, chore: Callable[[], Awaitable[None]], every: float = TICK) -> None:
@@ -62,7 +65,7 @@ class Keeper:
 
     async def _retire(self) -> None:
         """Agents silent for long leave the broker, and then memory."""
-        ledger, idle = self._ledger, self._idle()
+        ledger, idle = self._ledger, self._idle() | self._surplus()
         if shown := [name for name in idle if name in ledger.shown]:
             if not self._link.online:
                 return
@@ -88,6 +91,25 @@ class Keeper:
             and expiring.get(name, math.inf) > horizon
             and (name in published or name not in shown)  # or else it has yet to be sent again
         }
+
+    def _surplus(self) -> dict[str, float]:
+        """Agents with habits are let in past `ingest.max_agents`, so as many of the longest silent leave early."""
+        agents = self._ledger.agents
+        count = int(max(len(agents) - self._settings.ingest.max_agents, 0))
+        return {agent.name: agent.heard for agent in nsmallest(count, agents.values(), attrgetter("heard"))}
+
+    async def _expire_trips(self) -> None:
+        """A trip that has fallen silent is ended, so that its positions leave the store."""
+        since = time.time() - self._settings.trips.expire_after
+        if names := self._ledger.silent(since):
+            if not await self._link.sync():  # the rest of a trip may be waiting at the broker
+                return
+            for part in chunked(names, AT_ONCE):
+                async with self._publisher.turn:
+                    self._publisher.publish_again(self._ledger.expire_trips(part, since))
+                await checkpoint()
+            self._store.note_trips_expired(since)
+            await self._store.flush()
 
     async def _expire(self) -> None:
         """Agents silent for longer still leave the store."""

@@ -8,6 +8,7 @@ from typing import cast
 import structlog
 from more_itertools import chunked
 
+from tomd.daemon.privacy import Identity
 from tomd.daemon.settings import Settings
 from tomd.daemon.store import Logged, Store
 from tomd.inference.agent import Agent
@@ -16,7 +17,7 @@ from tomd.inference.errors import fault
 from tomd.inference.messages import Event, Refusal
 from tomd.inference.model import Model
 from tomd.inference.tracker import Tracker
-from tomd.inference.trips import Arrival
+from tomd.inference.trips import Arrival, Journey
 
 AT_ONCE = 50  # agents written between two turns of the event loop
 
@@ -114,18 +115,42 @@ class Ledger:
         self.store.expire(names, since, now)
         self.drop(names)
 
-    def erase(self, name: str, now: float) -> None:
-        self.commit()
-        self.store.erase(name, now)
-        self.drop([name])
+    def silent(self, since: float) -> list[str]:
+        """The agents that were last heard before then, and may still have an open trip."""
+        live = [name for name, agent in self.agents.items() if agent.heard < since and agent.journey.steps]
+        return list(dict.fromkeys([*live, *self.store.silent(since)]))
 
-    def teach(self, name: str, arrivals: list[Arrival], now: float) -> None:
+    def expire_trips(self, names: list[str], since: float) -> list[str]:
+        """Ends the trips of those who have not been heard since then. Returns whose they were."""
+        agents = [agent for agent in map(self._tracker.find, names) if agent.heard < since and agent.journey.steps]
+        for agent in agents:
+            self._tracker.expire(agent)
+            agent.journey = Journey()  # with no site to judge the trip by, it is just dropped
+        self._unsaved.update(agent.name for agent in agents if agent.name in self.agents)
+        self.store.save((agent, agent.name in self.shown) for agent in agents)
+        return [agent.name for agent in agents]
+
+    def erase(self, names: set[str], now: float) -> None:
+        self.commit()
+        self.store.erase(names, now)
+        self.drop(list(names))
+
+    def teach(self, identity: Identity, arrivals: list[Arrival], now: float) -> None:
         """Learning the same trips again after a crash changes nothing."""
-        agent = self._tracker.find(name)
+        agent = self._tracker.find(identity.name)
         if arrivals := [each for each in arrivals if not agent.erased or each.steps[0].t > agent.erased.t]:
             self._tracker.teach(agent, arrivals)
-            agent.heard = now
-            self.store.save([(agent, name in self.shown)])
+            agent.heard, agent.sealed_name = now, identity.sealed
+            self.store.save([(agent, agent.name in self.shown)])
+
+    def adopt(self, agent: Agent, shown: bool) -> None:
+        """Stores an agent that had another name, together with whatever is stored under this one."""
+        merged = agent.merged(self._tracker.find(agent.name))
+        shown = (shown or agent.name in self.shown) and merged.heard_before_exclusion is None
+        self.drop([agent.name])
+        self.store.save([(merged, shown)])
+        if shown:
+            self.shown.add(self.agent(agent.name).name)
 
     def drop(self, names: list[str]) -> None:
         """From memory alone, and without saving."""

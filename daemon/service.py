@@ -129,7 +129,7 @@ class Service(ABC):
             log.error("reload refused; the old site serves on", detail=detail)
             return
         async with self._publisher.turn:
-            self._pipeline.intake = intake
+            intake.is_forgotten, self._pipeline.intake = self._pipeline.intake.is_forgotten, intake
             self._ledger.use(model)
             self._publisher.use(model)
         self._publisher.publish_again(self._ledger.shown)

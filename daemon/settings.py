@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from tomd.daemon.privacy import Privacy
+from tomd.daemon.privacy import Privacy, PrivacyPolicy
 from tomd.daemon.sources.source import Source, check_topics
 from tomd.inference.address import Address, tls_context
 from tomd.inference.autotom.settings import LlmSettings
@@ -60,7 +60,7 @@ class Http(Struct):
 
 
 class State(Struct):
-    dir: str = ""
+    dir: str = ""  # empty until the default folder has been found
     keep_days: Positive = 365.0
 
 
@@ -122,8 +122,9 @@ class Settings(Struct):
     def check(self) -> None:
         """Reads every file and secret that is named, and raises ValueError for whatever is wrong."""
         http, cluster = self.http, self.cluster
-        for read in (self.broker, http.address, http.tls, self.llm.key, self.privacy.names, cluster.tls):
+        for read in (self.broker, http.address, http.tls, self.llm.key, cluster.tls):
             read()
+        PrivacyPolicy(self.privacy)
         check_topics(self.source)
         if cluster.nats and not self.mqtt.url:
             raise ValueError("a [cluster] needs mqtt.url, since an embedded broker would stop with its daemon")

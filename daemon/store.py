@@ -4,11 +4,12 @@ import hmac
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from tomd.inference.agent import Agent
+from tomd.inference.agent import Agent, StoredEvent
 from tomd.inference.errors import TomdError
 from tomd.inference.messages import Event
 
 Logged = list[tuple[int, Event]]  # each with the `seq` that it gave its agent
+StoredLog = list[tuple[int, StoredEvent]]  # the same, as it is read back
 
 
 class Unwritable(TomdError):
@@ -38,9 +39,15 @@ class Store(Protocol):
     def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
         """Each agent comes with whether it is shown."""
 
-    def erase(self, name: str, now: float) -> None: ...
+    def erase(self, names: set[str], now: float) -> None: ...
 
     def unheard(self, since: float, most: int) -> list[str]: ...
+
+    def silent(self, since: float) -> list[str]:
+        """The stored agents that were last heard before then, and may still have an open trip."""
+
+    def note_trips_expired(self, since: float) -> None:
+        """Notes that no agent last heard before then has an open trip any more."""
 
     def expire(self, names: list[str], since: float, now: float) -> None:
         """Deletes the agents, and whatever else is from before `since`. The clock is then `now`."""

@@ -4,6 +4,7 @@ import hashlib
 from itertools import islice
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tomd.inference.autotom.episode import Episode
 from tomd.inference.memory import Memory
@@ -12,6 +13,12 @@ from tomd.inference.trips import Journey
 
 REMEMBERED = 1_024  # ids, at the least
 UNCONFIRMED = 60.0  # seconds for which an acknowledgement may have been lost, so that its event may come again
+
+
+class StoredEvent(Event):
+    """An event as the daemon logs it. Under a pseudonym, it carries the agent's real name, sealed with the key."""
+
+    sealed_name: bytes | None = None
 
 
 class Erasure(Struct):
@@ -39,6 +46,8 @@ class Agent(Struct, gc=False):
     memory: Memory = field(default_factory=Memory)
     episode: Episode | None = None
     erased: Erasure | None = None
+    sealed_name: bytes | None = None
+    heard_before_exclusion: float | None = None  # set while the privacy settings leave the agent out
 
     def count(self, t: float, now: float, max_rate: float) -> None:
         t = t if t > self.t else self.t
@@ -59,6 +68,18 @@ class Agent(Struct, gc=False):
         ids = [*self.seen, *(str(event.id) for event in later if event.id is not None)]
         t = max(before.t, self.t, now, *(float(event.t or 0) for event in later))
         return Erasure(t, before.digests | {Erasure.digest(self.name, identity) for identity in ids})
+
+    def merged(self, other: "Agent | None") -> "Agent":
+        """This agent, with the habits of the same person as they were stored under another name.
+
+        The open trip is that of whichever was seen last.
+        """
+        if other is None:
+            return self
+        newer = other if other.t > self.t and self.heard_before_exclusion is None else self
+        memory, seq = self.memory.merged(other.memory), max(self.seq, other.seq)
+        erased = other.erased or self.erased
+        return replace(newer, name=self.name, sealed_name=self.sealed_name, memory=memory, seq=seq, erased=erased)
 
     def rewind(self) -> None:
         """After a clock has been put back, the open trip lies in the future. Habits stay."""

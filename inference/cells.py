@@ -12,6 +12,9 @@ from tomd.inference.messages import unix_time
 
 _YEAR_5138 = 1e11  # a larger time is in milliseconds
 _MARGIN = 0.005  # degrees; about 500 m
+# Where a spreadsheet could see a formula begin. Some split a row at semicolons and tabs, whatever the quotes.
+_FORMULA = r"(?=[' ]*(?:[=+@]|-(?!\d+$)))"
+_UNESCAPED, _ESCAPED = re.compile(rf"(^|[;\t\r\n]){_FORMULA}"), re.compile(rf"(^|[;\t\r\n])'{_FORMULA}")
 
 
 class Bounds(NamedTuple):
@@ -80,3 +83,13 @@ def _spelled_date(cell: str, zone: tzinfo | None) -> float:
     if first != second:
         raise ValueError(f"time {cell!r} can be read as more than one date; write it as YYYY-MM-DD HH:MM:SS")
     return first.replace(tzinfo=first.tzinfo or zone).timestamp()
+
+
+def escape_formula(text: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would otherwise run as a formula."""
+    return _UNESCAPED.sub(r"\1'", text)
+
+
+def unescape_formula(cell: str) -> str:
+    """Undoes `escape_formula`."""
+    return _ESCAPED.sub(r"\1", cell) if "'" in cell else cell

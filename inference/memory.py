@@ -49,21 +49,35 @@ class Memory(Struct, frozen=True, gc=False):
         return np.asarray(known[self.trips["goal"]])
 
     def learn(self, arrival: Arrival, projection: Projection) -> "Memory":
-        """Adds a trip. One that overlaps a known trip in time is that trip, seen again."""
-        trips, first, last = self.trips, arrival.steps[0], arrival.steps[-1]
-        index = int(np.searchsorted(trips["began"], first.t, "right"))
-        repeats = index > 0 and trips["began"][index - 1] == first.t and trips["ended"][index - 1] == last.t
-        if repeats or ((trips["began"] < last.t) & (trips["ended"] > first.t)).any():
-            return self
-        goals = self.goals if arrival.place in self.goals else [*self.goals, arrival.place]
-        route, metres = _resample(arrival.steps, projection)
+        """Adds a trip."""
+        first, last, (route, metres) = arrival.steps[0], arrival.steps[-1], _resample(arrival.steps, projection)
         start, unit = np.rint(route[0] * MICRO), int(np.abs(np.diff(route, axis=0)).max() * MICRO / 125) + 1
         points = np.rint((route[1:] * MICRO - start) / unit)
         strides, pace = np.diff(points, axis=0, prepend=0).astype(np.int8), metres / max(last.t - first.t, 1e-3)
-        row = first.t, last.t, start, goals.index(arrival.place), pace, len(strides), unit, points.min(0), points.max(0)
+        row = first.t, last.t, start, 0, pace, len(strides), unit, points.min(0), points.max(0)
+        return self._with(np.array([row], PAST_TRIP), arrival.place, strides.tobytes())
 
-        trips, at = np.insert(trips, index, np.array([row], PAST_TRIP)), 2 * int(trips["strides"][:index].sum())
-        packed = self.packed_strides[:at] + strides.tobytes() + self.packed_strides[at:]
+    def merged(self, other: "Memory") -> "Memory":
+        """Adds another memory's trips."""
+        memory, trips, at = self, other.trips, 0
+        for n, (goal, size) in enumerate(zip(trips["goal"].tolist(), (2 * trips["strides"]).tolist())):
+            memory, at = (
+                memory._with(trips[n : n + 1], other.goals[goal], other.packed_strides[at : at + size]),
+                at + size,
+            )
+        return memory
+
+    def _with(self, row: Array, place: str | None, strides: bytes) -> "Memory":
+        """A trip that overlaps a known trip in time is that trip, seen again."""
+        trips, began, ended = self.trips, row["began"][0], row["ended"][0]
+        index = int(np.searchsorted(trips["began"], began, "right"))
+        repeats = index > 0 and trips["began"][index - 1] == began and trips["ended"][index - 1] == ended
+        if repeats or ((trips["began"] < ended) & (trips["ended"] > began)).any():
+            return self
+        goals = self.goals if place in self.goals else [*self.goals, place]
+        trips, at = np.insert(trips, index, row), 2 * int(trips["strides"][:index].sum())
+        trips["goal"][index] = goals.index(place)
+        packed = self.packed_strides[:at] + strides + self.packed_strides[at:]
         dropped = 2 * int(trips["strides"][:-MAX_ROUTES].sum())
         trips["strides"][:-MAX_ROUTES] = 0
         return Memory(goals, trips[-MAX_TRIPS:].tobytes(), packed[dropped:])

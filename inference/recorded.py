@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from tomd.inference.cells import Bounds, coordinates, moment, number, ungrouped
+from tomd.inference.cells import Bounds, coordinates, escape_formula, moment, number, unescape_formula, ungrouped
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
@@ -61,7 +61,12 @@ class Trip(Struct):
     def cut(self, cutter: TripCutter) -> list["Trip"]:
         """The trips that the daemon would learn from a raw track."""
         journey = Journey()
-        arrivals = [arrival for step in self.steps if (arrival := cutter.observe(journey, step))]
+        arrivals = [
+            arrival
+            for step in self.steps
+            for arrival in (cutter.expire(journey, step.t), cutter.observe(journey, step))
+            if arrival
+        ]
         if last := cutter.fall_silent(journey):
             arrivals.append(last)
         return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
@@ -98,6 +103,7 @@ def _read_rows(path: Path, site: Site, trips: dict[tuple[str, str], Trip], owner
         for agent, name, time, node, lat, lon, accuracy, goal, date in table:
             if not (node or lat or lon):
                 continue  # a tracker that had no fix
+            agent, name, node, goal = map(unescape_formula, (agent, name, node, goal))
             if (trip := trips.get((agent := agent or owner, name))) is None:
                 if not is_agent_id(agent):
                     raise ValueError(f"a row needs an agent; {AGENT_RULE}")
@@ -169,6 +175,7 @@ def write_trips(path: Path, trips: Iterable[Trip]) -> None:
         writer = csv.writer(file)
         writer.writerow(_COLUMNS)
         for trip in trips:
+            agent, name, goal = map(escape_formula, (trip.agent, trip.name, trip.goal or ""))
             for step in trip.steps:
                 fix = ("", "", "") if step.node else (f"{step.lat:.7f}", f"{step.lon:.7f}", f"{step.accuracy:g}")
-                writer.writerow([trip.agent, trip.name, f"{step.t:.1f}", step.node, *fix, trip.goal])
+                writer.writerow([agent, name, f"{step.t:.1f}", escape_formula(step.node or ""), *fix, goal])

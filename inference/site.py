@@ -23,7 +23,7 @@ from tomd.inference.arrays import Array
 from tomd.inference.errors import TomdError
 
 FORMAT = 1
-MODEL_FILE, CROWD_FILE = "model.onnx", "crowd.npz"
+MAP_FILE, MODEL_FILE, CROWD_FILE = "map.npz", "model.onnx", "crowd.npz"
 METRES_PER_DEGREE = 111_195.0
 MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
@@ -116,7 +116,7 @@ class Site:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        np.savez_compressed(folder / "map.npz", **{name: getattr(self, name) for name in _ARRAYS})
+        np.savez_compressed(folder / MAP_FILE, **{name: getattr(self, name) for name in _ARRAYS})
         (folder / "site.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.about), indent=1) + b"\n")
 
     @classmethod
@@ -130,7 +130,7 @@ class Site:
                 raise TomdError(f"{path} has format {fields['format']}, and this tomd reads {FORMAT}; upgrade tomd")
             about = msgspec.convert(fields, About)
         time_zone(about.timezone)
-        with reading(folder / "map.npz"), np.load(folder / "map.npz") as arrays:
+        with reading(folder / MAP_FILE), np.load(folder / MAP_FILE) as arrays:
             return cls(about, **{name: arrays[name] for name in _ARRAYS})
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple, cast
 import numpy as np
 from msgspec import Meta, Struct
 
-from tomd.inference.agent import Agent, Erasure
+from tomd.inference.agent import Agent, Erasure, StoredEvent
 from tomd.inference.autotom.listener import MAX_PENDING, Listener
 from tomd.inference.errors import fault
 from tomd.inference.messages import ENCODERS, Event, Refusal
@@ -85,6 +85,8 @@ class Tracker:
         if event.id is not None or event.has_text:
             for identity in _identities(event):
                 agent.remember(identity, now)
+        if isinstance(event, StoredEvent) and event.sealed_name is not None:
+            agent.sealed_name = event.sealed_name
         if event.has_position:
             agent.moved = t
         if self.cutter:
@@ -100,6 +102,14 @@ class Tracker:
             for arrival in arrivals:
                 agent.memory = agent.memory.learn(arrival, self.cutter.matcher.site.projection)
 
+    def expire(self, agent: Agent, t: float = math.inf) -> None:
+        """Ends the agent's trip if it has been silent for too long by time `t`.
+
+        An event does this first. So doing it sooner, to be rid of the positions, leaves the same agent in the end.
+        """
+        if self.cutter and (arrival := self.cutter.expire(agent.journey, t)):
+            self._arrive(agent, arrival)
+
     def _undo(self, name: str, admission: Admission, now: float) -> None:
         """An event that failed may have half changed its agent, which is made again without it."""
         del self.agents[name]
@@ -110,6 +120,7 @@ class Tracker:
                 admission.agents[name] = self.apply(self.find(name), event, now)
 
     def _move(self, cutter: TripCutter, agent: Agent, event: Event, t: float) -> None:
+        self.expire(agent, t)
         step = cutter.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
         if step is None and event.lat is not None and event.lon is not None:
             step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
@@ -156,8 +167,8 @@ class Tracker:
         t, rules = now if event.t is None else cast(float, event.t), self._rules
         if agent.erased and _was_erased(agent, agent.erased, event):
             return Refusal("forgotten", "the event is from before `tomd forget`")
-        if len(self.agents) >= rules.max_agents and agent.name not in self.agents:
-            return Refusal("limit", "as many agents as ingest.max_agents are live")
+        if len(self.agents) >= rules.max_agents and agent.name not in self.agents and not agent.memory.packed_trips:
+            return Refusal("limit", "as many agents as ingest.max_agents are live, and this one has no habits")
         if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
             return _check_order(agent, event, None)
         if (agent.paid_until - max(t, agent.t)) * rules.max_rate >= BURST:

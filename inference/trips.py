@@ -29,6 +29,7 @@ class TripRules(Struct, frozen=True, forbid_unknown_fields=True):
     dwell: Seconds = 90.0
     lost_after: Seconds = 120.0
     silence: Seconds = 600.0
+    expire_after: Annotated[float, Meta(gt=0)] = 86_400.0
 
 
 class Stay(Struct, array_like=True, gc=False):
@@ -91,6 +92,15 @@ class TripCutter:
         """A phone often falls silent indoors. Silence anywhere else says nothing of where the trip led."""
         arrival = self.finish(journey, at)
         return arrival if arrival and arrival.place else None
+
+    def expire(self, journey: Journey, t: float) -> Arrival | None:
+        """Ends a trip that has been silent for too long by time `t`, and drops all of its positions."""
+        if not (journey.steps and journey.last and t - journey.last.t > self._rules.expire_after):
+            return None
+        arrival = self.fall_silent(journey) if journey.label is None else self.finish(journey)
+        journey.label = journey.last = journey.stay = journey.place = None
+        journey.speed, journey.doubted = 0.0, False
+        return arrival
 
     def place_at(self, step: Step) -> str | None:
         place = self.matcher.place_at(step, self._reach)

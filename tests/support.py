@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from contextlib import suppress
 from itertools import cycle, pairwise
@@ -242,7 +243,13 @@ class Daemon(Process):
         return json.loads(self.get(path) or "null")
 
     def post(self, body, path="/v1/events"):
-        return json.loads(get(urllib.request.Request(self.http + path, json.dumps(body).encode())))
+        """The answer, which has the status 400 if every event is refused."""
+        try:
+            response = urllib.request.urlopen(self.http + path, json.dumps(body).encode(), timeout=30)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return json.load(response)
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""

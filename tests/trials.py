@@ -7,17 +7,19 @@ import time
 from contextlib import suppress
 
 import msgspec
+from more_itertools import map_reduce
 
+from tests.wire import publish, wire
 from tomd.clients import Robot, Sensor
 
 
-async def deliver(daemon, messages, disturb=None, pause=0.0):
-    """Sends the messages, and returns every agent's last posterior and stored state."""
+async def deliver(daemon, messages, disturb=None, pause=0.0, send=True):
+    """Sends the messages unless they have been sent, and returns every agent's last posterior and stored state."""
     wanted = {event.agent: event.t for message in messages for event in message}
 
     async def feed(sensor):
         began = time.monotonic()
-        for number, message in enumerate(messages, 1):
+        for number, message in enumerate(messages if send else (), 1):
             await sensor.send(message)
             await asyncio.sleep(0 if disturbing.done() else began + number * pause - time.monotonic())
 
@@ -33,6 +35,33 @@ async def deliver(daemon, messages, disturb=None, pause=0.0):
         posteriors = robot.current()
     stored = await daemon.finish(wanted)
     return {name: (posteriors.get(name), msgspec.structs.replace(stored[name], heard=0)) for name in wanted}
+
+
+class Phones:
+    """A connection for each agent, with one QoS 1 event in flight, which is sent again only if it was not acknowledged.
+
+    Half of them speak MQTT 3.1.1, and half MQTT 5.
+    """
+
+    def __init__(self, port, events):
+        self._port, self._events, self.resent = port, map_reduce(events, lambda event: event.agent), 0
+
+    async def send(self, pause=0.0):
+        await asyncio.gather(*(self._phone(own, 4 + n % 2, pause) for n, own in enumerate(self._events.values())))
+
+    async def _phone(self, events, version, pause):
+        sent = 0
+        while sent < len(events):
+            with suppress(OSError):
+                async with wire(self._port, version) as client:
+                    while client.greeted and sent < len(events):
+                        payload = msgspec.json.encode(events[sent])
+                        if not await client.ask(publish(version, f"tomd/events/{events[0].agent}", payload, qos=1)):
+                            self.resent += 1
+                            break
+                        sent += 1
+                        await asyncio.sleep(pause)
+            await asyncio.sleep(0.1)
 
 
 def killing(daemon, times, longest, seed=0):

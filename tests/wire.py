@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
@@ -85,7 +85,9 @@ async def wire(port, version=4, greeting=None, filters=(), small_buffer=False, *
     raw = socket.socket()
     if small_buffer:
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4_096)
-    raw.connect(("127.0.0.1", port))
+    with ExitStack() as on_failure:
+        on_failure.enter_context(raw).connect(("127.0.0.1", port))
+        on_failure.pop_all()
     client = Wire(*await asyncio.open_connection(sock=raw), version)
     try:
         answer = await client.ask(connect(version, **options) if greeting is None else greeting)

@@ -19,7 +19,9 @@ from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.mqtt.transport import new_client_id
 from tomd.daemon.settings import Settings
-from tomd.daemon.solo.folder import DATABASE, MOVED, Folder, settle
+from tomd.daemon.solo.database import DATABASE
+from tomd.daemon.solo.folder import MOVED, Folder
+from tomd.daemon.solo.recovery import settle
 from tomd.daemon.store import digest
 from tomd.inference.errors import TomdError
 from tomd.inference.model import Model
@@ -76,7 +78,7 @@ async def _move_in(jetstream: JetStream, folder: Folder, path: Path, ledger: Led
     """The cluster takes over the folder's MQTT session too, with whatever the broker has queued for it."""
     settle(folder, ledger)
     list(ledger.checkpoint())
-    names, salt = folder.names(), folder.note("salt")
+    names, salt = folder.names(), folder.salt
     if names and folder.queued():
         raise TomdError(
             f"the broker may hold events of someone forgotten in {path}; first run tomd once without [cluster]"
@@ -96,7 +98,7 @@ async def _move_in(jetstream: JetStream, folder: Folder, path: Path, ledger: Led
 
 
 def _snapshots(jetstream: JetStream, folder: Folder) -> Iterator[Snapshot]:
-    salt, shown, erasures = folder.note("salt"), set(folder.shown()), folder.erasures()
+    salt, shown, erasures = folder.salt, set(folder.shown()), folder.erasures()
     for agent in filter(None, map(folder.load, folder.names())):
         snapshot = Snapshot(jetstream, key := digest(salt, agent.name))
         snapshot.set(agent, agent.name in shown, 0)

@@ -9,6 +9,7 @@ from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.inbox import Cleared, Message, acknowledge
+from tomd.daemon.lag import LagMonitor
 from tomd.daemon.metrics import Metrics
 from tomd.daemon.mqtt.link import Link
 from tomd.daemon.mqtt.transport import Session
@@ -22,12 +23,14 @@ class Gateway:
     ) -> None:
         self.link, self._journal, self._capacity, self._lease = link, journal, capacity, lease
         self._pipeline, self._metrics = pipeline, metrics
+        self.lag = LagMonitor(link)
         self._forwarding, self._scope, self._has_stopped = asyncio.Lock(), anyio.CancelScope(), asyncio.Event()
 
     async def run(self, session: Session, tenure: int) -> None:
         with self._scope:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.link.run, session)
+                tasks.start_soon(self.lag.run)
                 while True:
                     messages = await self.link.inbox.take()
                     await self._capacity.has_room.wait()  # meanwhile the broker keeps all that is unacknowledged

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import cast
 
 import msgspec
 import structlog
@@ -15,7 +16,9 @@ from nats.aio.msg import Msg
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, MAX_BYTES, Guard, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
 from tomd.daemon.inbox import Cleared, Message
+from tomd.daemon.privacy import Identity
 from tomd.daemon.store import digest
+from tomd.inference.agent import Agent, StoredEvent
 from tomd.inference.errors import TomdError, fault
 from tomd.inference.messages import Event
 from tomd.inference.trips import Arrival
@@ -30,7 +33,7 @@ log = structlog.get_logger()
 class Sighting(Struct, array_like=True, gc=False):
     source: str
     retained: bool
-    event: Event | str  # a name alone withdraws that agent's position
+    event: StoredEvent | str  # a name alone withdraws that agent's position
 
     @property
     def agent(self) -> str:
@@ -50,13 +53,22 @@ class Sightings(_Entry):
 class Teach(_Entry):
     agent: str
     items: list[Arrival]
+    sealed_name: bytes | None = None
+
+
+class Move(_Entry):
+    """An agent that comes from another partition, because the privacy settings have given it this name."""
+
+    agent: str
+    state: Agent
+    shown: bool
 
 
 class Forget(_Entry):
     agent: str
 
 
-Entry = Sightings | Teach | Forget
+Entry = Sightings | Teach | Move | Forget
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
@@ -72,6 +84,15 @@ def decode_entry(data: bytes) -> Entry:
 
 def agents_in(entry: Entry) -> list[str]:
     return [each.agent for each in entry.items] if isinstance(entry, Sightings) else [entry.agent]
+
+
+def identities_in(entry: Entry) -> list[Identity]:
+    """The agents that the entry holds anything of."""
+    if isinstance(entry, Sightings):
+        return [Identity(each.agent, each.event.sealed_name) for each in entry.items if not isinstance(each.event, str)]
+    if isinstance(entry, Forget):
+        return []
+    return [Identity(entry.agent, (entry.state if isinstance(entry, Move) else entry).sealed_name)]
 
 
 def partition_of(key: bytes) -> int:
@@ -96,7 +117,9 @@ class Journal:
             for item in message.items:
                 if isinstance(item, Event | Cleared):
                     sighting = Sighting(
-                        message.source, message.retained, item if isinstance(item, Event) else item.agent
+                        message.source,
+                        message.retained,
+                        cast(StoredEvent, item) if isinstance(item, Event) else item.agent,
                     )
                     shares[self.partition(sighting.agent)].append(sighting)
         return [
@@ -146,7 +169,7 @@ def _pieces(entry: Entry) -> Iterator[tuple[Entry, bytes]]:
     """Halves it until each piece fits a message, with room for a reply subject."""
     if len(data := _encode(entry)) <= MAX_BYTES + len(entry.reply):
         yield entry, data
-    elif isinstance(entry, Forget) or len(entry.items) == 1:
+    elif isinstance(entry, Forget | Move) or len(entry.items) == 1:
         raise TomdError(f"one trip may take {MAX_BYTES} bytes in a cluster")
     else:
         half = len(entry.items) // 2

@@ -52,9 +52,9 @@ class Mirror:
 
     async def _on_connect(self) -> None:
         """The echo comes after all that is retained. Whoever is not among that was cleared while the link was down."""
-        await self._link.sync()
-        for name in self._board.posteriors.keys() - self._retained:
-            self._board.post(name, b"")
+        if await self._link.sync():
+            for name in self._board.posteriors.keys() - self._retained:
+                self._board.post(name, b"")
         self._retained = set()
 
     async def _listen(self) -> None:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 import anyio
 
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Transport
 
 EVERY, SILENT = 0.5, 2.0  # seconds: between echoes, and without one
 GRACE = 3.0  # seconds; after a broker's restart, daemons do not all reconnect at once
 
 
 class Probe:
-    def __init__(self, link: Link, others_reach_broker: Callable[[], bool]) -> None:
+    def __init__(self, link: Transport, others_reach_broker: Callable[[], bool]) -> None:
         self._link, self._others_reach_broker, self._echoed = link, others_reach_broker, -math.inf
 
     @property

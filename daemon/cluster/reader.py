@@ -55,9 +55,9 @@ async def read(jetstream: JetStream, subject: str, headers_only: bool = False) -
         await asyncio.sleep(RETRY)
 
 
-async def listing(jetstream: JetStream, subject: str) -> AsyncIterator[Delivery]:
-    """The messages that there are now, with their headers alone."""
-    async with aclosing(read(jetstream, subject, headers_only=True)) as index:
+async def listing(jetstream: JetStream, subject: str, headers_only: bool = True) -> AsyncIterator[Delivery]:
+    """The messages that there are now."""
+    async with aclosing(read(jetstream, subject, headers_only)) as index:
         async for deliveries, is_last in index:
             for delivery in deliveries:
                 yield delivery

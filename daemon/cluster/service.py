@@ -28,6 +28,7 @@ from tomd.daemon.cluster.probe import Probe
 from tomd.daemon.cluster.roster import Roster
 from tomd.daemon.cluster.store import ClusterStore
 from tomd.daemon.cluster.terms import terms_of
+from tomd.daemon.cluster.upkeep import Upkeep
 from tomd.daemon.cluster.worker import Worker
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.mqtt.link import Link
@@ -58,7 +59,8 @@ class Member(Service):
             settings, config, Ledger(store, model, settings), Link(broker, self._lease), metrics_for(settings)
         )
         self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
-        self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher)
+        upkeep = Upkeep(jetstream, self._journal, store, self._ledger, self._publisher, settings)
+        self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher, upkeep)
         self._capacity = capacity = LogCapacity(jetstream)
         self._desk = ClusterDesk(self._membership, self._journal, capacity, self._mirror, self._pipeline, self._metrics)
         self._probe = Probe(self._link, lambda: self._membership.others_reach_broker)
@@ -80,9 +82,10 @@ class Member(Service):
         return None if self._link.is_ready and holder and holder.takes_events else "no broker"
 
     def _lag(self) -> float:
-        """The age of the oldest log entry that this daemon has yet to apply, by NATS's clock alone. 0 if none waits."""
-        now = self._capacity.now()
-        return max([0.0, *(now - each.behind_since for each in self._store.partitions.values() if each.behind_since)])
+        """The age of the oldest log entry that it has yet to apply, by NATS's clock; and the wait at the broker."""
+        now, partitions = self._capacity.now(), self._store.partitions.values()
+        in_the_log = max([0.0, *(now - each.behind_since for each in partitions if each.behind_since)])
+        return in_the_log + (self._gateway.lag.seconds if self._gateway else 0)
 
     @asynccontextmanager
     async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:

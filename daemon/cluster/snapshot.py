@@ -4,13 +4,17 @@ It is kept under a keyed digest of the name. Habits are large and change rarely,
 That is written first: if the agent's record never follows, the log teaches the same trips again, which changes nothing.
 """
 
+from collections.abc import AsyncIterator
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tomd.daemon.cluster.jetstream import STATE, Guard, JetStream
 from tomd.daemon.cluster.journal import partition_of
-from tomd.daemon.cluster.slot import Slot
+from tomd.daemon.cluster.reader import listing
+from tomd.daemon.cluster.slot import PARTS, Slot
+from tomd.daemon.privacy import Identity
 from tomd.daemon.store import Logged
 from tomd.inference.agent import Agent, Erasure
 from tomd.inference.memory import Memory
@@ -77,3 +81,11 @@ class Snapshot:
     async def delete(self, guard: Guard) -> None:
         await self._memory_slot.delete(guard)
         await self._agent_slot.delete(guard)
+
+
+async def stored_identities(jetstream: JetStream) -> AsyncIterator[Identity]:
+    """Everyone who has a snapshot."""
+    async for _, message in listing(jetstream, f"{STATE}.agent.>", headers_only=False):
+        data = await Slot(jetstream, message.subject).read() if PARTS in (message.headers or {}) else message.data
+        if data and (saved := msgspec.msgpack.decode(data, type=_Saved)).name:
+            yield Identity(saved.name, msgspec.msgpack.decode(saved.state, type=Agent).sealed_name)

@@ -59,8 +59,9 @@ class ClusterStore:
         self.snapshots: dict[str, Snapshot] = {}
         self._unwritten: dict[Snapshot, object] = {}  # each with a token of its latest change
         self._writing = asyncio.Lock()
+        self.busy = asyncio.Lock()  # held from the fetching of agents to the last use of them
 
-    # What the worker calls. It makes one fetch at a time, and neither prunes nor drops meanwhile.
+    # What the worker calls. It fetches, prunes and drops only while it holds `busy`.
 
     async def fetch(self, names: Iterable[str]) -> list[str]:
         """Makes the agents loadable. Returns those that were not yet, and are shown."""
@@ -71,11 +72,12 @@ class ClusterStore:
             shown += [snapshot.name for snapshot in snapshots if snapshot.shown]
         return shown
 
-    async def fetch_shown(self, keys: Iterable[bytes]) -> list[str]:
-        snapshots = await asyncio.gather(*map(self._read, keys))
-        shown = {each.name: each for each in snapshots if each.shown and each.name not in self.snapshots}
-        self.snapshots |= shown
-        return list(shown)
+    async def fetch_keys(self, keys: Iterable[bytes]) -> tuple[list[str], list[str]]:
+        """Makes the agents loadable. Returns their names, and the names of those that were not yet, and are shown."""
+        stored = {each.name: each for each in await asyncio.gather(*map(self._read, keys)) if each.name}
+        new = {name: each for name, each in stored.items() if name not in self.snapshots}
+        self.snapshots |= new
+        return list(stored), [name for name, each in new.items() if each.shown]
 
     def names_in(self, partition: int) -> list[str]:
         return [name for name, snapshot in self.snapshots.items() if snapshot.partition == partition]
@@ -89,6 +91,14 @@ class ClusterStore:
         del self.partitions[partition]
         for name in self.names_in(partition):
             self._unwritten.pop(self.snapshots.pop(name), None)
+
+    def remove(self, names: list[str]) -> None:
+        """Has the next flush delete the agents' snapshots."""
+        for name in names:
+            snapshot = self.snapshots[name]
+            self.snapshots[name] = Snapshot(self._jetstream, snapshot.key)  # a batch may be counting on it
+            self._unwritten.pop(snapshot, None)
+            self._condemn(self.partitions[snapshot.partition], {snapshot.key})
 
     async def trim(self, partition: Partition) -> None:
         """Deletes the entries that every snapshot holds. Two may do so at once."""
@@ -138,13 +148,19 @@ class ClusterStore:
             snapshot.set(agent, shown, self.partitions[snapshot.partition].position)
             self._changed(snapshot)
 
-    def erase(self, name: str, now: float) -> None:
-        snapshot = self.snapshots[name]
-        later = [event for _, events in snapshot.later for _, event in events]
-        snapshot.erase(
-            (self.load(name) or Agent(name)).erasure(later, now), self.partitions[snapshot.partition].position
-        )
-        self._changed(snapshot)
+    def erase(self, names: set[str], now: float) -> None:
+        for name in names:
+            snapshot, agent = self.snapshots[name], self.load(name) or Agent(name)
+            later = [event for _, events in snapshot.later for _, event in events]
+            snapshot.erase(agent.erasure(later, now), self.partitions[snapshot.partition].position)
+            self._changed(snapshot)
+
+    def silent(self, since: float) -> list[str]:
+        """None are loadable without waiting, so each partition's `Upkeep` expires their trips."""
+        return []
+
+    def note_trips_expired(self, since: float) -> None:
+        """`Upkeep` keeps that note for each partition."""
 
     def unheard(self, since: float, most: int) -> list[str]:
         """Of those that are fetched. The rest expire without their names being known."""
@@ -152,11 +168,7 @@ class ClusterStore:
 
     def expire(self, names: list[str], since: float, now: float) -> None:
         self.clock = now
-        for name in names:
-            snapshot = self.snapshots[name]
-            self.snapshots[name] = Snapshot(self._jetstream, snapshot.key)  # a batch may be counting on it
-            self._unwritten.pop(snapshot, None)
-            self._condemn(self.partitions[snapshot.partition], {snapshot.key})
+        self.remove(names)
         if not names:
             for partition in self.partitions.values():
                 if keys := {key for key, heard in partition.heard.items() if heard < since}:

@@ -4,17 +4,18 @@ import hashlib
 
 import msgspec
 
+from tomd.daemon.privacy import PrivacyPolicy
 from tomd.daemon.settings import Settings
 
 # With any of these unlike, one person would have two names, or their events would be refused by some daemons.
-MUST_AGREE = {"privacy.pseudonym_key_file", "[site]", "[llm]"}
+MUST_AGREE = {"privacy.pseudonym_key_file", "privacy.allow", "[site]", "[llm]"}
 
 Terms = dict[str, str]
 
 
 def terms_of(settings: Settings) -> Terms:
     values = {
-        "privacy.pseudonym_key_file": settings.privacy.names()("tomd"),
+        "privacy.pseudonym_key_file": PrivacyPolicy(settings.privacy).name("tomd"),
         "[site]": bool(settings.site.path),
         "[llm]": bool(settings.llm.model),
         "privacy.allow": settings.privacy.allow,

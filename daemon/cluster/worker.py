@@ -12,12 +12,24 @@ from anyio.abc import TaskGroup
 from more_itertools import chunked
 
 from tomd.daemon.cluster.jetstream import JetStream
-from tomd.daemon.cluster.journal import Entry, Forget, Journal, Sightings, Teach, agents_in, decode_entry, subject_of
+from tomd.daemon.cluster.journal import (
+    Entry,
+    Forget,
+    Journal,
+    Move,
+    Sightings,
+    Teach,
+    agents_in,
+    decode_entry,
+    subject_of,
+)
 from tomd.daemon.cluster.reader import AT_ONCE, Delivery, read
 from tomd.daemon.cluster.store import ClusterStore, Partition
+from tomd.daemon.cluster.upkeep import Upkeep
 from tomd.daemon.inbox import Cleared, Item, Message
 from tomd.daemon.ledger import Ledger
 from tomd.daemon.pipeline import Pipeline
+from tomd.daemon.privacy import Identity
 from tomd.daemon.publisher import Publisher
 from tomd.inference.messages import Refusal
 
@@ -41,13 +53,13 @@ class Worker:
         ledger: Ledger,
         pipeline: Pipeline,
         publisher: Publisher,
+        upkeep: Upkeep,
     ) -> None:
         self._jetstream, self._journal, self._store = jetstream, journal, store
-        self._ledger, self._pipeline, self._publisher = ledger, pipeline, publisher
+        self._ledger, self._pipeline, self._publisher, self._upkeep = ledger, pipeline, publisher, upkeep
         self._scopes: dict[Partition, anyio.CancelScope] = {}  # of those that are being followed
         self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
         self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
-        self._busy = asyncio.Lock()  # from the fetching of agents to the last use of them
         self.applied = 0  # bytes of log entries, since the start
 
     async def run(self) -> None:
@@ -70,12 +82,12 @@ class Worker:
     async def hand_over(self, number: int) -> None:
         """Saves its agents, so that the next owner has nothing to replay."""
         self._scopes.pop(partition := self._store.partitions[number]).cancel()
-        async with self._busy, self._publisher.turn:
+        async with self._store.busy, self._publisher.turn:
             self._save(partition)
             self._let_go(number)
         await self._store.flush()
         await self._store.trim(partition)
-        async with self._busy:
+        async with self._store.busy:
             self._store.drop(number)
 
     async def abandon(self) -> None:
@@ -88,7 +100,7 @@ class Worker:
 
     async def prune(self) -> None:
         """Lets go of the snapshots of agents that are not in memory."""
-        async with self._busy:
+        async with self._store.busy:
             self._store.prune(self._ledger.agents)
 
     async def _follow(self, partition: Partition, scope: anyio.CancelScope) -> None:
@@ -103,19 +115,30 @@ class Worker:
                         await self._take([(partition, deliveries)])
                     else:  # its last owner may have trimmed the log since
                         end = min(end, await self._journal.end(partition.number))
+                if not await self._upkeep.is_reconciled(partition):
+                    partition.behind_since = None
+                    await self._checkpoint(partition)
+                    await self._upkeep.reconcile(partition)
                 self._publisher.resume(self._replaying.pop(partition))
                 tasks.start_soon(self._restore, partition)
                 async for deliveries, is_last in entries:
                     if deliveries:
                         await self._offer.send((partition, deliveries))
-                    elif is_last and not self._busy.locked():  # what was said to be waiting has been trimmed
+                    elif is_last and not self._store.busy.locked():  # what was said to be waiting has been trimmed
                         partition.behind_since = None
 
     async def _restore(self, partition: Partition) -> None:
         """Those who have been silent are still to be published as `lost`, and then cleared."""
         for keys in chunked(await self._store.scan(partition), 100):
-            async with self._busy:
-                self._show(await self._store.fetch_shown(keys))
+            async with self._store.busy:
+                self._show((await self._store.fetch_keys(keys))[1])
+        await self._upkeep.keep_expiring_trips(partition)
+
+    async def _checkpoint(self, partition: Partition) -> None:
+        async with self._store.busy:
+            self._save(partition)
+        await self._store.flush()
+        await self._store.trim(partition)
 
     async def _take(self, offers: list[tuple[Partition, list[Delivery]]]) -> None:
         for partition, deliveries in reversed(offers):
@@ -127,7 +150,7 @@ class Worker:
             self.applied += sum(len(message.data) for _, message in deliveries)
 
     async def _apply(self, offers: list[tuple[Partition, list[Delivery]]]) -> None:
-        async with self._busy:
+        async with self._store.busy:
             entries = [
                 _Logged(partition, position, decode_entry(message.data))
                 for partition, deliveries in offers
@@ -168,27 +191,28 @@ class Worker:
         return messages
 
     async def _carry_out(self, orders: list[_Logged]) -> None:
-        outcomes = []
         for partition, position, entry in orders:
             assert not isinstance(entry, Sightings)
             async with self._publisher.turn:
                 snapshot = self._store.snapshots[entry.agent]
                 partition.position = position
-                outcomes.append(bool(snapshot.name) or entry.agent in self._ledger.agents)
                 if isinstance(entry, Teach) and snapshot.position < position:
-                    self._ledger.teach(entry.agent, entry.items, entry.arrived)
+                    self._ledger.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
+                elif isinstance(entry, Move) and snapshot.position < position:
+                    self._ledger.adopt(entry.state, entry.shown)
+                    self._publisher.publish_again([entry.agent])
                 elif isinstance(entry, Forget):
                     if snapshot.position < position:
-                        self._ledger.erase(entry.agent, entry.arrived)
+                        self._ledger.erase({entry.agent}, entry.arrived)
                         self._publisher.clear(entry.agent)
                     self._save(partition)  # so that the log, and the agent's events in it, can go at once
                     log.info("agent forgotten")
             await asyncio.sleep(0)
         await self._store.flush()
-        for each, was_known in zip(orders, outcomes):
+        for each in orders:
             if isinstance(each.entry, Forget):
                 await self._store.trim(each.partition)
-            await self._journal.answer(each.entry, was_known)
+            await self._journal.answer(each.entry, True)
 
     def _show(self, names: list[str]) -> None:
         if names:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tomd.clients import Asker
 from tomd.clients.watch import printable
+from tomd.daemon.privacy import PrivacyPolicy
 from tomd.daemon.settings import Settings
 from tomd.inference.autotom.backends import open_reasoner
 from tomd.inference.autotom.settings import DEFAULT_MODEL
@@ -69,7 +70,7 @@ async def answers(questions: list[Question], settings: Settings) -> AsyncGenerat
             if question.agent is None:
                 yield await answer(question, oracle)
             else:
-                yield await daemon.ask(replace(question, agent=settings.privacy.names()(question.agent)))
+                yield await daemon.ask(replace(question, agent=PrivacyPolicy(settings.privacy).name(question.agent)))
 
 
 def describe(answer: Answer) -> str:

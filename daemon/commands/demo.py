@@ -13,6 +13,7 @@ import structlog
 from tomd.clients import Event, Posterior, Robot, Sensor
 from tomd.clients.helper import errands
 from tomd.clients.replay import EVENTS_A_MESSAGE
+from tomd.daemon.privacy import PrivacyPolicy
 from tomd.daemon.settings import Settings
 from tomd.export.simulation.demo import demo_events
 from tomd.export.simulation.household import CONTEXT, GOALS, Household
@@ -33,7 +34,7 @@ async def run_demo(settings: Settings, model: Model | None) -> None:
             if model:
                 tasks.start_soon(_walk, sensor, model.matcher)
             if settings.llm.model:
-                robot = Robot(settings.broker(), settings.privacy.names()(RESIDENT), expired=True)
+                robot = Robot(settings.broker(), PrivacyPolicy(settings.privacy).name(RESIDENT), expired=True)
                 tasks.start_soon(_keep_house, sensor, aiter(await clients.enter_async_context(robot)))
     finally:
         with anyio.move_on_after(1, shield=True):  # or they would still be connected when the broker stops

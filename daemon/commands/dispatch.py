@@ -10,7 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tomd.daemon.config import load_settings
+from tomd.daemon.privacy import PrivacyPolicy
 from tomd.daemon.settings import Settings
+from tomd.daemon.solo.location import StateLocator
 from tomd.inference.errors import TomdError
 from tomd.inference.matching import Matcher
 from tomd.inference.messages import AGENT_RULE, is_agent_id
@@ -21,6 +23,8 @@ from tomd.inference.trips import TripRules
 
 
 def serve(arguments: Namespace) -> None:
+    import structlog
+
     from tomd.daemon.loading import load
     from tomd.daemon.solo.service import serve_alone
     from tomd.daemon.system import configure_logging
@@ -32,7 +36,13 @@ def serve(arguments: Namespace) -> None:
 
         with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
             serve_alone(settings, model, arguments.config, partial(run_demo, settings, model))
-    elif settings.cluster.nats:
+        return
+    for folder in _use_state(arguments, settings):
+        advice = "keep_days does not reach them; delete the folder, or name it in [state] dir"
+        structlog.get_logger().warning(
+            "people are stored in a folder that is not in use", folder=str(folder), hint=advice
+        )
+    if settings.cluster.nats:
         from tomd.daemon.cluster.service import serve_in_cluster
 
         serve_in_cluster(settings, model, arguments.config)
@@ -58,7 +68,7 @@ def check(arguments: Namespace) -> None:
 
         print(f"cluster {settings.cluster}, with {asyncio.run(orders.count_daemons(settings))} daemons")
     else:
-        print(f"state   {settings.state.dir}")
+        print(f"state   {StateLocator(arguments.config, settings).find()}")
 
 
 def make_site(arguments: Namespace) -> None:
@@ -132,6 +142,7 @@ def history(arguments: Namespace) -> None:
     if model is None:
         raise TomdError("trips need a [site] in the settings")
     past = read_history(arguments.trips, settings, model)
+    _use_state(arguments, settings)
     if settings.cluster.nats:
         from tomd.daemon.commands import orders
 
@@ -158,7 +169,7 @@ def watch(arguments: Namespace) -> None:
     from tomd.clients import watch
 
     settings = load_settings(arguments.config)
-    agent = None if arguments.agent is None else settings.privacy.names()(_agent(arguments))
+    agent = None if arguments.agent is None else PrivacyPolicy(settings.privacy).name(_agent(arguments))
     asyncio.run(watch.watch(settings.broker(), agent, arguments.json))
 
 
@@ -174,12 +185,25 @@ def forget(arguments: Namespace) -> None:
     from tomd.daemon.commands.forget import forget
 
     settings = load_settings(arguments.config)
-    for line in forget(_agent(arguments), settings):
+    if (arguments.agent is None) != arguments.unidentified:
+        raise TomdError("give an agent's name, or --unidentified")
+    locator, person = StateLocator(arguments.config, settings), None if arguments.unidentified else _agent(arguments)
+    settings.state.dir = str(folder := locator.find())
+    for line in forget(person, settings, locator.others(folder), arguments.all):
         print(line, flush=True)
 
 
 def pseudonym(arguments: Namespace) -> None:
-    print(load_settings(arguments.config).privacy.names()(_agent(arguments)))
+    print(PrivacyPolicy(load_settings(arguments.config).privacy).name(_agent(arguments)))
+
+
+def _use_state(arguments: Namespace, settings: Settings) -> list[Path]:
+    """Fills in the state folder, and ties it to the settings file. Returns the folders that nothing uses any more."""
+    locator = StateLocator(arguments.config, settings)
+    settings.state.dir = str(folder := locator.find())
+    if not settings.cluster.nats:
+        locator.register(folder)
+    return locator.abandoned(folder)
 
 
 def _agent(arguments: Namespace) -> str:

@@ -8,8 +8,10 @@ from pathlib import Path
 from more_itertools import chunked
 
 from tomd.daemon.ledger import Ledger
+from tomd.daemon.privacy import Identity, PrivacyPolicy
 from tomd.daemon.settings import Settings
-from tomd.daemon.solo.folder import Folder, settle
+from tomd.daemon.solo.folder import Folder
+from tomd.daemon.solo.recovery import settle
 from tomd.inference.memory import MAX_TRIPS
 from tomd.inference.model import Model
 from tomd.inference.recorded import load_trips
@@ -17,19 +19,19 @@ from tomd.inference.trips import Arrival
 
 _TRIPS_AN_ENTRY = 200  # the daemon learns an entry between two batches, so one must be quick
 
-History = dict[str, list[Arrival]]
+History = dict[Identity, list[Arrival]]
 
 
 def read_history(path: Path, settings: Settings, model: Model) -> History:
-    cutter, history = model.cutter(settings.trips), defaultdict[str, list[Arrival]](list)
-    allows, name = settings.privacy.allows(), settings.privacy.names()
+    cutter, history = model.cutter(settings.trips), defaultdict[Identity, list[Arrival]](list)
+    policy = PrivacyPolicy(settings.privacy)
     for trip in load_trips(path, model.matcher, settings.ingest, cutter):
-        if allows(trip.agent) and (arrival := trip.follow(cutter)[2]):
-            history[name(trip.agent)].append(arrival)
+        if policy.allows(trip.agent) and (arrival := trip.follow(cutter)[2]):
+            history[policy.identity(trip.agent)].append(arrival)
     return history
 
 
-def lessons(history: History) -> Iterator[tuple[str, list[Arrival]]]:
+def lessons(history: History) -> Iterator[tuple[Identity, list[Arrival]]]:
     return ((agent, part) for agent, own in history.items() for part in chunked(own[-MAX_TRIPS:], _TRIPS_AN_ENTRY))
 
 

@@ -1,23 +1,25 @@
 """What the commands do in a cluster. Each goes through the log, and so falls in order with the agent's events."""
 
 import asyncio
-import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import anyio
-import msgspec
 
 from tomd.daemon.cluster import peers
 from tomd.daemon.cluster.founding import read_charter
-from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.cluster.journal import Forget, Journal, Teach
+from tomd.daemon.cluster.jetstream import LEASES, LOG, JetStream
+from tomd.daemon.cluster.journal import Forget, Journal, Teach, decode_entry, identities_in
 from tomd.daemon.cluster.membership import read_roster
-from tomd.daemon.cluster.snapshot import Snapshot
+from tomd.daemon.cluster.reader import listing
+from tomd.daemon.cluster.snapshot import stored_identities
 from tomd.daemon.commands.history import History, lessons
+from tomd.daemon.privacy import Identity
 from tomd.daemon.settings import Settings
-from tomd.daemon.store import digest
+from tomd.daemon.solo.database import DATABASE
+from tomd.daemon.solo.folder import Folder
 from tomd.inference.errors import TomdError, Unavailable
 
 REACHING, PATIENCE = 15.0, 30.0  # seconds
@@ -31,7 +33,9 @@ async def count_daemons(settings: Settings) -> int:
 async def teach(history: History, settings: Settings) -> None:
     async with _reaching(settings) as jetstream:
         journal, now = await _journal(jetstream), time.time()
-        entries = [(journal.partition(agent), Teach(now, "", agent, part)) for agent, part in lessons(history)]
+        entries = [
+            (journal.partition(name), Teach(now, "", name, part, sealed)) for (name, sealed), part in lessons(history)
+        ]
         if not (await read_roster(jetstream))[0].members:
             await journal.append(entries)
         elif all(outcome for _, outcome in await journal.order(entries, PATIENCE)):
@@ -39,21 +43,48 @@ async def teach(history: History, settings: Settings) -> None:
     raise TomdError("no daemon answers; the trips are stored, and will be learned when one does")
 
 
-async def erase(agent: str, pseudonym: str, settings: Settings) -> bool:
-    """Returns whether the cluster knew the agent."""
-    async with _reaching(settings) as jetstream:
-        journal, names = await _journal(jetstream), {pseudonym}
-        await (snapshot := Snapshot(jetstream, digest(journal.salt, agent))).read()
-        if snapshot.name or re.fullmatch(f"[0-9a-f]{{{len(pseudonym)}}}", agent):  # a real name stays out of the log
-            names.add(agent)
-        is_drained = await _ask_until_answered(jetstream, "sync")
-        entries = [(journal.partition(name), Forget(time.time(), "", name)) for name in names]
-        outcomes = [outcome for _, outcome in await journal.order(entries, PATIENCE if is_drained else 2)]
-        if not all(outcomes):
-            raise TomdError("no daemon answers; the agent will be erased when one does, but run this again then")
-        if not (is_drained and await _ask_until_answered(jetstream, "empty caches")):
-            raise TomdError("the agent's state is erased, but the broker or a daemon may hold more; run this again")
-    return any(msgspec.msgpack.decode(outcome) for outcome in outcomes if outcome)
+class ClusterEraser:
+    """Erases agents from a cluster for `tomd forget`, and from the state folder that was moved into it."""
+
+    has_broker = True
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._folder = settings, Path(settings.state.dir)
+
+    def identities(self) -> tuple[list[Identity], bytes]:
+        identities, salt = asyncio.run(self._identities())
+        if (self._folder / DATABASE).exists():
+            with Folder.open(self._folder) as folder:
+                identities += folder.identities()
+        return identities, salt
+
+    def erase(self, names: set[str], person: str | None) -> None:
+        if (self._folder / DATABASE).exists():
+            with Folder.open(self._folder) as folder:
+                folder.erase(names, time.time())
+                folder.database.scrub()
+        asyncio.run(self._erase(names))
+
+    def finish(self, names: set[str]) -> Iterator[str]:
+        yield "NATS keeps the bytes of deleted messages in its files, until it reuses the space"
+
+    async def _identities(self) -> tuple[list[Identity], bytes]:
+        """The log is read first, since agents pass from it to their snapshots."""
+        async with _reaching(self._settings) as jetstream:
+            salt, found = (await _journal(jetstream)).salt, set[Identity]()
+            async for _, message in listing(jetstream, f"{LOG}.>", headers_only=False):
+                found.update(identities_in(decode_entry(message.data)))
+            found.update([each async for each in stored_identities(jetstream)])
+        return list(found), salt
+
+    async def _erase(self, names: set[str]) -> None:
+        async with _reaching(self._settings) as jetstream:
+            journal, is_drained = await _journal(jetstream), await _ask_until_answered(jetstream, "sync")
+            entries = [(journal.partition(name), Forget(time.time(), "", name)) for name in names]
+            if not all(outcome for _, outcome in await journal.order(entries, PATIENCE if is_drained else 2)):
+                raise TomdError("no daemon answers; the agent will be erased when one does, but run this again then")
+            if not (is_drained and await _ask_until_answered(jetstream, "empty caches")):
+                raise TomdError("the agent's state is erased, but the broker or a daemon may hold more; run this again")
 
 
 async def _ask_until_answered(jetstream: JetStream, verb: peers.Verb) -> bool:

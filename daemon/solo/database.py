@@ -14,10 +14,11 @@ import msgspec
 from tomd.daemon.store import Unwritable
 from tomd.inference.errors import TomdError
 
-FORMAT = 2
+DATABASE = "state.db"
+FORMAT = 3
 # A short journal is copied into the file often, but never keeps a commit waiting long.
 _OPTIONS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 250"
-_SCHEMA = f"""
+_FORMAT_2 = """
 CREATE TABLE about (client_id TEXT, salt BLOB, topics TEXT, clock REAL);
 INSERT INTO about VALUES ('tomd' || lower(hex(randomblob(8))), randomblob(16), '[]', NULL);
 CREATE TABLE log (id INTEGER PRIMARY KEY, arrived REAL, events BLOB, checksum INTEGER);
@@ -30,8 +31,16 @@ CREATE TABLE erased (digest BLOB PRIMARY KEY, t REAL, queued INTEGER, state BLOB
 CREATE INDEX erased_queued ON erased (digest) WHERE queued;
 CREATE TABLE history (id INTEGER PRIMARY KEY AUTOINCREMENT, agent TEXT, arrivals BLOB, checksum INTEGER);
 CREATE TABLE forgetting (name TEXT PRIMARY KEY, erased INTEGER);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 2;
 """
+# By the format that each starts from. They only add, so a daemon of the release before can go on until it is restarted.
+_MIGRATIONS = {
+    2: [
+        "ALTER TABLE about ADD COLUMN privacy TEXT",
+        "ALTER TABLE about ADD COLUMN trips_expired REAL DEFAULT 0",
+        "ALTER TABLE history ADD COLUMN sealed_name BLOB",
+    ]
+}
 CHECKED_WHOLE = 2**28  # bytes; a larger file would delay the start, and its damage is found as it is read
 
 _PASSING = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY)
@@ -51,6 +60,14 @@ def checked(row: Sequence[Any], kind: type[Record]) -> Record:
     return msgspec.msgpack.decode(row[0], type=kind)
 
 
+def has_agents(path: Path) -> bool:
+    """Whether the file holds anyone. It is not changed, and one that cannot be read is taken to."""
+    query = " UNION ALL ".join(f"SELECT 1 FROM {table}" for table in ("agents", "log", "history"))
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+        return bool(connection.execute(query).fetchone())
+    return True
+
+
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -64,6 +81,7 @@ class Database:
         with closing(cls(path)) as database:
             database._check()
             database._connection.executescript(_OPTIONS)
+            database._migrate()
             yield database
 
     def close(self) -> None:
@@ -80,6 +98,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Callable[[str, Sequence[object]], object]]:
+        """Inside another transaction, it is part of that one."""
+        if self._connection.in_transaction:
+            yield self._connection.execute
+            return
         try:
             with self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")
@@ -105,7 +127,7 @@ class Database:
         """It gets its name only when it is whole, so an empty file is always damage. Its mode is 0600."""
         with NamedTemporaryFile(dir=path.parent) as draft:
             with closing(cls(Path(draft.name))) as database:
-                database._connection.executescript(f"{_SCHEMA} PRAGMA journal_mode = WAL")
+                database._connection.executescript(f"{_FORMAT_2} PRAGMA journal_mode = WAL")
             with suppress(FileExistsError):
                 os.link(draft.name, path)
 
@@ -113,11 +135,18 @@ class Database:
         # Opening an empty file would make SQLite delete its journal.
         if not self.path.stat().st_size or not self._format():
             raise sqlite3.DatabaseError("it is empty, or not tomd's")
-        if self._format() != FORMAT:
+        if self._format() not in (*_MIGRATIONS, FORMAT):
             advice = "upgrade tomd" if self._format() > FORMAT else "no release wrote it, so move it away"
             raise TomdError(f"{self.path} has format {self._format()}, and this tomd reads {FORMAT}; {advice}")
         if self.path.stat().st_size < CHECKED_WHOLE and self.read("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise sqlite3.DatabaseError("it is damaged")
+
+    def _migrate(self) -> None:
+        while self._format() < FORMAT:
+            with self.transaction() as write:
+                if (found := self._format()) < FORMAT:  # or else another process was quicker
+                    for statement in (*_MIGRATIONS[found], f"PRAGMA user_version = {found + 1}"):
+                        write(statement, ())
 
     def _format(self) -> int:
         return int(self.read("PRAGMA user_version").fetchone()[0])

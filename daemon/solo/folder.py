@@ -9,9 +9,9 @@ apart, in `memories`.
 """
 
 import sqlite3
-import time
 import zlib
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
@@ -22,18 +22,17 @@ import filelock
 import msgspec
 from msgspec.structs import replace
 
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.solo.database import Database, checked, sealed
-from tomd.daemon.store import Logged, digest
-from tomd.inference.agent import Agent, Erasure
+from tomd.daemon.privacy import Identity
+from tomd.daemon.solo.database import DATABASE, Database, checked, sealed
+from tomd.daemon.store import Logged, StoredLog, digest
+from tomd.inference.agent import Agent, Erasure, StoredEvent
 from tomd.inference.errors import TomdError, first_error
 from tomd.inference.memory import Memory
 from tomd.inference.messages import Event
 from tomd.inference.trips import Arrival
 
-Note = Literal["client_id", "salt", "topics", "clock"]
+Note = Literal["client_id", "salt", "topics", "clock", "privacy", "trips_expired"]
 
-DATABASE = "state.db"
 MOVED = "moved"  # an empty file, left once a cluster has taken the agents over
 TRIMMED_AT_ONCE = 2**17  # bytes
 
@@ -45,7 +44,7 @@ _IS_STORED = "SELECT 1 FROM memories INDEXED BY memories_stamp WHERE name = ? AN
 class Folder:
     def __init__(self, database: Database, lock: filelock.BaseFileLock) -> None:
         self.database, self._lock = database, lock
-        self._salt = self.note("salt")
+        self.salt: bytes = self.note("salt")
 
     @classmethod
     @contextmanager
@@ -90,7 +89,7 @@ class Folder:
 
     def _rows(self) -> Iterator[tuple[int, float, Logged]]:
         for row, arrived, *events in self.database.read("SELECT id, arrived, events, checksum FROM log ORDER BY id"):
-            yield row, arrived, checked(events, Logged)
+            yield row, arrived, cast(Logged, checked(events, StoredLog))
 
     def _trim(self, end: int) -> Iterator[None]:
         """A little at each step, since what is deleted is overwritten too."""
@@ -111,7 +110,7 @@ class Folder:
             agent.memory = checked(row, Memory)
         if agent and not agent.erased:
             return agent
-        row = read("SELECT state, checksum, queued FROM erased WHERE digest = ?", digest(self._salt, name)).fetchone()
+        row = read("SELECT state, checksum, queued FROM erased WHERE digest = ?", digest(self.salt, name)).fetchone()
         erasure = replace(checked(row[:2], Erasure), queued=bool(row[2])) if row else None
         return replace(agent or Agent(name), erased=erasure) if agent or erasure else None
 
@@ -130,9 +129,17 @@ class Folder:
     def unheard(self, since: float, most: int) -> list[str]:
         return [name for (name,) in self.database.read("SELECT name FROM agents WHERE heard < ? LIMIT ?", since, most)]
 
+    def silent(self, since: float) -> list[str]:
+        query = "SELECT name FROM agents WHERE heard >= ? AND heard < ?"
+        return [name for (name,) in self.database.read(query, self.note("trips_expired"), since)]
+
+    def note_trips_expired(self, since: float) -> None:
+        self.set_note("trips_expired", since)
+        self.database.empty_journal()
+
     def expire(self, names: list[str], since: float, now: float) -> None:
         with self.database.transaction() as write:
-            self.set_note("clock", now)
+            write("UPDATE about SET clock = ?1, trips_expired = min(trips_expired, ?1)", (now,))  # it may be put back
             write("DELETE FROM erased WHERE t < ?", (since,))
             for name in names:
                 self._delete(name)
@@ -143,54 +150,78 @@ class Folder:
     def names(self) -> list[str]:
         return [name for (name,) in self.database.read("SELECT name FROM agents")]
 
+    def states(self) -> Iterator[Agent]:
+        """Every saved agent, without its habits."""
+        return (checked(row, Agent) for row in self.database.read("SELECT state, checksum FROM agents"))
+
+    def identities(self) -> list[Identity]:
+        """Everyone who is stored. The inbox and the log are read first, since agents pass from them to the table."""
+        found = {Identity(*row) for row in self.database.read("SELECT agent, sealed_name FROM history")}
+        logged = (cast(StoredEvent, event) for _, events in self.logged() for _, event in events)
+        found |= {Identity(str(event.agent), event.sealed_name) for event in logged}
+        return list(found | {Identity(agent.name, agent.sealed_name) for agent in self.states()})
+
+    def move(self, name: str, agent: Agent, is_served: bool) -> None:
+        """Stores the agent in place of the one of that name, and has the broker cleared of what it should not keep."""
+        shown = "SELECT name FROM agents WHERE shown AND name IN (?, ?)"
+        with self.database.transaction() as write:
+            were_shown = {each for (each,) in self.database.read(shown, name, agent.name)}
+            self._delete(name)
+            keys = digest(self.salt, agent.name), digest(self.salt, name)
+            write("UPDATE OR IGNORE erased SET digest = ? WHERE digest = ?", keys)
+            self.save([(agent.merged(self.load(agent.name)), is_served and bool(were_shown))])
+            self.post_forgetting(were_shown - {agent.name} if is_served else were_shown, erased=True)
+
     def erasures(self) -> dict[bytes, Erasure]:
         """By the digest of the name."""
         rows = self.database.read("SELECT digest, queued, state, checksum FROM erased")
         return {key: replace(checked(row, Erasure), queued=bool(queued)) for key, queued, *row in rows}
 
-    def post_history(self, agent: str, arrivals: list[Arrival]) -> None:
-        self.database.write(
-            "INSERT INTO history (agent, arrivals, checksum) VALUES (?, ?, ?)", agent, *sealed(arrivals)
-        )
+    def post_history(self, identity: Identity, arrivals: list[Arrival]) -> None:
+        """The command's privacy settings may not be the daemon's, so those are applied again at its next start."""
+        with self.database.transaction() as write:
+            self.set_note("privacy", None)
+            insert = "INSERT INTO history (agent, sealed_name, arrivals, checksum) VALUES (?, ?, ?, ?)"
+            write(insert, (*identity, *sealed(arrivals)))
 
     def has_history(self) -> bool:
         return bool(self.database.read("SELECT 1 FROM history").fetchone())
 
-    def take_history(self) -> Iterator[tuple[str, list[Arrival]]]:
+    def take_history(self) -> Iterator[tuple[Identity, list[Arrival]]]:
         """An entry is deleted once the next is asked for."""
-        oldest = "SELECT id, agent, arrivals, checksum FROM history ORDER BY id LIMIT 1"
+        oldest = "SELECT id, agent, sealed_name, arrivals, checksum FROM history ORDER BY id LIMIT 1"
         while row := self.database.read(oldest).fetchone():
-            yield row[1], checked(row[2:], list[Arrival])
+            yield Identity(*row[1:3]), checked(row[3:], list[Arrival])
             self.database.write("DELETE FROM history WHERE id = ?", row[0])
 
-    def post_forgetting(self, name: str) -> None:
-        self.database.write("REPLACE INTO forgetting VALUES (?, FALSE)", name)
+    def post_forgetting(self, names: Iterable[str], erased: bool = False) -> None:
+        with self.database.transaction() as write:
+            for name in names:
+                write("REPLACE INTO forgetting VALUES (?, ?)", (name, erased))
 
     def forgetting(self, erased: bool) -> list[str]:
         """A name stays here after its agent is erased, until the broker has been cleared of it too."""
         return [name for (name,) in self.database.read("SELECT name FROM forgetting WHERE erased = ?", erased)]
 
-    def drop_forgetting(self, name: str) -> None:
-        self.database.write("DELETE FROM forgetting WHERE name = ? AND erased", name)
+    def drop_forgetting(self, names: Iterable[str]) -> None:
+        with self.database.transaction() as write:
+            for name in names:
+                write("DELETE FROM forgetting WHERE name = ? AND erased", (name,))
 
-    def knows(self, name: str) -> bool:
-        is_logged = (event.agent == name for _, events in self.logged() for _, event in events)
-        return any(is_logged) or bool(self.database.read("SELECT 1 FROM agents WHERE name = ?", name).fetchone())
-
-    def erase(self, name: str, now: float) -> None:
-        agent, own = self.load(name) or Agent(name), list[Event]()
+    def erase(self, names: set[str], now: float) -> None:
+        own = defaultdict[str | int | None, list[Event]](list)
         with self.database.transaction() as write:
             for row, _, events in self._rows():
-                if len(rest := [(seq, event) for seq, event in events if event.agent != name]) < len(events):
-                    own += [event for _, event in events if event.agent == name]
+                if len(rest := [(seq, event) for seq, event in events if event.agent not in names]) < len(events):
+                    for event in (event for _, event in events if event.agent in names):
+                        own[event.agent].append(event)
                     write("UPDATE log SET events = ?, checksum = ? WHERE id = ?", (*sealed(rest), row))
-            erasure = agent.erasure(own, now)
-            self._delete(name)
-            write("DELETE FROM history WHERE agent = ?", (name,))
-            write(
-                "REPLACE INTO erased VALUES (?, ?, TRUE, ?, ?)", (digest(self._salt, name), erasure.t, *sealed(erasure))
-            )
-            write("UPDATE forgetting SET erased = TRUE WHERE name = ?", (name,))
+            for name in names:
+                erasure, key = (self.load(name) or Agent(name)).erasure(own[name], now), digest(self.salt, name)
+                self._delete(name)
+                write("DELETE FROM history WHERE agent = ?", (name,))
+                write("REPLACE INTO erased VALUES (?, ?, TRUE, ?, ?)", (key, erasure.t, *sealed(erasure)))
+                write("UPDATE forgetting SET erased = TRUE WHERE name = ?", (name,))
 
     def queued(self) -> list[bytes]:
         """The erasures whose events the broker may still hold."""
@@ -203,16 +234,3 @@ class Folder:
     def _delete(self, name: str) -> None:
         for table in ("agents", "memories"):
             self.database.write(f"DELETE FROM {table} WHERE name = ?", name)
-
-
-def erase_forgotten(folder: Folder, ledger: Ledger) -> None:
-    """In a folder that has been claimed."""
-    for name in folder.forgetting(erased=False):
-        ledger.erase(name, time.time())
-
-
-def settle(folder: Folder, ledger: Ledger) -> None:
-    """Does all that the inboxes ask."""
-    erase_forgotten(folder, ledger)
-    for agent, arrivals in folder.take_history():
-        ledger.teach(agent, arrivals, time.time())

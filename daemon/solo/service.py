@@ -17,11 +17,15 @@ from tomd.daemon.ledger import Ledger
 from tomd.daemon.mqtt.broker.server import EmbeddedBroker
 from tomd.daemon.mqtt.link import Link
 from tomd.daemon.mqtt.transport import Session
+from tomd.daemon.privacy import owners
 from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings import Settings
-from tomd.daemon.solo.folder import MOVED, Folder, erase_forgotten
-from tomd.daemon.store import Unwritable
+from tomd.daemon.solo.database import has_agents
+from tomd.daemon.solo.folder import MOVED, Folder
+from tomd.daemon.solo.recovery import recover
+from tomd.daemon.store import Unwritable, digest
 from tomd.inference.errors import TomdError
+from tomd.inference.messages import Event
 from tomd.inference.model import Model
 
 Demo = Callable[[], Awaitable[None]]  # begun once events are being taken
@@ -35,7 +39,7 @@ def serve_alone(settings: Settings, model: Model | None, config: Path | None, de
     with Folder.open(marker.parent) as folder:
         if not folder.claim():
             raise TomdError(f"another tomd is using {settings.state.dir}")
-        erase_forgotten(folder, ledger := Ledger(folder, model, settings))
+        ledger = recover(folder, model, settings)
         folder.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
         system.run(lambda: Solo(settings, config, ledger, folder, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
@@ -51,10 +55,21 @@ class Solo(Service):
         link = Link(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
         super().__init__(settings, config, ledger, link, metrics)
         self._folder, self._demo, self._lag_monitor = folder, demo, LagMonitor(link)
+        self._queued = {key: erasure.t for key, erasure in folder.erasures().items() if erasure.queued}
+        self._pipeline.intake.is_forgotten = self._is_forgotten if self._queued else None
 
     async def run(self) -> None:
         async with self._link.listening() if isinstance(self._link, EmbeddedBroker) else nullcontext():
             await super().run()
+
+    def _announce(self) -> None:
+        log.info("state", folder=self._settings.state.dir, new=not has_agents(self._folder.database.path))
+        super()._announce()
+
+    def _is_forgotten(self, real_name: str, event: Event) -> bool:
+        """Whether the broker queued the event for a person who was forgotten while the daemon was down."""
+        times = (self._queued.get(digest(self._folder.salt, owner), -1) for owner in owners(real_name))
+        return float(event.t or 0) <= max(times)
 
     def _lag(self) -> float:
         return self._lag_monitor.seconds
@@ -93,13 +108,14 @@ class Solo(Service):
         await super()._on_connect()
 
     async def _take_requests(self) -> None:
-        for name in self._folder.forgetting(erased=False):
-            self._ledger.erase(name, time.time())
-            self._publisher.clear(name)
+        if names := set(self._folder.forgetting(erased=False)):
+            self._ledger.erase(names, time.time())
+            for name in names:
+                self._publisher.clear(name)
             self._empty_caches()
             log.info("agent forgotten")
-        for agent, arrivals in self._folder.take_history():
-            self._ledger.teach(agent, arrivals, time.time())
+        for identity, arrivals in self._folder.take_history():
+            self._ledger.teach(identity, arrivals, time.time())
             await checkpoint()
 
     async def _confirm_erasures(self) -> None:
@@ -110,5 +126,6 @@ class Solo(Service):
                 self._publisher.clear(name)
             if await self._link.sync():
                 self._folder.drained(erasures)
-                for name in names:
-                    self._folder.drop_forgetting(name)
+                self._pipeline.intake.is_forgotten = None
+                self._folder.drop_forgetting(names)
+                self._folder.database.empty_journal()

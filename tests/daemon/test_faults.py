@@ -20,6 +20,7 @@ from tests.support import (
     DAY,
     MONDAY,
     REPLAY,
+    Mosquitto,
     eventually,
     fixes,
     free_port,
@@ -36,8 +37,11 @@ from tests.support import (
     write_town,
 )
 from tests.trials import deliver, differences, killing
-from tomd.clients import Event, Robot, Sensor
+from tomd.clients import Address, Event, Robot, Sensor
+from tomd.daemon.mqtt.link import Link
+from tomd.daemon.mqtt.transport import Session
 from tomd.daemon.solo.folder import Folder
+from tomd.daemon.system import background
 from tomd.inference.messages import MAX_MESSAGE_BYTES
 
 MESSAGES = list(chunked(sorted((each for n in range(30) for each in life(f"a-{n}", n)), key=lambda each: each.t), 5))
@@ -195,3 +199,13 @@ def test_systemd_is_told_of_readiness_life_and_stopping(daemon, tmp_path):
         assert {systemd.recv(99) for _ in range(3)} == {b"READY=1", b"WATCHDOG=1"}
         service.stop()
         assert b"STOPPING=1" in iter(lambda: systemd.recv(99), None)
+
+
+async def test_a_sync_whose_echo_never_comes_is_a_failure(tmp_path):
+    (tmp_path / "acl").write_text("topic read tomd/sync\n")
+    with Mosquitto(tmp_path).start("allow_anonymous true", f"acl_file {tmp_path / 'acl'}") as broker:
+        link = Link(Address.parse(broker.url))
+        async with background() as tasks:
+            tasks.start_soon(link.run, Session("test"))
+            await asyncio.to_thread(eventually, lambda: link.is_ready)
+            assert await link.sync(timeout=0.3) is False

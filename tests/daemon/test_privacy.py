@@ -53,7 +53,7 @@ async def test_forget_erases_everywhere_and_old_events_do_not_bring_the_agent_ba
         publish(mosquitto, f"tomd/events/{NAME}", {"node": "0-1"})  # it waits at the broker
     assert traces(service, NAME)
 
-    assert tomd("forget", NAME, "--config", service.config).stdout.count("\n") == 1
+    assert tomd("forget", NAME, "--config", service.config).stdout.count("\n") == 2 - running
     assert traces(service, "lovelace", "secret-id") == []
     assert retained(mosquitto, f"+/{NAME}", "-t", f"tomd/+/{NAME}") == ""
     assert retained(mosquitto, "owntracks/b/c")

@@ -43,14 +43,10 @@ def test_a_bad_setting_is_named(tmp_path, text, message):
         load_settings(tmp_path / "tomd.toml")
 
 
-def test_paths_start_at_the_file_and_each_file_has_its_own_state(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    for name in "ab":
-        (tmp_path / f"{name}.toml").write_text("site.path = 'here'")
-    first, second = (load_settings(tmp_path / f"{name}.toml") for name in "ab")
-    assert first.site.path == str(tmp_path / "here")
-    assert first.state.dir.startswith(str(tmp_path / "state"))
-    assert first.state.dir != second.state.dir
+def test_paths_start_at_the_file(tmp_path):
+    (tmp_path / "tomd.toml").write_text("site.path = 'here'\nstate.dir = 'there'")
+    settings = load_settings(tmp_path / "tomd.toml")
+    assert (settings.site.path, settings.state.dir) == (str(tmp_path / "here"), str(tmp_path / "there"))
 
 
 def test_check_describes_a_sound_setup(daemon):

@@ -1,11 +1,15 @@
+import csv
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import DAY, MONDAY, fixes, latlon, sit, walk
 from tomd.inference.errors import TomdError
-from tomd.inference.recorded import load_trips, read_events, read_trips, write_trips
+from tomd.inference.recorded import Trip, load_trips, read_events, read_trips, write_trips
 from tomd.inference.tracker import IngestRules
 
 ROWS = [["ada", "1", f"2025-03-14 09:0{n}:00", *map(str, latlon(0, 120 * n)), "station"] for n in range(5)]
@@ -166,3 +170,14 @@ def test_a_raw_track_is_cut_as_the_daemon_cuts_it(load, engine):
 def test_a_message_names_the_row_in_any_format(load, name, content, message):
     with pytest.raises(TomdError, match=message):
         load(content, name)
+
+
+@given(st.text("=+-@';\t 1a", min_size=1).filter(lambda text: text == text.strip()))
+def test_no_written_cell_is_a_formula_and_every_name_reads_back(matcher, tmp_path_factory, text):
+    path, agent = tmp_path_factory.getbasetemp() / "formulas.csv", "=HYPERLINK(1)"
+    write_trips(path, [Trip(agent, text, walk("0-0 0-1"))])
+    cells = [
+        part for row in csv.reader(path.read_text().splitlines()) for cell in row for part in re.split("[;\t]", cell)
+    ]
+    assert [cell for cell in cells if re.match(r" *([=+@]|-(?!\d+$))", cell)] == []
+    assert [(trip.agent, trip.name) for trip in read_trips(path, matcher.site)] == [(agent, text)]

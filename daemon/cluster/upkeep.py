@@ -1,0 +1,127 @@
+"""Work on all the stored agents of a partition, in memory or not: applying the privacy settings, and expiring trips."""
+
+import asyncio
+import time
+from collections import Counter
+
+import msgspec
+from more_itertools import chunked
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tomd.daemon.cluster.jetstream import MAX_BYTES, STATE, JetStream
+from tomd.daemon.cluster.journal import Entry, Journal, Move
+from tomd.daemon.cluster.store import ClusterStore, Partition
+from tomd.daemon.ledger import Ledger
+from tomd.daemon.privacy import PrivacyPolicy
+from tomd.daemon.publisher import Publisher
+from tomd.daemon.reconcile import Change, reconcile, report
+from tomd.daemon.settings import Settings
+from tomd.inference.habits import DAY
+from tomd.inference.trips import Journey
+
+AT_ONCE = 100  # agents
+
+
+class Progress(Struct):
+    """A partition's record of the upkeep that has been done, so that its next owner need not read every agent."""
+
+    privacy: str = ""  # the fingerprint of the settings that its agents are stored under
+    trips_expired: float = 0.0  # no agent that was last heard before then has an open trip
+
+
+class Upkeep:
+    def __init__(
+        self,
+        jetstream: JetStream,
+        journal: Journal,
+        store: ClusterStore,
+        ledger: Ledger,
+        publisher: Publisher,
+        settings: Settings,
+    ) -> None:
+        self._jetstream, self._journal, self._store = jetstream, journal, store
+        self._ledger, self._publisher, self._settings = ledger, publisher, settings
+        self._policy = PrivacyPolicy(settings.privacy)
+
+    async def is_reconciled(self, partition: Partition) -> bool:
+        return (await self._progress(partition)).privacy == self._policy.fingerprint
+
+    async def reconcile(self, partition: Partition) -> None:
+        """Applies the privacy settings to a partition that is saved and not yet served.
+
+        An agent with a new name belongs to another partition, and goes there through the log.
+        """
+        await self._store.scan(partition)
+        counts = Counter[str]()
+        for keys in chunked(list(partition.heard), AT_ONCE):
+            async with self._store.busy:
+                changes = self._changes(await self._load(keys))
+            await self._journal.append(self._moves(changes))
+            async with self._store.busy:
+                await self._store.fetch(changes)
+                self._apply(changes)
+            await self._store.flush()
+            counts.update(change.kind for change in changes.values())
+        await self._note(partition, privacy=self._policy.fingerprint)
+        report(counts)
+
+    async def keep_expiring_trips(self, partition: Partition) -> None:
+        """For a partition that has been scanned."""
+        limit, done = self._settings.trips.expire_after, (await self._progress(partition)).trips_expired
+        while True:
+            await asyncio.sleep(min(limit / 3, 60))
+            since = time.time() - limit
+            due = [key for key, heard in partition.heard.items() if done <= heard < since]
+            if due and not partition.behind_since:
+                for keys in chunked(due, AT_ONCE):
+                    async with self._store.busy:
+                        self._ledger.expire_trips(await self._load(keys), since)
+                    await self._store.flush()
+                await self._note(partition, trips_expired=(done := since))
+
+    async def _load(self, keys: list[bytes]) -> list[str]:
+        """Makes the agents loadable, and returns their names. The caller holds the store's `busy`."""
+        names, shown = await self._store.fetch_keys(keys)
+        self._ledger.shown.update(self._ledger.agent(name).name for name in shown)
+        self._publisher.publish_again(shown)
+        return names
+
+    def _changes(self, names: list[str]) -> dict[str, Change]:
+        """The agents that change are withheld, since they must not be published as they are."""
+        keep, now, salt = self._settings.state.keep_days * DAY, time.time(), self._journal.salt
+        agents = filter(None, map(self._store.load, names))
+        changes = {each.name: change for each in agents if (change := reconcile(each, self._policy, salt, keep, now))}
+        self._publisher.withhold(self._ledger.shown.intersection(changes))
+        return changes
+
+    def _moves(self, changes: dict[str, Change]) -> list[tuple[int, Entry]]:
+        moves: list[tuple[int, Entry]] = []
+        for name, (kind, agent) in changes.items():
+            if len(msgspec.msgpack.encode(agent)) > MAX_BYTES - 1_000:  # habits alone always fit
+                agent = replace(agent, episode=None, seen={}, journey=Journey())
+            if agent.name != name:
+                is_shown = kind == "renamed" and name in self._ledger.shown
+                moves.append((self._journal.partition(agent.name), Move(time.time(), "", agent.name, agent, is_shown)))
+        return moves
+
+    def _apply(self, changes: dict[str, Change]) -> None:
+        shown = self._ledger.shown.intersection(changes)
+        self._ledger.drop(list(changes))
+        self._publisher.drop(list(changes))
+        for name in shown:
+            self._publisher.clear(name)
+        self._store.save((agent, False) for name, (_, agent) in changes.items() if agent.name == name)
+        self._store.remove([name for name, (_, agent) in changes.items() if agent.name != name])
+
+    async def _progress(self, partition: Partition) -> Progress:
+        record = await self._jetstream.get(_subject(partition))
+        return msgspec.json.decode(record.data, type=Progress) if record else Progress()
+
+    async def _note(self, partition: Partition, **done: object) -> None:
+        progress = replace(await self._progress(partition), **done)
+        await self._jetstream.append(_subject(partition), msgspec.json.encode(progress))
+
+
+def _subject(partition: Partition) -> str:
+    return f"{STATE}.upkeep.{partition.number}"
