@@ -75,7 +75,7 @@ async def measure(daemon, pids, walkers, every, seconds):
         stack.callback(asyncio.create_task(watch_memory()).cancel)
         before, began, latencies[:] = sum(map(cpu, pids)), time.perf_counter(), []
         await run(clients, 3, None, seconds)
-        rate, cost = len(latencies) / (time.perf_counter() - began), (sum(map(cpu, pids)) - before) / len(latencies)
+        rate, cost = len(latencies) / (seconds if every else time.perf_counter() - began), (sum(map(cpu, pids)) - before) / len(latencies)
     median, p99 = np.quantile(latencies, [0.5, 0.99]) * 1e3
     return f"{rate:8.0f}{cost * 1e6:8.0f}{median:8.1f}{p99:8.1f}   {', '.join(f'{each:.0f}' for each in memory)}"
 
