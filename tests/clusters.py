@@ -66,7 +66,7 @@ class Cable:
     @asynccontextmanager
     async def to(self, port):
         async def pipe(reader, writer):
-            with suppress(OSError):
+            with suppress(OSError, RuntimeError):  # uvloop raises the second for a write after the close
                 while (data := await reader.read(2**16)) and await self.is_whole.wait():
                     writer.write(data)
             writer.close()

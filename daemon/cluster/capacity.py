@@ -1,13 +1,14 @@
 """Bounds the event log, so that slow owners leave their backlog at the MQTT broker.
 
-NATS refuses new entries at the stream's `max_bytes`. The daemons stop taking events a little before that, so that a
-batch is seldom left half stored, and there is still room for `tomd forget`.
+The stream's `max_bytes` is only a last resort. Each replica of NATS 2.10 decides for itself whether an entry fits, and
+after a crash they can disagree. So every writer counts its own bytes, and waits before NATS would have to refuse.
 """
 
 import asyncio
 import math
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 from nats.js.api import DiscardPolicy, StreamConfig
@@ -17,19 +18,25 @@ from tomd.daemon.cluster.jetstream import FAILURES, LOG, LOG_IS_FULL, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
 
 DEFAULT_LIMIT = 256 * 2**20  # bytes
-FULL, CROWDED = 0.9, 0.5  # parts of the limit
-RESUME = 0.75  # the part of the limit below which a full log takes events again
-RETRY_LIMIT_AFTER = 60.0  # seconds
+# Parts of the limit:
+CROWDED = 0.5  # from here, owners checkpoint early
+FULL, RESUME = 0.9, 0.75  # no new batch is taken from the first, until the log is below the second
+CEILING, URGENT_CEILING = 0.95, 0.99  # no entry is written past these
+
+OVERHEAD = 64  # bytes that NATS counts for a message beside its data, rounded up
+MEASURE_EVERY, STALE, RETRY_LIMIT_AFTER = 0.25, 1.0, 60.0  # seconds
 
 log = structlog.get_logger()
 
 
 class LogCapacity:
-    """How full the log was when it was last measured."""
+    """The room in the log, from its last measured size and what this process has written since."""
 
     def __init__(self, jetstream: JetStream) -> None:
         self._jetstream, self._limit, self._used = jetstream, DEFAULT_LIMIT, 0
-        self._clock_offset, self._limit_failed = 0.0, -math.inf
+        self._reserved = self._written = self._counted = 0  # running totals of bytes; `_used` includes `_counted`
+        self._clock_offset, self._measured, self._limit_failed = 0.0, -math.inf, -math.inf
+        self._reserving = asyncio.Lock()
         self.has_room = asyncio.Event()
         self.has_room.set()
 
@@ -49,10 +56,29 @@ class LogCapacity:
         """
         return self._used >= CROWDED * self._limit and unsaved >= self._limit / (4 * PARTITIONS)
 
+    @asynccontextmanager
+    async def reserve(self, size: int, is_urgent: bool) -> AsyncIterator[None]:
+        """Waits for room for an entry of so many bytes, which the block then writes."""
+        size, ceiling = size + OVERHEAD, URGENT_CEILING if is_urgent else CEILING
+        async with self._reserving:
+            if time.monotonic() - self._measured > STALE:
+                await self.measure()
+            while self._used + self._reserved - self._counted + size > ceiling * self._limit:
+                self._jetstream.on_error(LOG_IS_FULL)
+                await asyncio.sleep(MEASURE_EVERY)
+                await self.measure()
+            self._reserved += size
+        try:
+            yield
+        finally:
+            self._written += size
+
     async def measure(self) -> None:
         """Reads the log's size and limit, and gives it a limit if it has none."""
+        written = self._written
         info, now = await self._jetstream.describe(LOG)
-        self._clock_offset, self._used = now - time.monotonic(), info.state.bytes
+        self._used, self._counted, self._measured = info.state.bytes, written, time.monotonic()
+        self._clock_offset = now - self._measured
         self._limit = max(info.config.max_bytes or 0, 0) or DEFAULT_LIMIT
         if self._used >= FULL * self._limit and not self.is_full:
             self.has_room.clear()

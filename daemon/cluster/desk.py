@@ -10,7 +10,6 @@ import msgspec
 
 from tomd.daemon.board import Board
 from tomd.daemon.cluster import peers
-from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.gateway import count_unforwarded
 from tomd.daemon.cluster.jetstream import LOG_IS_FULL
 from tomd.daemon.cluster.journal import Journal, Sightings
@@ -29,21 +28,15 @@ STORING, JUDGING = 30.0, 10.0  # seconds that a post may wait for each
 
 class ClusterDesk:
     def __init__(
-        self,
-        membership: Membership,
-        journal: Journal,
-        capacity: LogCapacity,
-        mirror: Mirror,
-        pipeline: Pipeline,
-        metrics: Metrics,
+        self, membership: Membership, journal: Journal, mirror: Mirror, pipeline: Pipeline, metrics: Metrics
     ) -> None:
-        self._membership, self._journal, self._capacity, self._mirror = membership, journal, capacity, mirror
+        self._membership, self._journal, self._mirror = membership, journal, mirror
         self._pipeline, self._metrics = pipeline, metrics
 
     async def post(self, message: Message) -> bool:
         if not self._membership.is_member:
             raise Unavailable("no events can be taken just now")
-        if self._capacity.is_full:
+        if self._journal.capacity.is_full:
             raise Unavailable(LOG_IS_FULL)
         self._pipeline.screen([message], time.time())
         count_unforwarded([message], self._metrics)
@@ -51,7 +44,7 @@ class ClusterDesk:
             with anyio.fail_after(STORING + JUDGING):
                 outcomes = await self._journal.order(self._journal.entries([message]), JUDGING)
         except TimeoutError:
-            raise Unavailable(LOG_IS_FULL if self._capacity.is_full else "NATS does not answer") from None
+            raise Unavailable(LOG_IS_FULL if self._journal.capacity.is_full else "NATS does not answer") from None
         refusals, is_judged = dict[int, Refusal](), True
         for entry, outcome in outcomes:
             assert isinstance(entry, Sightings)

@@ -5,7 +5,6 @@ import time
 
 import anyio
 
-from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.journal import Journal
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.inbox import Cleared, Message, acknowledge
@@ -18,11 +17,8 @@ from tomd.inference.messages import Event
 
 
 class Gateway:
-    def __init__(
-        self, link: Link, journal: Journal, capacity: LogCapacity, lease: Lease, pipeline: Pipeline, metrics: Metrics
-    ) -> None:
-        self.link, self._journal, self._capacity, self._lease = link, journal, capacity, lease
-        self._pipeline, self._metrics = pipeline, metrics
+    def __init__(self, link: Link, journal: Journal, lease: Lease, pipeline: Pipeline, metrics: Metrics) -> None:
+        self.link, self._journal, self._lease, self._pipeline, self._metrics = link, journal, lease, pipeline, metrics
         self.lag = LagMonitor(link)
         self._forwarding, self._scope, self._has_stopped = asyncio.Lock(), anyio.CancelScope(), asyncio.Event()
 
@@ -33,7 +29,7 @@ class Gateway:
                 tasks.start_soon(self.lag.run)
                 while True:
                     messages = await self.link.inbox.take()
-                    await self._capacity.has_room.wait()  # meanwhile the broker keeps all that is unacknowledged
+                    await self._journal.capacity.has_room.wait()  # the broker keeps all that is unacknowledged
                     async with self._forwarding:
                         self._pipeline.screen(messages, time.time())
                         await self._journal.append(self._journal.entries(messages, tenure), self._lease.wait)

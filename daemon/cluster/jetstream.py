@@ -71,7 +71,7 @@ class _Client(Client):
 
 class JetStream:
     def __init__(self, settings: Cluster, on_error: Callable[[str], None] = lambda cause: None) -> None:
-        self.nats, self._settings, self._on_error = _Client(), settings, on_error
+        self.nats, self._settings, self.on_error = _Client(), settings, on_error
         self.api = self.nats.jetstream(timeout=TIMEOUT)
 
     @asynccontextmanager
@@ -89,7 +89,7 @@ class JetStream:
             if isinstance(error, SSLCertVerificationError | _OldServer) or "authorization" in str(error).lower():
                 await give_up(error)
             else:
-                self._on_error(f"{settings}: {str(error) or 'timed out'}")
+                self.on_error(f"{settings}: {str(error) or 'timed out'}")
 
         try:
             with anyio.CancelScope() as scope:
@@ -128,7 +128,7 @@ class JetStream:
             try:
                 return await request()
             except FAILURES as error:
-                self._on_error(_cause(error))
+                self.on_error(_cause(error))
                 await asyncio.sleep(RETRY)
 
     async def has_stream(self, prefix: str) -> bool:
@@ -178,7 +178,7 @@ class JetStream:
             with _expecting(_WRONG_REVISION):
                 return (await self.api.publish(subject, data, headers=headers)).seq
         except FAILURES as error:
-            self._on_error(_cause(error))
+            self.on_error(_cause(error))
             await asyncio.sleep(RETRY)
         return None
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from nats.aio.msg import Msg
 
+from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, MAX_BYTES, Guard, JetStream
 from tomd.daemon.cluster.roster import PARTITIONS
 from tomd.daemon.inbox import Cleared, Message
@@ -106,6 +107,7 @@ def subject_of(partition: int) -> str:
 class Journal:
     def __init__(self, jetstream: JetStream) -> None:
         self._jetstream, self.salt = jetstream, b""  # the salt is known once the cluster has been found
+        self.capacity = LogCapacity(jetstream)
 
     def partition(self, agent: str) -> int:
         return partition_of(digest(self.salt, agent))
@@ -130,13 +132,14 @@ class Journal:
 
     async def append(self, entries: Iterable[tuple[int, Entry]], guard: Guard | None = None) -> None:
         """Partitions go side by side. Within one, an entry waits for the last, since a retry could overtake it."""
-        queues = defaultdict[int, list[bytes]](list)
+        queues = defaultdict[int, list[tuple[Entry, bytes]]](list)
         for partition, entry in entries:
-            queues[partition] += [data for _, data in _pieces(entry)]
+            queues[partition] += _pieces(entry)
 
         async def send(partition: int) -> None:
-            for data in queues[partition]:
-                await self._jetstream.append(subject_of(partition), data, guard)
+            for entry, data in queues[partition]:
+                async with self.capacity.reserve(len(data), is_urgent=isinstance(entry, Forget)):
+                    await self._jetstream.append(subject_of(partition), data, guard)
 
         await asyncio.gather(*map(send, queues))
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tomd.daemon import system
 from tomd.daemon.asker import Asker
 from tomd.daemon.cluster import peers
-from tomd.daemon.cluster.capacity import LogCapacity
+from tomd.daemon.cluster.capacity import MEASURE_EVERY
 from tomd.daemon.cluster.desk import ClusterDesk
 from tomd.daemon.cluster.founding import amend_charter, found
 from tomd.daemon.cluster.gateway import Gateway
@@ -40,7 +40,6 @@ from tomd.inference.messages import ENCODERS
 from tomd.inference.model import Model
 
 LEAVING = 25.0  # seconds for handing everything on; systemd and compose allow 30
-MEASURE_EVERY = 0.25  # seconds between two looks at the size of the log
 
 log = structlog.get_logger()
 
@@ -61,8 +60,8 @@ class Member(Service):
         self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
         upkeep = Upkeep(jetstream, self._journal, store, self._ledger, self._publisher, settings)
         self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher, upkeep)
-        self._capacity = capacity = LogCapacity(jetstream)
-        self._desk = ClusterDesk(self._membership, self._journal, capacity, self._mirror, self._pipeline, self._metrics)
+        self._capacity = self._journal.capacity
+        self._desk = ClusterDesk(self._membership, self._journal, self._mirror, self._pipeline, self._metrics)
         self._probe = Probe(self._link, lambda: self._membership.others_reach_broker)
         self._gateway: Gateway | None = None
         self._terms, self._is_leaving = terms_of(settings), False
@@ -154,7 +153,7 @@ class Member(Service):
         if roster.session == name and not (self._gateway or self._is_leaving):
             link = Link(self._settings.broker(), self._lease)
             link.on_question = asker.receive
-            self._gateway = Gateway(link, self._journal, self._capacity, self._lease, self._pipeline, self._metrics)
+            self._gateway = Gateway(link, self._journal, self._lease, self._pipeline, self._metrics)
             tasks.start_soon(self._hold_session, self._gateway, roster.tenure)
         surplus = roster.surplus(name)
         for number in {*roster.partitions(name)} - {*surplus, *self._store.partitions}:

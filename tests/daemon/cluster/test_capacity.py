@@ -12,6 +12,7 @@ from tests.support import eventually, get
 from tomd.clients import Event, Sensor
 from tomd.daemon.cluster import capacity
 from tomd.daemon.cluster.capacity import LogCapacity
+from tomd.daemon.cluster.journal import Journal, Teach
 from tomd.daemon.cluster.roster import PARTITIONS
 from tomd.daemon.cluster.service import Member
 from tomd.daemon.commands import orders
@@ -68,6 +69,19 @@ async def test_a_daemon_that_is_late_to_make_the_streams_keeps_the_limit_that_it
         monkeypatch.setattr(jetstream, "has_stream", lambda prefix: asyncio.sleep(0, False))  # as when it looked
         await jetstream.create_streams()
         assert (await log_info(jetstream)).config.max_bytes == LIMIT
+
+
+async def test_a_burst_waits_for_room_before_nats_has_to_refuse_any_of_it(broker, tmp_path):
+    async with Cluster(tmp_path, None, broker) as cluster, cluster.jetstream() as jetstream, asyncio.timeout(20):
+        await limit_log(jetstream, max_bytes=LIMIT, discard="new")
+        burst = [(n % PARTITIONS, Teach(0, "", "x" * 1_000, [])) for n in range(150)]
+        appending, sizes = asyncio.create_task(Journal(jetstream).append(burst)), []
+        while not appending.done():
+            await asyncio.sleep(0.3)
+            sizes.append((await log_info(jetstream)).state.bytes)
+            await jetstream.api.purge_stream("TOMD_LOG")
+        assert (await log_info(jetstream)).state.last_seq == len(burst)
+    assert capacity.FULL * LIMIT < max(sizes) <= capacity.CEILING * LIMIT
 
 
 async def test_a_full_log_leaves_events_at_the_broker_and_then_each_counts_once(cluster, broker):
