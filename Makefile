@@ -30,7 +30,7 @@ campus: dev
 	$(BIN)/tomd train deploy/campus
 
 schemas: dev
-	$(BIN)/python -m tomd.inference.schemas docs/schemas
+	$(BIN)/python -m tomd.clients.schemas docs/schemas
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -22,8 +22,8 @@ from benchmarks.load import Walkers
 from benchmarks.speed import cpu
 from tests.support import ROOT, Daemon, Mosquitto
 from tests.wire import publish, wire
-from tomd.inference.messages import ENCODERS
-from tomd.inference.site import Site
+from tomd.clients.messages import ENCODERS
+from tomd.inference.site.graph import Site
 
 CAMPUS = ROOT / "deploy/campus"
 LOADS = {
@@ -75,7 +75,10 @@ async def measure(daemon, pids, walkers, every, seconds):
         stack.callback(asyncio.create_task(watch_memory()).cancel)
         before, began, latencies[:] = sum(map(cpu, pids)), time.perf_counter(), []
         await run(clients, 3, None, seconds)
-        rate, cost = len(latencies) / (seconds if every else time.perf_counter() - began), (sum(map(cpu, pids)) - before) / len(latencies)
+        rate, cost = (
+            len(latencies) / (seconds if every else time.perf_counter() - began),
+            (sum(map(cpu, pids)) - before) / len(latencies),
+        )
     median, p99 = np.quantile(latencies, [0.5, 0.99]) * 1e3
     return f"{rate:8.0f}{cost * 1e6:8.0f}{median:8.1f}{p99:8.1f}   {', '.join(f'{each:.0f}' for each in memory)}"
 

@@ -27,8 +27,8 @@ from benchmarks.speed import cpu, latencies
 from tests.clusters import RESTLESS, Cluster, Listener, limit_log, longest_wait, stale
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto
 from tests.trials import deliver, differences
-from tomd.daemon.keeper import CHECKPOINT_EVERY
-from tomd.inference.site import Site
+from tomd.daemon.housekeeper import CHECKPOINT_EVERY
+from tomd.inference.site.graph import Site
 
 CAMPUS = ROOT / "deploy/campus"
 

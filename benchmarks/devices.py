@@ -16,28 +16,28 @@ import numpy as np
 from tests.support import ROOT
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
 from tomd.export.training.streaming import export
-from tomd.inference.devices import PROVIDERS, Session
-from tomd.inference.matching import Matcher
-from tomd.inference.runner import INTERFACE, Answer, Runner
-from tomd.inference.site import MODEL_FILE, Place, Site
+from tomd.inference.hivae.devices import PROVIDERS, OnnxSession
+from tomd.inference.hivae.network import INTERFACE, OnnxNetwork, StepOutput
+from tomd.inference.site.graph import MODEL_FILE, Place, Site
+from tomd.inference.site.matching import MapMatcher
 
 CAMPUS, SIZES = ROOT / "deploy/campus", (1, 16, 256, 4_096)
 
 
 def compare(name, path, site):
-    runner = Runner(path, np.arange(site.node_count), np.array([place.doors[0] for place in site.places]), "auto")
-    inputs, rng = runner.example(64) | {"whole": np.arange(64)}, np.random.default_rng(0)
+    network = OnnxNetwork(path, np.arange(site.node_count), np.array([place.doors[0] for place in site.places]), "auto")
+    inputs, rng = network.example(64) | {"whole": np.arange(64)}, np.random.default_rng(0)
     for key in {"evidence", "context"} & inputs.keys():
         inputs[key] = rng.normal(size=inputs[key].shape).astype(np.float32)
     inputs["node"], inputs["latest"] = rng.integers(site.node_count, size=64), np.arange(1, 65)
-    print(f"{name}; `auto` chooses {runner.provider}\n{'µs a trip, in a batch of':28}", *(f"{n:8}" for n in SIZES))
+    print(f"{name}; `auto` chooses {network.provider}\n{'µs a trip, in a batch of':28}", *(f"{n:8}" for n in SIZES))
     for device in PROVIDERS:
         session = None
         with suppress(Exception):
-            session = Session(path.read_bytes(), device)
+            session = OnnxSession(path.read_bytes(), device)
         if session:
-            difference = np.abs(Answer(*session.run(inputs)).p - Answer(*runner.cpu.run(inputs)).p).max()
-            times = (f"{runner.seconds(session, size) / size * 1e6:8.1f}" for size in SIZES)
+            difference = np.abs(StepOutput(*session.run(inputs)).p - StepOutput(*network.cpu.run(inputs)).p).max()
+            times = (f"{network.seconds(session, size) / size * 1e6:8.1f}" for size in SIZES)
             print(f"{session.provider:28}", *times, f"  p differs by {difference:.1e}")
         else:
             print(f"{PROVIDERS[device]:28} cannot be used here")
@@ -50,7 +50,7 @@ def main():
     site = replace(site, about=msgspec.structs.replace(site.about, places=everywhere))
     with TemporaryDirectory() as scratch:
         path = Path(scratch, MODEL_FILE)
-        path.write_bytes(export(HiVAE(Matcher(site), ARCHITECTURES["published"]), {"inputs": INTERFACE}))
+        path.write_bytes(export(HiVAE(MapMatcher(site), ARCHITECTURES["published"]), {"inputs": INTERFACE}))
         compare(f"published, {len(everywhere)} goals", path, site)
 
 

@@ -15,12 +15,12 @@ import numpy as np
 from scipy.special import softmax
 
 from tomd.export.evaluation.scores import outcomes
-from tomd.inference.autotom.backends import open_reasoner
-from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.backends import open_likelihood_model
 from tomd.inference.autotom.paraphrases import gist
-from tomd.inference.autotom.particles import advance, beliefs
-from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
-from tomd.inference.autotom.tokens import TokenReasoner, ending, prompt
+from tomd.inference.autotom.particle_filter import advance, beliefs
+from tomd.inference.autotom.token_likelihood import TokenLikelihood, ending, prompt
+from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.tracking.episode_state import Episode
 
 
 async def follow(reasoner, case, goals):
@@ -46,7 +46,7 @@ def seconds_with_no_cache(name, cases):
     """For an action, when each goal is a pass of its own over a short prompt: the goal, and the actions so far."""
     import torch
 
-    from tomd.inference.autotom.local import load_model
+    from tomd.inference.llm.local import load_model
 
     (model, tokenizer), began = load_model(name), time.perf_counter()
     for case in cases:
@@ -63,14 +63,14 @@ async def main(arguments):
     cases = [json.loads(line) for line in arguments.file.read_text().splitlines()]
     cases = cases if arguments.half is None else cases[arguments.half :: 2]
     cases = [case | {"actions": case["actions"][: arguments.actions]} for case in cases[: arguments.episodes]]
-    async with open_reasoner(LlmSettings(arguments.model, url=arguments.url)) as reasoner:
+    async with open_likelihood_model(LlmSettings(arguments.model, url=arguments.url)) as reasoner:
         print(f"{len(cases)} episodes; {arguments.model}, by {reasoner.method}")
         ours, direct, seconds = [], [], []
         for case in cases:
             began = time.perf_counter()
             ours.append(list((await follow(reasoner, case, case["candidate_goals"])).values()))
             seconds.append((time.perf_counter() - began) / len(case["actions"]))
-            if isinstance(reasoner, TokenReasoner):
+            if isinstance(reasoner, TokenLikelihood):
                 direct.append(await ask_directly(reasoner, case["context"], case["actions"], case["candidate_goals"]))
         report("tomd", cases, ours)
         if direct:

@@ -14,10 +14,10 @@ from benchmarks.episodes import ask_directly
 from tomd.clients import Goal
 from tomd.clients.helper import errands
 from tomd.export.simulation.household import CONTEXT, GOALS, Household
-from tomd.inference.autotom.backends import open_reasoner
-from tomd.inference.autotom.episode import Episode
-from tomd.inference.autotom.particles import WINDOW, advance, beliefs
-from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.autotom.backends import open_likelihood_model
+from tomd.inference.autotom.particle_filter import WINDOW, advance, beliefs
+from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.tracking.episode_state import Episode
 
 HELPERS = ("tomd", "asking the model directly", "a random goal", "the true goal")
 
@@ -43,7 +43,7 @@ async def steps(seed, helper, reasoner):
 
 async def main(arguments):
     seeds = [[arguments.seed, task] for task in range(arguments.tasks)]
-    async with open_reasoner(LlmSettings(arguments.model)) as reasoner:
+    async with open_likelihood_model(LlmSettings(arguments.model)) as reasoner:
         counts = np.array([[await steps(seed, helper, reasoner) for helper in (None, *HELPERS)] for seed in seeds])
     for helper, speedups in zip(HELPERS, (counts[:, :1] / counts[:, 1:] - 1).T):
         print(f"{helper:28} {speedups.mean():6.1%} ± {speedups.std() / len(seeds) ** 0.5:.1%}")

@@ -11,15 +11,16 @@ import numpy as np
 from more_itertools import chunked
 from msgspec.structs import replace
 
-from tomd.daemon.solo.folder import Folder
+from tomd.clients.messages import ENCODERS, EVENTS, GOALS, STATUS
+from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.export.simulation.people import Community, Person
 from tomd.export.simulation.routing import Ground
 from tomd.export.simulation.sensors import Phone
-from tomd.inference.agent import Agent
-from tomd.inference.matching import Matcher
-from tomd.inference.messages import ENCODERS, EVENTS, GOALS, STATUS
-from tomd.inference.tracker import IngestRules, Tracker
-from tomd.inference.trips import TripCutter, TripRules
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.agents import AgentTable
+from tomd.inference.tracking.trips import TripRules, TripSegmenter
 
 PEOPLE, STARTS = 50, 40  # the agents share so many simulated lives, each joined at so many moments
 TRIPS_AHEAD = 12
@@ -29,12 +30,12 @@ class Walkers:
     """Each agent has past trips, is somewhere along one now, and walks on from trip to trip with a fix every 5 s."""
 
     def __init__(self, site, agents, history, seed=0, people=PEOPLE):
-        matcher, rng, self._moments = Matcher(site), np.random.default_rng(seed), []
+        matcher, rng, self._moments = MapMatcher(site), np.random.default_rng(seed), []
         community = Community(Ground(site), matcher, rng)
         for _ in range(people):
             life = islice(Person("", community, Phone(5, 6)).trips(time.time() - 300 * 86_400), history + TRIPS_AHEAD)
             trips, agent = [list(trip.events()) for trip in life], Agent("")
-            tracker = Tracker(TripCutter(matcher, matcher.usual_reach, TripRules()), IngestRules())
+            tracker = AgentTable(TripSegmenter(matcher, matcher.usual_reach, TripRules()), IngestRules())
             for event in (event for trip in trips[:history] for event in trip):
                 tracker.apply(agent, event, math.inf)
             # Untimed, a fix counts as happening now, however fast they are sent.
@@ -48,7 +49,7 @@ class Walkers:
 
     def store(self, folder, shown=False):
         """Gives a state folder the agents' pasts."""
-        with Folder.open(folder) as store:
+        with SqliteStore.open(folder) as store:
             for part in chunked(enumerate(self.names), 2_000):
                 states = [msgspec.msgpack.decode(self._moment(n)[0], type=Agent) for n, _ in part]
                 store.save(

@@ -17,16 +17,16 @@ import msgspec
 import numpy as np
 from scipy.stats import pearsonr
 
-from tomd.daemon.config import load_settings
-from tomd.inference.autotom.backends import open_reasoner
-from tomd.inference.autotom.settings import DEFAULT_MODEL
-from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.english import sentences
-from tomd.inference.minds.factors import normalised
-from tomd.inference.minds.inquiry import Inquiry
-from tomd.inference.minds.oracles import oracle_for
-from tomd.inference.minds.planning import answers
-from tomd.inference.questions import Question, Search
+from tomd.clients.questions import Question, Search
+from tomd.daemon.settings.file import load_settings
+from tomd.inference.autotom.backends import open_likelihood_model
+from tomd.inference.autotom.call_cache import CallCache
+from tomd.inference.autotom.discovery import answer
+from tomd.inference.autotom.english import sentences
+from tomd.inference.autotom.factors import normalised
+from tomd.inference.autotom.inverse_planning import answers
+from tomd.inference.autotom.scorers import scorer_for
+from tomd.inference.llm.settings import DEFAULT_MODEL
 
 
 def question_set(path, sample, seed):
@@ -57,9 +57,9 @@ def study(path):
     return [dict(zip(keys, row), search={"timesteps": "all"}) for row in rows]
 
 
-async def directly(question, oracle):
+async def directly(question, scorer):
     """The same back end, prompt and choices, with the whole story and no model of anyone."""
-    inquiry = Inquiry(oracle)
+    inquiry = CallCache(scorer)
     with inquiry.counting():
         (scores,) = await answers(inquiry, sentences(question.story), [()], question.question, tuple(question.choices))
     return {"p": normalised(scores).tolist(), "cost": msgspec.to_builtins(inquiry.cost)}
@@ -92,8 +92,8 @@ async def main(arguments):
     llm.model = arguments.model or llm.model or DEFAULT_MODEL
     search = msgspec.json.decode(arguments.search, type=Search)
     arguments.results.mkdir(parents=True, exist_ok=True)
-    async with open_reasoner(llm) as reasoner:
-        oracle = oracle_for(reasoner)
+    async with open_likelihood_model(llm) as reasoner:
+        scorer = scorer_for(reasoner)
         for path in arguments.files:
             rows = study(path) if path.suffix == ".json" else question_set(path, arguments.sample, arguments.seed)
             kept = arguments.results / (
@@ -103,9 +103,9 @@ async def main(arguments):
             results = {each["id"]: each for each in map(json.loads, kept.read_text().splitlines())}
             for row in (row for row in rows if str(row["id"]) not in results):
                 question = msgspec.convert({"search": search} | row, Question)
-                ours = msgspec.to_builtins(await answer(question, oracle))
+                ours = msgspec.to_builtins(await answer(question, scorer))
                 key = str(row["id"])
-                results[key] = {"id": key, "tomd": ours, "direct": await directly(question, oracle)}
+                results[key] = {"id": key, "tomd": ours, "direct": await directly(question, scorer)}
                 with kept.open("a") as file:
                     file.write(json.dumps(results[key]) + "\n")
             report(path.stem, rows, results)

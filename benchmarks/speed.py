@@ -26,7 +26,7 @@ from benchmarks.load import Driver, Walkers
 from benchmarks.peers.__main__ import PEERS
 from benchmarks.peers.servers import SERVERS, environment
 from tests.support import ROOT, Daemon, Mosquitto
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 ONE, HUNDRED = "CPU a fix, 1 to a message, µs", "CPU a fix, 100 to a message, µs"
 REST, LOADED = "median latency at rest, µs", "p99 latency at half load, µs"

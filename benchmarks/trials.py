@@ -25,9 +25,9 @@ from tests.support import REPLAY, ROOT, Daemon, Mosquitto, eventually, tomd
 from tests.trials import Phones, deliver, differences, killing
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import Ground
-from tomd.inference.matching import Matcher
-from tomd.inference.model import Model
-from tomd.inference.site import Site
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.graph import Site
+from tomd.inference.site.matching import MapMatcher
 
 CAMPUS = ROOT / "deploy/campus"
 SITE = Site.load(CAMPUS)
@@ -39,7 +39,7 @@ async def kills(folder, broker, times=100):
     Through mosquitto, a message has one event or ten. On the embedded broker, each phone has a connection of its own,
     and sends an event again only if it was not acknowledged.
     """
-    trips = community_trips(Ground(SITE), Matcher(SITE), [12] * 200, np.random.default_rng(1))
+    trips = community_trips(Ground(SITE), MapMatcher(SITE), [12] * 200, np.random.default_rng(1))
     events = sorted((replace(e, trip=None, end=None) for trip in trips for e in trip.events()), key=lambda e: e.t)
     with Daemon(folder / "calm", CAMPUS, **REPLAY).start() as calm:
         expected = await deliver(calm, list(chunked(events, 1_000)))
@@ -126,7 +126,7 @@ async def noisy(folder, broker):
 
 
 async def fuzzing(folder, broker):
-    print(dict(fuzz(Model(CAMPUS), seconds=60, seed=1)))
+    print(dict(fuzz(SiteModel(CAMPUS), seconds=60, seed=1)))
     print(dict(await fuzz_broker(seconds=60, seed=1)))
 
 

@@ -22,7 +22,7 @@ from benchmarks.load import Driver, Walkers
 from tests.browser import open_page
 from tests.support import ROOT, Daemon, Mosquitto, latlon, program, tomd
 from tomd.clients import Robot, Sensor, blocking
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 CAMPUS = ROOT / "deploy/campus"
 TOWNS = {"small": (55, 40, 20), "large": (174, 2_000, 200)}  # streets each way, places, and agents with 50 trips each

@@ -6,11 +6,11 @@ import secrets
 import aiomqtt
 import msgspec
 
+from tomd.clients.address import LOCAL, Address
 from tomd.clients.connection import Connection
-from tomd.inference.address import LOCAL, Address
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import ENCODERS
-from tomd.inference.questions import ANSWERS, ASK, Answer, Question
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import ENCODERS
+from tomd.clients.questions import ANSWERS, ASK, Answer, Question
 
 
 class Asker(Connection):

@@ -9,9 +9,9 @@ import anyio
 from anyio.from_thread import start_blocking_portal
 
 from tomd import clients
+from tomd.clients.address import LOCAL, Address
 from tomd.clients.connection import Connection
-from tomd.inference.address import LOCAL, Address
-from tomd.inference.messages import Posterior
+from tomd.clients.messages import Posterior
 
 Arguments = ParamSpec("Arguments")
 Inner = TypeVar("Inner", bound=Connection)

@@ -7,8 +7,8 @@ from typing import Self
 
 import aiomqtt
 
-from tomd.inference.address import LOCAL, Address, retry_delays
-from tomd.inference.errors import TomdError
+from tomd.clients.address import LOCAL, Address, retry_delays
+from tomd.clients.errors import TomdError
 
 
 class Connection:

@@ -6,9 +6,9 @@ import time
 from bisect import bisect_right
 from itertools import accumulate
 
+from tomd.clients.address import Address
+from tomd.clients.messages import Event
 from tomd.clients.sensor import Sensor
-from tomd.inference.address import Address
-from tomd.inference.messages import Event
 
 EVENTS_A_MESSAGE = 1_000
 

@@ -10,9 +10,9 @@ from typing import Self
 import aiomqtt
 import msgspec
 
+from tomd.clients.address import LOCAL, Address
 from tomd.clients.connection import Connection
-from tomd.inference.address import LOCAL, Address
-from tomd.inference.messages import AGENT_RULE, GOALS, Posterior, decode_posterior, is_agent_id
+from tomd.clients.messages import AGENT_RULE, GOALS, Posterior, decode_posterior, is_agent_id
 
 BACKLOG = 10_000  # posteriors; a reader further behind than this skips to each agent's newest
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import aiomqtt
 
 from tomd.clients.connection import Connection
-from tomd.inference.messages import AGENT_RULE, ENCODERS, EVENTS, Event, is_agent_id
+from tomd.clients.messages import AGENT_RULE, ENCODERS, EVENTS, Event, is_agent_id
 
 
 class Sensor(Connection):

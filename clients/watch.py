@@ -2,9 +2,9 @@
 
 import time
 
+from tomd.clients.address import Address
+from tomd.clients.messages import ENCODERS, Goal, Posterior
 from tomd.clients.robot import Robot
-from tomd.inference.address import Address
-from tomd.inference.messages import ENCODERS, Goal, Posterior
 
 
 async def watch(broker: Address, agent: str | None, as_json: bool) -> None:

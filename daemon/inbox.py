@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from msgspec import Struct, field
 
-from tomd.inference.messages import Event, Refusal
+from tomd.clients.messages import Event, Refusal
 
 MAX_WAITING = 32 * 2**20  # bytes; past it, the link stops reading and HTTP answers 503
 BATCH = 2**20  # bytes taken at a time, unless one message is larger

@@ -12,14 +12,14 @@ from operator import attrgetter
 import anyio
 import structlog
 
+from tomd.clients.messages import Event, Refusal
 from tomd.daemon.inbox import Cleared, Inbox, Message, acknowledge, mark
-from tomd.daemon.intake import Intake
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.metrics import Metrics
+from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.publisher import Publisher
-from tomd.daemon.store import Unwritable
-from tomd.inference.agent import Agent
-from tomd.inference.messages import Event, Refusal
+from tomd.daemon.sources.decoder import Decoder
+from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.storage.store import Unwritable
+from tomd.inference.tracking.agent import Agent
 
 RETRY = 0.5  # seconds
 
@@ -27,24 +27,26 @@ log = structlog.get_logger()
 
 
 class Pipeline:
-    def __init__(self, intake: Intake, ledger: Ledger, publisher: Publisher, metrics: Metrics, max_age: float) -> None:
-        self.intake = intake
-        self._ledger, self._publisher, self._metrics, self._max_age = ledger, publisher, metrics, max_age
+    def __init__(
+        self, decoder: Decoder, repository: AgentRepository, publisher: Publisher, metrics: Metrics, max_age: float
+    ) -> None:
+        self.decoder = decoder
+        self._repository, self._publisher, self._metrics, self._max_age = repository, publisher, metrics, max_age
 
     async def run(self, inbox: Inbox) -> None:
         while True:
             messages = await inbox.take()
             async with self._publisher.turn:
-                self.intake.read(messages, time.time())
+                self.decoder.read(messages, time.time())
                 agents = self.admit(messages)
             await self.finish(messages, agents)
 
     def screen(self, messages: list[Message], now: float) -> None:
         """Reads messages that another daemon is to admit. What any daemon would refuse, such as a fix from someone's
         home, is refused here, and so is never stored."""
-        self.intake.read(messages, now)
+        self.decoder.read(messages, now)
         events, retained, _ = _sort(messages)
-        refusals = zip(events, self._ledger.screen(events, retained, now))
+        refusals = zip(events, self._repository.agents.policy.screen(events, retained, now))
         mark(messages, {id(event): refusal for event, refusal in refusals if refusal})
 
     def admit(self, messages: list[Message]) -> list[Agent]:
@@ -52,14 +54,14 @@ class Pipeline:
         names, refused, has_cleared = dict[str, None](), dict[int, Refusal](), False
         for arrived, together in groupby(messages, attrgetter("arrived")):
             events, retained, clears = _sort(together)
-            fresh, refusals = self._ledger.record(events, retained, arrived)
+            fresh, refusals = self._repository.record(events, retained, arrived)
             names |= dict.fromkeys(fresh)
             refused |= {id(events[index]): refusal for index, refusal in refusals.items()}
             has_cleared |= clears
         mark(messages, refused)
         if has_cleared:
             self._withdraw(messages)
-        return [self._ledger.agents[name] for name in names]
+        return [self._repository.agents[name] for name in names]
 
     async def finish(self, messages: list[Message], agents: list[Agent]) -> None:
         await self._commit()
@@ -73,15 +75,15 @@ class Pipeline:
         """An agent's last word counts, whether that is an accepted event or a clearing."""
         last = {item.agent: item for each in messages for item in each.items if isinstance(item, Event | Cleared)}
         for item in last.values():
-            if isinstance(item, Cleared) and item.agent in self._ledger.shown:
-                self._ledger.hide(item.agent)
+            if isinstance(item, Cleared) and item.agent in self._repository.shown:
+                self._repository.hide(item.agent)
                 self._publisher.clear(item.agent)
 
     async def _commit(self) -> None:
         """While it fails, nothing is acknowledged, so the broker keeps this batch and all that follows."""
         for attempt in count():
             try:
-                self._ledger.commit()
+                self._repository.commit()
             except Unwritable as error:
                 self._metrics.failed("disk_errors", "not acknowledging events", error)
                 await anyio.sleep(RETRY)

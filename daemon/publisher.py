@@ -16,16 +16,16 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
-from tomd.daemon.board import Board
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.transport import Transport
-from tomd.daemon.settings import Settings
-from tomd.inference.agent import Agent
-from tomd.inference.errors import fault
-from tomd.inference.forecaster import Forecaster
-from tomd.inference.messages import COMBINED, ENCODERS, GOALS, Posterior
-from tomd.inference.model import Model
+from tomd.clients.errors import fault
+from tomd.clients.messages import COMBINED, ENCODERS, GOALS, Posterior
+from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.mqtt.transport import Broker
+from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.web.cache import PosteriorCache
+from tomd.inference.estimator import PosteriorEstimator
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracking.agent import Agent
 
 TICK = 0.5  # seconds between looks at the clock
 SLICE = 32  # agents
@@ -34,25 +34,25 @@ Result = TypeVar("Result")
 
 
 class Publisher:
-    def __init__(self, link: Transport, ledger: Ledger, settings: Settings, metrics: Metrics) -> None:
-        self.board, self.drain = Board(settings.publish.format), link.drain
+    def __init__(self, broker: Broker, repository: AgentRepository, settings: Settings, metrics: Metrics) -> None:
+        self.cache, self.drain = PosteriorCache(settings.publish.format), broker.drain
         self.on_publish: Callable[[Sequence[Agent]], None] = lambda agents: None
         self.turn = asyncio.Lock()  # no event is applied while a thread reads the agents
         self.expiring: dict[str, float] = {}  # agents not yet published as lost, and when they will be
-        self._link, self._ledger, self._settings, self._metrics = link, ledger, settings, metrics
+        self._broker, self._repository, self._settings, self._metrics = broker, repository, settings, metrics
         self._encode, self._replaying = ENCODERS[settings.publish.format], math.isinf(settings.ingest.max_age)
         self._behind, self._again, self._has_work = OrderedDict[str, None](), OrderedDict[str, None](), asyncio.Event()
         self._dropped, self._owed_clearing, self._withheld = list[str](), set[str](), set[str]()
-        self.use(ledger.model)
+        self.use(repository.model)
 
-    def use(self, model: Model | None) -> None:
+    def use(self, model: SiteModel | None) -> None:
         settings = self._settings
-        self._forecaster = Forecaster(model, settings.trips, settings.publish.top, settings.publish.waypoints)
-        self._quick = model.runner.quick_rows if model else math.inf
+        self._estimator = PosteriorEstimator(model, settings.trips, settings.publish.top, settings.publish.waypoints)
+        self._quick = model.network.quick_rows if model else math.inf
 
     async def publish(self, agents: Sequence[Agent]) -> None:
         """The caller holds `turn`."""
-        shown, is_ready, ready = self._ledger.shown, self._forecaster.is_ready, []
+        shown, is_ready, ready = self._repository.shown, self._estimator.is_ready, []
         for agent in agents:
             if agent.name not in shown or agent.name in self._withheld:
                 continue
@@ -71,8 +71,8 @@ class Publisher:
         self._has_work.set()
 
     def clear(self, name: str) -> None:
-        if self._link.online and name not in self._withheld:
-            self._link.publish(f"{GOALS}/{name}", b"")
+        if self._broker.online and name not in self._withheld:
+            self._broker.publish(f"{GOALS}/{name}", b"")
         else:
             self._owed_clearing.add(name)
         self._stop_following(name)
@@ -83,12 +83,12 @@ class Publisher:
 
     def resume(self, names: set[str]) -> None:
         self._withheld -= names
-        self.make_good(names & self._ledger.shown)
+        self.make_good(names & self._repository.shown)
 
     def make_good(self, names: Iterable[str]) -> None:
         """Sends these posteriors again, and the clearings that could not be sent."""
         owed, self._owed_clearing = self._owed_clearing, set()
-        for name in owed - self._ledger.shown:
+        for name in owed - self._repository.shown:
             self.clear(name)
         self._owed_clearing |= owed & self._withheld
         self.publish_again(names)
@@ -101,7 +101,7 @@ class Publisher:
             self._stop_following(name)
 
     def _stop_following(self, name: str) -> None:
-        self.board.post(name, b"")
+        self.cache.post(name, b"")
         for queue in (self.expiring, self._behind, self._again):
             queue.pop(name, None)
         self._dropped.append(name)
@@ -111,13 +111,13 @@ class Publisher:
         while await self._has_work.wait():
             async with self.turn:
                 while self._dropped:
-                    self._forecaster.release(self._dropped.pop())
+                    self._estimator.release(self._dropped.pop())
                 while self._again and len(self._behind) < SLICE:
                     self._behind[self._again.popitem(last=False)[0]] = None
                 names = [self._behind.popitem(last=False)[0] for _ in range(min(SLICE, len(self._behind)))]
-                agents = [self._ledger.agent(name) for name in names if name in self._ledger.shown]
+                agents = [self._repository.agent(name) for name in names if name in self._repository.shown]
                 try:
-                    await self._work(len(agents), partial(self._forecaster.prepare, agents))
+                    await self._work(len(agents), partial(self._estimator.prepare, agents))
                 except Exception:  # sending finds out whose fault it was
                     await self._send(agents)
                 else:
@@ -137,7 +137,7 @@ class Publisher:
     async def _send(self, agents: list[Agent]) -> None:
         now, is_combined = -math.inf if self._replaying else time.time(), self._settings.publish.combined
         posteriors = await self._work(len(agents), partial(self._posteriors, agents, now))
-        shown, encode, publish, post = self._ledger.shown, self._encode, self._link.publish, self.board.post
+        shown, encode, publish, post = self._repository.shown, self._encode, self._broker.publish, self.cache.post
         for posterior in posteriors:
             if (name := posterior.agent) not in shown:  # forgotten meanwhile
                 continue
@@ -147,7 +147,7 @@ class Publisher:
                 publish(COMBINED, ENCODERS["json"](posterior), retain=False)
             if posterior.status == "lost":
                 self.expiring.pop(name, None)
-                self._forecaster.release(name)
+                self._estimator.release(name)
             else:
                 self.expiring[name] = posterior.expires
         self._metrics.totals["posteriors_published"] += len(posteriors)
@@ -160,10 +160,10 @@ class Publisher:
     def _posteriors(self, agents: list[Agent], now: float) -> list[Posterior]:
         """If an engine throws, halving finds the agent at fault, who is published with no goals."""
         try:
-            return self._forecaster.posteriors(agents, now)
+            return self._estimator.posteriors(agents, now)
         except Exception as error:
             if len(agents) > 1:
                 half = len(agents) // 2
                 return self._posteriors(agents[:half], now) + self._posteriors(agents[half:], now)
             self._metrics.failed("engine_errors", "posterior failed", fault(error))
-            return [self._forecaster.unsure(agent, now) for agent in agents]
+            return [self._estimator.unsure(agent, now) for agent in agents]

@@ -1,1 +1,21 @@
-"""Events and the time in, posteriors out. Nothing here opens a socket."""
+"""tomd's core as a library: events in, posteriors over each agent's goals out.
+
+`GoalTracker` follows movement. It needs no broker, settings file, state folder or event loop.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tomd.inference.tracker import GoalTracker
+
+__all__ = ["GoalTracker"]
+
+_MODULES = {"GoalTracker": "tracker"}
+
+
+def __getattr__(name: str) -> object:
+    """Imports a name when it is first used, so that a command which needs no model does not wait for ONNX Runtime."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

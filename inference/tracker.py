@@ -1,220 +1,176 @@
-"""Decides which events count, and keeps each agent up to date with those that do."""
+"""`GoalTracker`, the core of tomd: events in, posteriors out."""
 
-import hashlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Annotated, NamedTuple, cast
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-from msgspec import Meta, Struct
+import msgspec
+from msgspec import Struct
 
-from tomd.inference.agent import Agent, Erasure, StoredEvent
-from tomd.inference.autotom.listener import MAX_PENDING, Listener
-from tomd.inference.errors import fault
-from tomd.inference.messages import ENCODERS, Event, Refusal
-from tomd.inference.steps import USUAL_ACCURACY, Step
-from tomd.inference.trips import Arrival, TripCutter
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import Event, Posterior, Refusal, to_event
+from tomd.inference.estimator import PosteriorEstimator
+from tomd.inference.files.tracks import Trip, load_trips
+from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.agents import AgentTable
+from tomd.inference.tracking.episodes import EpisodeSegmenter
+from tomd.inference.tracking.trips import TripRules
 
-CLOCK_SKEW = 60.0  # seconds that a sender's clock may be ahead
-BURST = 20_000  # events that one agent may be ahead of its rate
-INSTANT = 1e-6  # seconds between untimed events that arrive together, which keeps their trips apart
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-Positive = Annotated[float, Meta(gt=0)]
-
-
-class IngestRules(Struct, frozen=True, forbid_unknown_fields=True):
-    max_age: Positive = 120.0
-    max_accuracy: Positive = 200.0
-    max_off_map: Positive = 500.0
-    max_rate: Positive = 100.0
-    max_agents: Positive = 250_000
-
-
-class Admission(NamedTuple):
-    accepted: list[tuple[int, Event]]  # each with the `seq` that it gave its agent
-    refusals: dict[int, Refusal]  # by the event's index
-    agents: dict[str, Agent]
+CAMPUS = Path(str(files("tomd.deploy")), "campus")
+STATE_FORMAT = 1
+LATEST_TIME = 1e11  # Unix seconds in the year 5138; a larger time is in some other unit
 
 
-class Tracker:
+class RefusedEventsWarning(UserWarning):
+    """Some events were well formed but did not count, for example because they were off the map."""
+
+
+class _State(Struct):
+    format: int
+    agents: msgspec.Raw
+
+
+class GoalTracker:
+    """Keeps a posterior over the goals of each agent on one site.
+
+    It opens no socket or database, and starts no thread. The daemon, `tomd eval` and training all use it.
+
+    An update has two stages, which the daemon runs apart so that it can commit between them. `agents` admits events and
+    applies them to their agents, and `estimator` turns agents into posteriors.
+    """
+
     def __init__(
         self,
-        cutter: TripCutter | None,
-        rules: IngestRules,
-        listener: Listener | None = None,
-        load: Callable[[str], Agent | None] = lambda name: None,
+        site: str | PathLike[str] | UntrainedSite | None = CAMPUS,
+        *,
+        top: int = 5,
+        waypoints: bool = False,
+        device: str = "auto",
+        ingest: IngestRules = IngestRules(),
+        trips: TripRules = TripRules(),
+        text: bool = False,
     ) -> None:
-        """It follows positions if it has a `cutter`, and text if it has a `listener`. `load` finds an agent as it was
-        after the last admission, without looking in memory."""
-        self.agents: dict[str, Agent] = {}
-        self.cutter, self.listener, self._rules, self._load = cutter, listener, rules, load
+        """`site` is a trained site's folder, and by default the bundled campus. With None, only text is followed.
 
-    def admit(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> Admission:
-        """Applies the acceptable events, in order."""
-        admission = Admission([], {}, {})
-        for index, (event, refusal) in enumerate(zip(events, self.screen(events, retained, now))):
-            if refusal or (refusal := self._check_agent(agent := self.find(cast(str, event.agent)), event, now)):
-                admission.refusals[index] = refusal
-                continue
-            try:
-                admission.agents[agent.name] = self.apply(agent, event, now)
-            except Exception as error:
-                admission.refusals[index] = Refusal("failed", fault(error))
-                self._undo(agent.name, admission, now)
-            else:
-                admission.accepted.append((agent.seq, event))
-        return admission
-
-    def screen(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> list[Refusal | None]:
-        """The refusals that take no knowledge of the agent."""
-        off_map, check = self._off_map(events), self._check
-        return [check(each, kept, each.lat is not None and next(off_map), now) for each, kept in zip(events, retained)]
-
-    def find(self, name: str) -> Agent:
-        """A stranger gets a blank agent, which is kept only once something is applied to it."""
-        return self.agents.get(name) or self._load(name) or Agent(name)
-
-    def apply(self, agent: Agent, event: Event, now: float) -> Agent:
-        """Takes an accepted event. Recovery calls this too, with the logged events and their arrival times."""
-        self.agents[agent.name] = agent
-        if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
-            agent.rewind()
-        t = max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
-        agent.count(t, now, self._rules.max_rate)
-        if event.id is not None or event.has_text:
-            for identity in _identities(event):
-                agent.remember(identity, now)
-        if isinstance(event, StoredEvent) and event.sealed_name is not None:
-            agent.sealed_name = event.sealed_name
-        if event.has_position:
-            agent.moved = t
-        if self.cutter:
-            self._move(self.cutter, agent, event, t)
-        if self.listener:
-            self.listener.hear(agent, event, t)
-        else:
-            agent.episode = None  # from before text was turned off
-        return agent
-
-    def teach(self, agent: Agent, arrivals: Iterable[Arrival]) -> None:
-        if self.cutter:
-            for arrival in arrivals:
-                agent.memory = agent.memory.learn(arrival, self.cutter.matcher.site.projection)
-
-    def expire(self, agent: Agent, t: float = math.inf) -> None:
-        """Ends the agent's trip if it has been silent for too long by time `t`.
-
-        An event does this first. So doing it sooner, to be rid of the positions, leaves the same agent in the end.
+        The other arguments are the settings of the same names. With `text`, actions and utterances are cut into
+        episodes, for a language model to weigh.
         """
-        if self.cutter and (arrival := self.cutter.expire(agent.journey, t)):
-            self._arrive(agent, arrival)
+        if top < 1:
+            raise TomdError("top must be 1 or more")
+        self.agents = AgentTable(None, ingest)
+        self.refusals: dict[int, Refusal] = {}  # of the last update, by the event's index
+        self._top, self._waypoints, self._ingest, self._trips, self._text = top, waypoints, ingest, trips, text
+        self.use(SiteModel(Path(site).expanduser(), device) if isinstance(site, str | PathLike) else site)
 
-    def _undo(self, name: str, admission: Admission, now: float) -> None:
-        """An event that failed may have half changed its agent, which is made again without it."""
-        del self.agents[name]
-        if (agent := self._load(name)) and agent.seq:
-            self.agents[name] = agent
-        for _, event in admission.accepted:
-            if event.agent == name:
-                admission.agents[name] = self.apply(self.find(name), event, now)
+    def use(self, site: UntrainedSite | None) -> None:
+        """Goes on with the same agents on another site, or with another model."""
+        self.site, self.model = site.site if site else None, site if isinstance(site, SiteModel) else None
+        episodes = EpisodeSegmenter(self._trips.silence, self.site) if self._text else None
+        self.estimator = PosteriorEstimator(self.model, self._trips, self._top, self._waypoints)
+        self.agents.use(site.segmenter(self._trips) if site else None, episodes)
 
-    def _move(self, cutter: TripCutter, agent: Agent, event: Event, t: float) -> None:
-        self.expire(agent, t)
-        step = cutter.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
-        if step is None and event.lat is not None and event.lon is not None:
-            step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
-        if step and (
-            arrival := cutter.observe(agent.journey, step, cast("str | None", event.trip), event.t is not None)
-        ):
-            self._arrive(agent, arrival)
-        if event.end and (arrival := cutter.finish(agent.journey)):
-            self._arrive(agent, arrival)
+    def update(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Posterior]:
+        """Takes events of any age, in order, and returns the newest posterior of each agent among them.
 
-    def _arrive(self, agent: Agent, arrival: Arrival) -> None:
-        self.teach(agent, [arrival])
-        if agent.episode and agent.episode.is_fused and agent.episode.t <= arrival.steps[-1].t:
-            agent.episode = None  # what was said was about this trip
+        A malformed event raises TomdError, and then none is taken. One that is refused for another reason is left out
+        with a `RefusedEventsWarning`, and `refusals` says why.
+        """
+        return self.estimate(self.admit(events))
 
-    def _off_map(self, events: Sequence[Event]) -> Iterator[bool]:
-        """For each event that has a fix."""
-        if not self.cutter:
-            return repeat(False)
-        fixes = np.array([(event.lat, event.lon) for event in events if event.lat is not None]).reshape(-1, 2)
-        return map(bool, self.cutter.matcher.off_map(fixes, self._rules.max_off_map).tolist())
+    def admit(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Agent]:
+        """The first stage of `update`. Returns the agents that the events are about, except strangers left unknown."""
+        checked = self.check(events)
+        # An event cannot be from the future when its caller keeps the time.
+        now = max([time.time(), *(t for each in checked if (t := cast(float, each.t or 0)) < LATEST_TIME)])
+        self.refusals = self.agents.admit(checked, [False] * len(checked), now).refusals
+        warn_of_refusals(self.refusals.values(), len(checked))
+        names = dict.fromkeys(cast(str, event.agent) for event in checked)
+        return [self.agents[name] for name in names if name in self.agents and self.agents[name].seq]
 
-    def _check(self, event: Event, retained: bool, off_map: bool, now: float) -> Refusal | None:
-        t, rules = cast("float | None", event.t), self._rules
-        if t is not None and t > now + CLOCK_SKEW:
-            return Refusal("future", f"`t` is ahead of this machine's clock; {_why_ahead(t / now)}")
-        if retained and (t is None or now - t > rules.max_age):
-            return Refusal("retained", "a retained event needs a `t` within ingest.max_age")
-        if not (self.cutter and event.has_position):
-            if event.end or (self.listener and event.has_text):
-                return None
-            return Refusal("unsupported", "positions need a [site] in the settings, and text an [llm]")
-        if event.node in self.cutter.matcher.points:
-            return None
-        if event.lat is None:
-            return Refusal("off_map", "`node` is not on this site's map")
-        if event.accuracy is not None and not (event.accuracy <= rules.max_accuracy and math.isfinite(event.accuracy)):
-            return Refusal("coarse", "`accuracy` is past ingest.max_accuracy")
-        if off_map:
-            return Refusal("off_map", "the fix is past ingest.max_off_map from every path; are lat and lon swapped?")
-        return None
+    def estimate(self, agents: Sequence[Agent], now: float = -math.inf) -> list[Posterior]:
+        """The second stage of `update`. Agents that have been silent for too long by `now` are `lost`."""
+        return self.estimator.posteriors(agents, now)
 
-    def _check_agent(self, agent: Agent, event: Event, now: float) -> Refusal | None:
-        t, rules = now if event.t is None else cast(float, event.t), self._rules
-        if agent.erased and _was_erased(agent, agent.erased, event):
-            return Refusal("forgotten", "the event is from before `tomd forget`")
-        if len(self.agents) >= rules.max_agents and agent.name not in self.agents and not agent.memory.packed_trips:
-            return Refusal("limit", "as many agents as ingest.max_agents are live, and this one has no habits")
-        if agent.t > now + 2 * CLOCK_SKEW and _is_current(event, now):
-            return _check_order(agent, event, None)
-        if (agent.paid_until - max(t, agent.t)) * rules.max_rate >= BURST:
-            return Refusal("limit", "the agent sends more events a second than ingest.max_rate")
-        return _check_order(agent, event, cast("float | None", event.t))
+    def track(self, fixes: "DataFrame") -> "DataFrame":
+        """Takes a pandas frame of fixes, in any order, and returns a frame of the posterior after each one.
 
+        The result has a row for each fix and listed goal, and one for `other`. Its index is that of the fix.
+        """
+        from tomd.inference.frames import track_frame
 
-def _is_current(event: Event, now: float) -> bool:
-    return event.t is None or abs(cast(float, event.t) - now) <= CLOCK_SKEW
+        return track_frame(self, fixes)
 
+    def load_history(self, trips: str | PathLike[str] | Iterable[Trip]) -> int:
+        """Teaches habits from a file of past trips or raw tracks. Returns how many trips it found."""
+        if not (segmenter := self.agents.trips):
+            raise TomdError("trips need a site")
+        if isinstance(trips, str | PathLike):
+            trips = load_trips(Path(trips), segmenter.matcher, self._ingest, segmenter)
+        arrivals = [(trip.agent, arrival) for trip in trips if (arrival := trip.follow(segmenter)[2])]
+        for name, arrival in arrivals:
+            self.agents.teach(self.agents.setdefault(name, self.agents.find(name)), [arrival])
+        return len(arrivals)
 
-def _why_ahead(ratio: float) -> str:
-    for least, unit, short in [(1e8, "nano", "ns"), (1e5, "micro", "us"), (1e2, "milli", "ms")]:
-        if ratio > least:
-            return f'is it in {unit}seconds? Send seconds, or give the source time_unit = "{short}"'
-    return "is the sender's clock right, and its time zone?"
+    def forget(self, agent: str) -> None:
+        """Drops all that is known of an agent."""
+        self.agents.pop(agent, None)
+        self.estimator.release(agent)
 
+    def save(self) -> bytes:
+        """Everyone's habits, open trips and episodes. These are people's movements, so keep them private."""
+        agents = msgspec.msgpack.encode(list(self.agents.values()))
+        return msgspec.msgpack.encode(_State(STATE_FORMAT, msgspec.Raw(agents)))
 
-def _was_erased(agent: Agent, erasure: Erasure, event: Event) -> bool:
-    if event.id is not None and Erasure.digest(agent.name, cast(str, event.id)) in erasure.digests:
-        return True
-    return (erasure.queued and not agent.seq) if event.t is None else cast(float, event.t) <= erasure.t
+    def restore(self, state: bytes) -> None:
+        """Replaces every agent with those that `save` returned. The site's model and places may have changed since."""
+        try:
+            saved = msgspec.msgpack.decode(state, type=_State)
+            if saved.format > STATE_FORMAT:
+                raise TomdError(
+                    f"the state has format {saved.format}, and this tomd reads {STATE_FORMAT}; upgrade tomd"
+                )
+            agents = msgspec.msgpack.decode(saved.agents, type=list[Agent])
+        except msgspec.DecodeError as error:
+            raise TomdError(f"that is not a state that GoalTracker.save returned: {error}") from error
+        for name in list(self.agents):
+            self.forget(name)
+        self.agents.update((agent.name, agent) for agent in agents)
 
-
-def _check_order(agent: Agent, event: Event, t: float | None) -> Refusal | None:
-    episode = agent.episode
-    if event.id is not None or event.has_text:
-        if any(identity in agent.seen for identity in _identities(event)):
-            return Refusal("duplicate", "this `id`, or this text at this `t`, has been seen")
-        if event.has_text and episode and episode.pending >= MAX_PENDING:
-            return Refusal("limit", f"{MAX_PENDING} of the agent's actions are already waiting for the LLM")
-    if t is None:
-        return None
-    if event.has_position:
-        late = t <= agent.moved
-    else:
-        # An `end` on its own may share the time of the event that it follows, but only once.
-        is_open = bool(agent.journey.steps or (episode and not episode.ended))
-        late = not event.has_text and (t < agent.t or (t == agent.t and not is_open))
-    return Refusal("late", "`t` is no newer than the agent's last position") if late else None
+    def check(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Event]:
+        """Copies of the events, read as the daemon reads a message. Raises TomdError at the first malformed one."""
+        if isinstance(events, Event | Mapping):
+            raise TomdError("update takes a list of events; put a single one in a list")
+        zone, checked = self.site.zone if self.site else None, []
+        for index, given in enumerate(events):
+            fields = msgspec.to_builtins(given, enc_hook=_as_builtin)
+            if isinstance(event := to_event(fields, "", zone), Refusal):
+                raise TomdError(f"event {index}: {event.detail}")
+            checked.append(event)
+        return checked
 
 
-def _identities(event: Event) -> list[str]:
-    """What a second delivery of the event would be known by."""
-    identities = [] if event.id is None else [cast(str, event.id)]
-    if event.t is not None and event.has_text:
-        text = ENCODERS["json"]([event.t, event.action, event.utterance, event.state, event.context, event.goals])
-        identities.append(hashlib.blake2b(text, digest_size=12).hexdigest())
-    return identities
+def warn_of_refusals(refusals: Iterable[Refusal], events: int) -> None:
+    if counts := Counter(refusals):
+        causes = "; ".join(f"{count} as {each.reason}: {each.detail}" for each, count in counts.items())
+        warnings.warn(f"of {events} events, {counts.total()} were refused: {causes}", RefusedEventsWarning, 4)
+
+
+def _as_builtin(value: Any) -> object:
+    """NumPy's numbers, pandas' times and other mappings, as plain Python."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.tolist() if hasattr(value, "tolist") else str(value)

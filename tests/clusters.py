@@ -15,15 +15,15 @@ from operator import itemgetter
 import pytest
 
 from tests.support import REPLAY, Daemon, Process, eventually, free_port, is_listening, program
-from tomd.daemon.cluster.founding import read_charter
+from tomd.daemon.cluster.assignment import PARTITIONS, SESSION_WEIGHT
+from tomd.daemon.cluster.event_log import partition_of
 from tomd.daemon.cluster.jetstream import LEASES, LOG, OLDEST_SERVER, SHARED, STATE, JetStream
-from tomd.daemon.cluster.journal import partition_of
-from tomd.daemon.cluster.membership import read_roster
+from tomd.daemon.cluster.membership import read_assignment
+from tomd.daemon.cluster.metadata import read_metadata
 from tomd.daemon.cluster.reader import read
-from tomd.daemon.cluster.roster import PARTITIONS, SESSION_WEIGHT
 from tomd.daemon.cluster.snapshot import Snapshot
-from tomd.daemon.settings import Cluster as ClusterSettings
-from tomd.daemon.store import digest
+from tomd.daemon.settings.sections import Cluster as ClusterSettings
+from tomd.daemon.storage.store import digest
 
 RESTLESS = REPLAY | {"publish": {"clear_after": 1}}  # a replay clears nobody, so this only makes checkpoints frequent
 
@@ -143,8 +143,8 @@ class Cluster:
 
     async def owner(self, agent):
         async with self.jetstream() as jetstream:
-            partition = partition_of(digest((await read_charter(jetstream))[0].salt, agent))
-            name = (await read_roster(jetstream))[0].owners[partition]
+            partition = partition_of(digest((await read_metadata(jetstream))[0].salt, agent))
+            name = (await read_assignment(jetstream))[0].owners[partition]
         return next(daemon for daemon in self.living if f'"daemon": "{name}", "daemons"' in daemon.log)
 
     async def contents(self):
@@ -169,7 +169,7 @@ class Cluster:
         codes = await asyncio.gather(*(asyncio.to_thread(daemon.stop) for daemon in self.living))
         assert not any(codes)
         async with self.jetstream() as jetstream:
-            salt = (await read_charter(jetstream))[0].salt
+            salt = (await read_metadata(jetstream))[0].salt
             snapshots = {name: Snapshot(jetstream, digest(salt, name)) for name in names}
             for snapshot in snapshots.values():
                 await snapshot.read()

@@ -8,14 +8,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 from tests.support import ROOT, Daemon, Mosquitto, tomd, write_town
-from tomd.inference.autotom.listener import Listener
-from tomd.inference.forecaster import Forecaster
-from tomd.inference.matching import Matcher
-from tomd.inference.messages import Event
-from tomd.inference.model import Model
-from tomd.inference.site import Site
-from tomd.inference.tracker import IngestRules, Tracker
-from tomd.inference.trips import TripRules
+from tomd.clients.messages import Event
+from tomd.inference import GoalTracker
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.graph import Site
+from tomd.inference.site.matching import MapMatcher
 
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -38,7 +35,7 @@ def town(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def matcher(town):
-    return Matcher(Site.load(town))
+    return MapMatcher(Site.load(town))
 
 
 @pytest.fixture(scope="session")
@@ -58,11 +55,11 @@ def train(site):
     from tomd.export.training.hivae import Architecture, HiVAE
     from tomd.export.training.train import Curriculum, save
 
-    matcher = Matcher(Site.load(site))
+    matcher = MapMatcher(Site.load(site))
     curriculum = Curriculum(matcher, [])
     model = HiVAE(matcher, Architecture())
     curriculum.teach(model, math.inf)
-    save(site, model, curriculum.crowd, matcher, real_trips=0)
+    save(site, model, curriculum.prior, matcher, real_trips=0)
 
 
 def pytest_collection_modifyitems(items):
@@ -72,21 +69,20 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def model(trained):
-    return Model(trained)
+    return SiteModel(trained)
 
 
 class Engine:
-    """The daemon's core, with no sockets and no clock."""
+    """A tracker that lists every goal, and must accept every event."""
 
     def __init__(self, model, **options):
-        self.tracker = Tracker(model.cutter(TripRules()), IngestRules(), Listener(600, model.site))
-        self.forecaster = Forecaster(model, TripRules(), top=len(model.site.places), **options)
+        self.tracker = GoalTracker(model, top=len(model.site.places), text=True, **options)
 
     def take(self, events, agent="ada"):
         """The posterior after the events."""
-        admission = self.tracker.admit([Event(agent, **event) for event in events], [False] * len(events), 2e9)
-        assert not admission.refusals
-        return self.forecaster.posteriors([self.tracker.agents[agent]], -math.inf)[0]
+        self.tracker.admit([Event(agent, **event) for event in events])
+        assert not self.tracker.refusals
+        return self.tracker.estimate([self.tracker.agents[agent]])[0]
 
 
 @pytest.fixture(scope="session")

@@ -12,17 +12,18 @@ import msgpack
 import msgspec
 
 from tests import wire
+from tomd.clients.messages import ENCODERS, Event, Refusal, decode_posterior
 from tomd.daemon.inbox import Message, acknowledge
-from tomd.daemon.intake import Intake
 from tomd.daemon.mqtt.broker.connection import Connection
 from tomd.daemon.mqtt.broker.server import EmbeddedBroker
-from tomd.daemon.settings import Mqtt, Settings
+from tomd.daemon.settings.sections import Mqtt, Settings
+from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.source import PRESETS, Source, with_preset
-from tomd.inference.autotom.listener import Listener
-from tomd.inference.forecaster import Forecaster
-from tomd.inference.messages import ENCODERS, Event, Refusal, decode_posterior
-from tomd.inference.tracker import IngestRules, Tracker
-from tomd.inference.trips import TripRules
+from tomd.inference.estimator import PosteriorEstimator
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.agents import AgentTable
+from tomd.inference.tracking.episodes import EpisodeSegmenter
+from tomd.inference.tracking.trips import TripRules
 
 ODD = [None, True, 0, -1, 1e-320, 1e308, 2**63, math.inf, math.nan, "", "nan", "-inf", "1e999", "#", "\0", "é" * 300]
 ODD += [[], {}, [[]], "0001-01-01", "9999-12-31T23:59:59-23:59", "1970-01-01T00:00:00Z", 1e-9, 199.9]
@@ -64,15 +65,15 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
     """Counts what became of the items. `failed` is a fault, and so is an exception."""
     site, rng, outcomes, now = model.site, random.Random(seed), Counter(), 1.8e9
     sources = [msgspec.convert(with_preset({"preset": name}), Source) for name in PRESETS]
-    intake, nodes = Intake(Settings(source=sources), site), list(model.matcher.points)
-    tracker = Tracker(model.cutter(TripRules()), IngestRules(), Listener(600, site))
-    forecaster, deadline = Forecaster(model, TripRules(), waypoints=True), time.monotonic() + seconds
+    decoder, nodes = Decoder(Settings(source=sources), site), list(model.matcher.points)
+    tracker = AgentTable(model.segmenter(TripRules()), IngestRules(), EpisodeSegmenter(600, site))
+    estimator, deadline = PosteriorEstimator(model, TripRules(), waypoints=True), time.monotonic() + seconds
     while time.monotonic() < deadline and (rounds := rounds - 1) >= 0:
         events, now = [], now + rng.choice([1e-6, 1, 60, 1_000])
         for topic, body in samples(rng.choice(site.places), rng.choice(nodes), now):
             body = spoil(body, rng)
             payload = mutated(rng.choice([json.dumps(body).encode(), msgpack.packb(body)]), rng)
-            intake.read([message := Message(topic, payload)], now)
+            decoder.read([message := Message(topic, payload)], now)
             events += [item for item in message.items if isinstance(item, Event)]
             outcomes.update(item.reason for item in message.items if isinstance(item, Refusal))
             outcomes["messages"] += 1
@@ -80,7 +81,7 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
         admission = tracker.admit(events, [False] * len(events), now)
         outcomes.update(refusal.reason for refusal in admission.refusals.values())
         outcomes["accepted"] += len(admission.accepted)
-        for posterior in forecaster.posteriors(list(admission.agents.values()), now):
+        for posterior in estimator.posteriors(list(admission.agents.values()), now):
             sent = decode_posterior(ENCODERS["json"](posterior))  # a NaN would have become null
             assert abs(sum(goal.p for goal in sent.goals) + sent.other - 1) < 1e-3
             assert sent.engine == "autotom" or all(goal.eta is not None for goal in sent.goals)

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 
-from tomd.inference.minds import prompts
+from tomd.inference.autotom import prompts
 
 TASKS = {name: task for name, task in vars(prompts).items() if name.isupper()}
 KINDS = {

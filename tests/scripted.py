@@ -34,13 +34,13 @@ class Scripted:
     async def serving(self):
         app = web.Application()
         app.add_routes([web.post("/v1/{path:.*}", self._answer)])
-        runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", self.port).start()
+        network = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
+        await network.setup()
+        await web.TCPSite(network, "127.0.0.1", self.port).start()
         try:
             yield self
         finally:
-            await runner.cleanup()
+            await network.cleanup()
 
     async def _answer(self, request):
         body = await request.json()

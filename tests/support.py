@@ -21,9 +21,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.solo.folder import Folder
-from tomd.inference.site import Projection
-from tomd.inference.steps import Step
+from tomd.daemon.storage.sqlite_store import SqliteStore
+from tomd.inference.site.graph import Projection
+from tomd.inference.site.steps import Step
 
 ROOT = Path(__file__).parent.parent
 TOMD = str(Path(sys.executable).with_name("tomd"))
@@ -229,7 +229,7 @@ class Daemon(Process):
     async def finish(self, names):
         """Stops, and gives the agents as they are stored."""
         assert self.stop() == 0
-        with Folder.open(self.state) as folder:
+        with SqliteStore.open(self.state) as folder:
             return {name: folder.load(name) for name in names}
 
     @property

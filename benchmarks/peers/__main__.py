@@ -58,13 +58,13 @@ async def published(site, port):
     import torch
 
     from tomd.export.training.hivae import ARCHITECTURES, HiVAE
-    from tomd.inference.evidence import CONTEXT
-    from tomd.inference.matching import Matcher
-    from tomd.inference.site import Site
+    from tomd.inference.hivae.features.extractor import CONTEXT
+    from tomd.inference.site.graph import Site
+    from tomd.inference.site.matching import MapMatcher
 
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    matcher = Matcher(Site.load(site))
+    matcher = MapMatcher(Site.load(site))
     model, prefixes = HiVAE(matcher, ARCHITECTURES["published"]).eval(), defaultdict(list)
     graph, context = model.graph(), torch.zeros(1, len(CONTEXT))
 
@@ -103,13 +103,13 @@ async def served(kind, site, port):
 
 async def link(site, port):
     from tomd.clients import Address
-    from tomd.daemon.mqtt.link import Link
-    from tomd.daemon.mqtt.transport import Session
-    from tomd.inference.messages import decode_events
+    from tomd.clients.messages import decode_events
+    from tomd.daemon.mqtt.link import ExternalBroker
+    from tomd.daemon.mqtt.transport import MqttSession
 
-    own, payload = Link(Address("127.0.0.1", port)), FIXED.encode()
+    own, payload = ExternalBroker(Address("127.0.0.1", port)), FIXED.encode()
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(own.run(Session("link", ["tomd/events/#"], takes_events=True)))
+        tasks.create_task(own.run(MqttSession("link", ["tomd/events/#"], takes_events=True)))
         while True:
             for message in await own.inbox.take():
                 message.acknowledge()

@@ -14,8 +14,8 @@ import structlog
 from nats.js.api import DiscardPolicy, StreamConfig
 from nats.js.errors import APIError
 
+from tomd.daemon.cluster.assignment import PARTITIONS
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, LOG_IS_FULL, JetStream
-from tomd.daemon.cluster.roster import PARTITIONS
 
 DEFAULT_LIMIT = 256 * 2**20  # bytes
 # Parts of the limit:

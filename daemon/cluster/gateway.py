@@ -5,34 +5,42 @@ import time
 
 import anyio
 
-from tomd.daemon.cluster.journal import Journal
+from tomd.clients.messages import Event
+from tomd.daemon.cluster.event_log import EventLog
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.inbox import Cleared, Message, acknowledge
-from tomd.daemon.lag import LagMonitor
-from tomd.daemon.metrics import Metrics
-from tomd.daemon.mqtt.link import Link
-from tomd.daemon.mqtt.transport import Session
+from tomd.daemon.monitoring.lag import LagMonitor
+from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.mqtt.link import ExternalBroker
+from tomd.daemon.mqtt.transport import MqttSession
 from tomd.daemon.pipeline import Pipeline
-from tomd.inference.messages import Event
 
 
 class Gateway:
-    def __init__(self, link: Link, journal: Journal, lease: Lease, pipeline: Pipeline, metrics: Metrics) -> None:
-        self.link, self._journal, self._lease, self._pipeline, self._metrics = link, journal, lease, pipeline, metrics
-        self.lag = LagMonitor(link)
+    def __init__(
+        self, broker: ExternalBroker, event_log: EventLog, lease: Lease, pipeline: Pipeline, metrics: Metrics
+    ) -> None:
+        self.broker, self._event_log, self._lease, self._pipeline, self._metrics = (
+            broker,
+            event_log,
+            lease,
+            pipeline,
+            metrics,
+        )
+        self.lag = LagMonitor(broker)
         self._forwarding, self._scope, self._has_stopped = asyncio.Lock(), anyio.CancelScope(), asyncio.Event()
 
-    async def run(self, session: Session, tenure: int) -> None:
+    async def run(self, session: MqttSession, epoch: int) -> None:
         with self._scope:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.link.run, session)
+                tasks.start_soon(self.broker.run, session)
                 tasks.start_soon(self.lag.run)
                 while True:
-                    messages = await self.link.inbox.take()
-                    await self._journal.capacity.has_room.wait()  # the broker keeps all that is unacknowledged
+                    messages = await self.broker.inbox.take()
+                    await self._event_log.capacity.has_room.wait()  # the broker keeps all that is unacknowledged
                     async with self._forwarding:
                         self._pipeline.screen(messages, time.time())
-                        await self._journal.append(self._journal.entries(messages, tenure), self._lease.wait)
+                        await self._event_log.append(self._event_log.entries(messages, epoch), self._lease.wait)
                         acknowledge(messages)
                     count_unforwarded(messages, self._metrics)
         self._has_stopped.set()

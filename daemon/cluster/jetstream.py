@@ -16,8 +16,8 @@ from nats.aio.msg import Msg
 from nats.js.api import Header, StreamConfig, StreamInfo
 from nats.js.errors import APIError
 
-from tomd.daemon.settings import Cluster
-from tomd.inference.errors import TomdError
+from tomd.clients.errors import TomdError
+from tomd.daemon.settings.sections import Cluster
 
 # Each has a stream, named TOMD_LOG and so on.
 LOG, STATE, SHARED, LEASES = "tomd.log", "tomd.state", "tomd.shared", "tomd.leases"

@@ -12,22 +12,22 @@ from collections.abc import Callable
 
 import msgspec
 from anyio.from_thread import start_blocking_portal
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.mqtt.link import Permit
+from tomd.daemon.mqtt.link import WritePermit
 from tomd.daemon.mqtt.transport import new_client_id
-from tomd.daemon.settings import Cluster
+from tomd.daemon.settings.sections import Cluster
 
 TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds
 HUNG = 30.0  # seconds for which the event loop may stand still before the lease is let go
 
 
-class Card(Struct):
+class Heartbeat(Struct):
     """What a daemon tells the others of itself."""
 
     host: str
-    terms: dict[str, str]  # digests of what should be the same everywhere
+    settings_digest: dict[str, str] = field(name="terms")  # digests of what should be the same everywhere
     reaches_broker: bool
     takes_events: bool
 
@@ -36,7 +36,7 @@ def subject_of(daemon: str) -> str:
     return f"{LEASES}.{daemon}"
 
 
-class Lease(Permit):
+class Lease(WritePermit):
     def __init__(self, settings: Cluster) -> None:
         self._settings = settings
         self.start_anew()
@@ -62,12 +62,12 @@ class Lease(Permit):
     def give_up(self) -> None:
         self._is_wanted = False
 
-    async def keep(self, card: Callable[[], Card]) -> None:
+    async def keep(self, heartbeat: Callable[[], Heartbeat]) -> None:
         """Until it is revoked or given up. On a thread and connection of its own, a long batch cannot delay it."""
         self._last_seen, self._is_wanted = time.monotonic(), True
         try:
             with start_blocking_portal() as portal:
-                renewing = portal.start_task_soon(self._renew, card)
+                renewing = portal.start_task_soon(self._renew, heartbeat)
                 while not renewing.done():
                     self._last_seen = time.monotonic()
                     await asyncio.sleep(0.05)
@@ -75,12 +75,12 @@ class Lease(Permit):
         finally:
             self._until = -math.inf
 
-    async def _renew(self, card: Callable[[], Card]) -> None:
+    async def _renew(self, heartbeat: Callable[[], Heartbeat]) -> None:
         jetstream, subject, revision = JetStream(self._settings), subject_of(self.name), 0
         async with jetstream.connected():
             while self._is_wanted and time.monotonic() - self._last_seen < HUNG:
                 sent = time.monotonic()
-                if renewed := await jetstream.swap(subject, msgspec.msgpack.encode(card()), revision):
+                if renewed := await jetstream.swap(subject, msgspec.msgpack.encode(heartbeat()), revision):
                     if not self.is_held():
                         self.unbroken_since = time.monotonic()
                     revision, self._until = renewed, sent + TERM - MARGIN

@@ -8,13 +8,13 @@ import anyio
 import msgspec
 from nats.aio.msg import Msg
 
+from tomd.clients.errors import Unavailable
 from tomd.daemon.cluster.jetstream import FAILURES, JetStream
-from tomd.daemon.desk import About
-from tomd.inference.errors import Unavailable
+from tomd.daemon.web.queries import Subject
 
 PATIENCE = 5.0  # seconds
 
-Verb = About | Literal["status", "sync", "empty caches"]
+Verb = Subject | Literal["status", "sync", "empty caches"]
 
 
 async def ask(

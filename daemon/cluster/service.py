@@ -12,59 +12,72 @@ import structlog
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import ENCODERS
 from tomd.daemon import system
-from tomd.daemon.asker import Asker
 from tomd.daemon.cluster import peers
+from tomd.daemon.cluster.assignment import Assignment
+from tomd.daemon.cluster.broker_probe import BrokerProbe
 from tomd.daemon.cluster.capacity import MEASURE_EVERY
-from tomd.daemon.cluster.desk import ClusterDesk
-from tomd.daemon.cluster.founding import amend_charter, found
+from tomd.daemon.cluster.event_log import EventLog
 from tomd.daemon.cluster.gateway import Gateway
 from tomd.daemon.cluster.jetstream import LOG_IS_FULL, JetStream
-from tomd.daemon.cluster.journal import Journal
-from tomd.daemon.cluster.lease import Card, Lease, subject_of
+from tomd.daemon.cluster.lease import Heartbeat, Lease, subject_of
 from tomd.daemon.cluster.membership import Membership
-from tomd.daemon.cluster.mirror import Mirror
-from tomd.daemon.cluster.probe import Probe
-from tomd.daemon.cluster.roster import Roster
+from tomd.daemon.cluster.metadata import found, update_metadata
+from tomd.daemon.cluster.mirror import PosteriorMirror
+from tomd.daemon.cluster.queries import ClusterQueryService
+from tomd.daemon.cluster.settings_digest import digest_settings
 from tomd.daemon.cluster.store import ClusterStore
-from tomd.daemon.cluster.terms import terms_of
-from tomd.daemon.cluster.upkeep import Upkeep
-from tomd.daemon.cluster.worker import Worker
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.mqtt.link import Link
-from tomd.daemon.mqtt.transport import Session
+from tomd.daemon.cluster.upkeep import PartitionMaintenance
+from tomd.daemon.cluster.worker import PartitionWorker
+from tomd.daemon.mqtt.link import ExternalBroker
+from tomd.daemon.mqtt.transport import MqttSession
 from tomd.daemon.service import Service, metrics_for
-from tomd.daemon.settings import Settings
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import ENCODERS
-from tomd.inference.model import Model
+from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.text.questions import QuestionService
+from tomd.inference.hivae.site_model import SiteModel
 
 LEAVING = 25.0  # seconds for handing everything on; systemd and compose allow 30
 
 log = structlog.get_logger()
 
 
-def serve_in_cluster(settings: Settings, model: Model | None, config: Path | None) -> None:
-    system.run(lambda: Member(settings, model, config).run())
+def serve_in_cluster(settings: Settings, model: SiteModel | None, config: Path | None) -> None:
+    system.run(lambda: ClusterService(settings, model, config).run())
     log.info("stopped")
 
 
-class Member(Service):
-    def __init__(self, settings: Settings, model: Model | None, config: Path | None) -> None:
+class ClusterService(Service):
+    def __init__(self, settings: Settings, model: SiteModel | None, config: Path | None) -> None:
         self._jetstream = jetstream = JetStream(settings.cluster, self._on_nats_error)
-        self._lease, self._journal, broker = Lease(settings.cluster), Journal(jetstream), settings.broker()
-        self._store = store = ClusterStore(jetstream, self._journal, self._lease)
+        self._lease, self._event_log, broker = Lease(settings.cluster), EventLog(jetstream), settings.broker()
+        self._store = store = ClusterStore(jetstream, self._event_log, self._lease)
         super().__init__(
-            settings, config, Ledger(store, model, settings), Link(broker, self._lease), metrics_for(settings)
+            settings,
+            config,
+            AgentRepository(store, model, settings),
+            ExternalBroker(broker, self._lease),
+            metrics_for(settings),
         )
-        self._membership, self._mirror = Membership(jetstream, self._lease, broker, self._card), Mirror(broker)
-        upkeep = Upkeep(jetstream, self._journal, store, self._ledger, self._publisher, settings)
-        self._worker = Worker(jetstream, self._journal, store, self._ledger, self._pipeline, self._publisher, upkeep)
-        self._capacity = self._journal.capacity
-        self._desk = ClusterDesk(self._membership, self._journal, self._mirror, self._pipeline, self._metrics)
-        self._probe = Probe(self._link, lambda: self._membership.others_reach_broker)
+        self._membership, self._mirror = (
+            Membership(jetstream, self._lease, broker, self._heartbeat),
+            PosteriorMirror(broker),
+        )
+        maintenance = PartitionMaintenance(
+            jetstream, self._event_log, store, self._repository, self._publisher, settings
+        )
+        self._worker = PartitionWorker(
+            jetstream, self._event_log, store, self._repository, self._pipeline, self._publisher, maintenance
+        )
+        self._capacity = self._event_log.capacity
+        self._queries = ClusterQueryService(
+            self._membership, self._event_log, self._mirror, self._pipeline, self._metrics
+        )
+        self._probe = BrokerProbe(self._broker, lambda: self._membership.others_reach_broker)
         self._gateway: Gateway | None = None
-        self._terms, self._is_leaving = terms_of(settings), False
+        self._settings_digest, self._is_leaving = digest_settings(settings), False
         self._metrics.gauges += [
             ("partitions", "Partitions that this daemon holds", lambda: len(store.partitions)),
             ("session", "1 while it holds the MQTT session", lambda: self._gateway is not None),
@@ -77,8 +90,8 @@ class Member(Service):
             return "no broker" if self._probe.is_left_out else "not in the cluster"
         if self._capacity.is_full:
             return LOG_IS_FULL
-        holder = self._membership.cards.get(self._membership.roster.session or "")
-        return None if self._link.is_ready and holder and holder.takes_events else "no broker"
+        holder = self._membership.heartbeats.get(self._membership.assignment.session or "")
+        return None if self._broker.is_ready and holder and holder.takes_events else "no broker"
 
     def _lag(self) -> float:
         """The age of the oldest log entry that it has yet to apply, by NATS's clock; and the wait at the broker."""
@@ -87,30 +100,30 @@ class Member(Service):
         return in_the_log + (self._gateway.lag.seconds if self._gateway else 0)
 
     @asynccontextmanager
-    async def _taking_events(self, asker: Asker) -> AsyncIterator[None]:
+    async def _taking_events(self, questions: QuestionService) -> AsyncIterator[None]:
         async with system.background() as tasks:
-            for task in (partial(self._take_part, asker), self._mirror.run, self._probe.run):
+            for task in (partial(self._take_part, questions), self._mirror.run, self._probe.run):
                 tasks.start_soon(task)
             yield
             with anyio.move_on_after(LEAVING):
                 if self._membership.is_member:
                     await self._leave()
 
-    async def _take_part(self, asker: Asker) -> None:
+    async def _take_part(self, questions: QuestionService) -> None:
         async with self._jetstream.connected(), system.background() as tasks:
-            self._charter = await found(self._jetstream, self._settings, self._ledger.model)
-            self._journal.salt = self._charter.salt
+            self._metadata = await found(self._jetstream, self._settings, self._repository.model)
+            self._event_log.salt = self._metadata.salt
             await self._capacity.measure()
             tasks.start_soon(self._keep_room)
             tasks.start_soon(self._follow_reloads)
             while True:
                 async with system.background() as term:
-                    term.start_soon(self._serve, asker)
-                    await self._lease.keep(self._card)
+                    term.start_soon(self._serve, questions)
+                    await self._lease.keep(self._heartbeat)
                 log.warning("this daemon has lost its lease, and will join again")
                 await self._worker.abandon()
                 self._lease.start_anew()
-                if (await found(self._jetstream, self._settings, self._ledger.model)).salt != self._charter.salt:
+                if (await found(self._jetstream, self._settings, self._repository.model)).salt != self._metadata.salt:
                     raise TomdError("the cluster's streams have been deleted; start this daemon again")
 
     async def _keep_room(self) -> None:
@@ -121,23 +134,23 @@ class Member(Service):
             await self._capacity.measure()
             if self._capacity.needs_checkpoint(self._worker.applied - saved):
                 saved = self._worker.applied
-                self._keeper.save_soon()
+                self._housekeeper.save_soon()
 
-    async def _serve(self, asker: Asker) -> None:
+    async def _serve(self, questions: QuestionService) -> None:
         """For as long as one lease lasts."""
         name, membership = self._lease.name, self._membership
         async with anyio.create_task_group() as tasks:
             for task in (membership.watch, self._worker.run, partial(peers.serve, self._jetstream, name, self._answer)):
                 tasks.start_soon(task)
-            tasks.start_soon(self._link.run, Session(name), self._on_connect)
+            tasks.start_soon(self._broker.run, MqttSession(name), self._on_connect)
             await membership.join(lambda: not self._probe.is_left_out)
             tasks.start_soon(self._resign_if_left_out)
             if not self._store.clock and (own := await self._jetstream.get(subject_of(name))):
                 self._store.clock = own.written
-            log.info("joined the cluster", daemon=name, daemons=len(membership.roster.members))
+            log.info("joined the cluster", daemon=name, daemons=len(membership.assignment.members))
             try:
                 while True:
-                    await self._obey(membership.roster, asker, tasks)
+                    await self._obey(membership.assignment, questions, tasks)
             finally:
                 self._gateway = None
 
@@ -146,57 +159,61 @@ class Member(Service):
         log.warning("other daemons reach the broker, and this one does not")
         self._lease.give_up()
 
-    async def _obey(self, roster: Roster, asker: Asker, tasks: TaskGroup) -> None:
+    async def _obey(self, assignment: Assignment, questions: QuestionService, tasks: TaskGroup) -> None:
         name = self._lease.name
-        if not (name in roster.members or self._is_leaving):
+        if not (name in assignment.members or self._is_leaving):
             self._lease.give_up()
-        if roster.session == name and not (self._gateway or self._is_leaving):
-            link = Link(self._settings.broker(), self._lease)
-            link.on_question = asker.receive
-            self._gateway = Gateway(link, self._journal, self._lease, self._pipeline, self._metrics)
-            tasks.start_soon(self._hold_session, self._gateway, roster.tenure)
-        surplus = roster.surplus(name)
-        for number in {*roster.partitions(name)} - {*surplus, *self._store.partitions}:
+        if assignment.session == name and not (self._gateway or self._is_leaving):
+            link = ExternalBroker(self._settings.broker(), self._lease)
+            link.on_question = questions.receive
+            self._gateway = Gateway(link, self._event_log, self._lease, self._pipeline, self._metrics)
+            tasks.start_soon(self._hold_session, self._gateway, assignment.epoch)
+        surplus = assignment.surplus(name)
+        for number in {*assignment.partitions(name)} - {*surplus, *self._store.partitions}:
             self._worker.take_over(number, tasks)
         if not surplus:
-            await self._membership.changes(roster)
+            await self._membership.changes(assignment)
             return
         # One at a time, so that few agents wait at once.
         if surplus[-1] in self._store.partitions:
             await self._worker.hand_over(surplus[-1])
-            await self._link.sync()  # or a last posterior could overtake the next owner's first
-        await self._membership.change(lambda roster: roster.released(name, surplus[-1:]))
+            await self._broker.sync()  # or a last posterior could overtake the next owner's first
+        await self._membership.change(lambda assignment: assignment.released(name, surplus[-1:]))
 
-    async def _hold_session(self, gateway: Gateway, tenure: int) -> None:
-        topics, former = self._settings.topics(), (await amend_charter(self._jetstream, self._charter)).topics
-        await amend_charter(self._jetstream, self._charter, topics=sorted({*former, *topics}))
-        await gateway.run(Session(self._charter.client_id, topics, former, takes_events=True, is_durable=True), tenure)
+    async def _hold_session(self, gateway: Gateway, epoch: int) -> None:
+        topics, former = self._settings.topics(), (await update_metadata(self._jetstream, self._metadata)).topics
+        await update_metadata(self._jetstream, self._metadata, topics=sorted({*former, *topics}))
+        await gateway.run(
+            MqttSession(self._metadata.client_id, topics, former, takes_events=True, is_durable=True), epoch
+        )
 
     async def _leave(self) -> None:
         name, membership, self._is_leaving = self._lease.name, self._membership, True
         if self._gateway:
             await self._gateway.stop()
-        await membership.change(lambda roster: roster.leaving(name))
-        while (roster := membership.roster).partitions(name):
-            await membership.changes(roster)
+        await membership.change(lambda assignment: assignment.leaving(name))
+        while (assignment := membership.assignment).partitions(name):
+            await membership.changes(assignment)
 
     async def _on_hang_up(self) -> None:
         if not self._membership.is_member:
             await self._reload()
             return
         with anyio.move_on_after(LEAVING):
-            reloads = self._membership.roster.reloads + 1
-            await self._membership.change(lambda roster: replace(roster, reloads=max(roster.reloads, reloads)))
+            reloads = self._membership.assignment.reloads + 1
+            await self._membership.change(
+                lambda assignment: replace(assignment, reloads=max(assignment.reloads, reloads))
+            )
 
     async def _follow_reloads(self) -> None:
         membership = self._membership
-        await membership.changes(Roster())
-        seen = membership.roster.reloads
+        await membership.changes(Assignment())
+        seen = membership.assignment.reloads
         while True:
-            if (roster := membership.roster).reloads == seen:
-                await membership.changes(roster)
+            if (assignment := membership.assignment).reloads == seen:
+                await membership.changes(assignment)
             else:
-                seen = roster.reloads
+                seen = assignment.reloads
                 await self._reload()
 
     async def _answer(self, verb: peers.Verb, agent: str) -> bytes | None:
@@ -204,17 +221,19 @@ class Member(Service):
         if verb == "status":
             return ENCODERS["json"](self._metrics.tallies())
         if verb == "sync":
-            return b"yes" if self._gateway and await self._gateway.link.sync() else None
+            return b"yes" if self._gateway and await self._gateway.broker.sync() else None
         if verb == "empty caches":
             self._empty_caches()
             await self._worker.prune()
             return b"yes"
-        return await self._own_desk.look_up(verb, agent)
+        return await self._local_queries.look_up(verb, agent)
 
-    def _card(self) -> Card:
-        gateway, model = self._gateway, self._ledger.model
-        terms = self._terms | {"site.path": model.digest if model else ""}
-        return Card(socket.gethostname(), terms, self._probe.reaches_broker, bool(gateway and gateway.link.is_ready))
+    def _heartbeat(self) -> Heartbeat:
+        gateway, model = self._gateway, self._repository.model
+        settings_digest = self._settings_digest | {"site.path": model.digest if model else ""}
+        return Heartbeat(
+            socket.gethostname(), settings_digest, self._probe.reaches_broker, bool(gateway and gateway.broker.is_ready)
+        )
 
     def _on_nats_error(self, cause: str) -> None:
         self._metrics.failed("nats_errors", "a request to NATS failed", cause)

@@ -10,18 +10,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tomd.daemon.cluster.chunked_record import PARTS, ChunkedRecord
+from tomd.daemon.cluster.event_log import partition_of
 from tomd.daemon.cluster.jetstream import STATE, Guard, JetStream
-from tomd.daemon.cluster.journal import partition_of
 from tomd.daemon.cluster.reader import listing
-from tomd.daemon.cluster.slot import PARTS, Slot
-from tomd.daemon.privacy import Identity
-from tomd.daemon.store import Logged
-from tomd.inference.agent import Agent, Erasure
-from tomd.inference.memory import Memory
+from tomd.daemon.privacy.policy import Identity
+from tomd.daemon.storage.store import Logged
+from tomd.inference.tracking.agent import Agent, Erasure
+from tomd.inference.tracking.history import TripHistory
 
 INDEX = "Tomd-Index"  # when the agent was heard, and whether it is shown; a scan reads headers alone
 
-_NOTHING = Memory()
+_NOTHING = TripHistory()
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -43,17 +43,17 @@ class Snapshot:
         self.name = ""  # empty for a stranger, and for someone who was forgotten
         self.position, self.shown, self.heard = 0, False, 0.0  # the position is of the last log entry that it holds
         self.later: list[tuple[float, Logged]] = []  # the events accepted since
-        self._agent_slot = Slot(jetstream, f"{agents_of(self.partition)}.{key.hex()}")
-        self._memory_slot = Slot(jetstream, f"{STATE}.memory.{key.hex()}")
+        self._agent_record = ChunkedRecord(jetstream, f"{agents_of(self.partition)}.{key.hex()}")
+        self._memory_record = ChunkedRecord(jetstream, f"{STATE}.memory.{key.hex()}")
         self._state, self._memory, self._written_memory, self._is_erased = b"", _NOTHING, _NOTHING, False
 
     async def read(self) -> None:
-        if data := await self._agent_slot.read():
+        if data := await self._agent_record.read():
             saved = msgspec.msgpack.decode(data, type=_Saved)
             self.position, self.shown, self.heard, self.name = saved.position, saved.shown, saved.heard, saved.name
             self._state = bytes(saved.state)
-            if memory := await self._memory_slot.read():
-                self._memory = self._written_memory = msgspec.msgpack.decode(memory, type=Memory)
+            if memory := await self._memory_record.read():
+                self._memory = self._written_memory = msgspec.msgpack.decode(memory, type=TripHistory)
 
     def agent(self, name: str) -> Agent | None:
         if not self._state:
@@ -73,19 +73,21 @@ class Snapshot:
         data = _encode(_Saved(self.position, self.shown, self.heard, self.name, msgspec.Raw(self._state)))
         headers, memory, is_erased = {INDEX: f"{self.heard} {self.shown:d}"}, self._memory, self._is_erased
         if is_erased or memory != self._written_memory:
-            await self._memory_slot.write(_encode(memory), guard)
+            await self._memory_record.write(_encode(memory), guard)
             self._written_memory = memory
-        await self._agent_slot.write(data, guard, headers, sweep=is_erased)
+        await self._agent_record.write(data, guard, headers, sweep=is_erased)
         self._is_erased &= not is_erased
 
     async def delete(self, guard: Guard) -> None:
-        await self._memory_slot.delete(guard)
-        await self._agent_slot.delete(guard)
+        await self._memory_record.delete(guard)
+        await self._agent_record.delete(guard)
 
 
 async def stored_identities(jetstream: JetStream) -> AsyncIterator[Identity]:
     """Everyone who has a snapshot."""
     async for _, message in listing(jetstream, f"{STATE}.agent.>", headers_only=False):
-        data = await Slot(jetstream, message.subject).read() if PARTS in (message.headers or {}) else message.data
+        data = (
+            await ChunkedRecord(jetstream, message.subject).read() if PARTS in (message.headers or {}) else message.data
+        )
         if data and (saved := msgspec.msgpack.decode(data, type=_Saved)).name:
             yield Identity(saved.name, msgspec.msgpack.decode(saved.state, type=Agent).sealed_name)

@@ -15,13 +15,13 @@ from typing import cast
 from more_itertools import chunked
 from msgspec.structs import replace
 
+from tomd.daemon.cluster.event_log import EventLog, Events, subject_of
 from tomd.daemon.cluster.jetstream import JetStream
-from tomd.daemon.cluster.journal import Journal, Sightings, subject_of
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.cluster.reader import listing
 from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
-from tomd.daemon.store import Logged, digest
-from tomd.inference.agent import Agent
+from tomd.daemon.storage.store import Logged, digest
+from tomd.inference.tracking.agent import Agent
 
 AT_ONCE = 250  # requests
 
@@ -34,14 +34,14 @@ class Partition:
     written: int = 0  # and up to here it may go now
     trimmed: int = 0  # and up to here it has gone
     behind_since: float | None = None  # when NATS stored the entry that is being applied; None if none is waiting
-    latest: Sightings | None = None  # of those from the MQTT session
+    latest: Events | None = None  # of those from the MQTT session
     heard: dict[bytes, float] = field(default_factory=dict)  # every stored agent, by key
     expired: set[bytes] = field(default_factory=set)  # still to be deleted
 
-    def takes(self, entry: Sightings) -> bool:
+    def takes(self, entry: Events) -> bool:
         """A former holder's entry that comes late was never acknowledged, so the next holder was sent its events."""
-        if entry.tenure:
-            if self.latest and entry.tenure < self.latest.tenure and entry.arrived < self.latest.arrived:
+        if entry.epoch:
+            if self.latest and entry.epoch < self.latest.epoch and entry.arrived < self.latest.arrived:
                 return False
             self.latest = replace(entry, items=[])
         return True
@@ -52,8 +52,8 @@ class _Lost(Exception):
 
 
 class ClusterStore:
-    def __init__(self, jetstream: JetStream, journal: Journal, lease: Lease) -> None:
-        self._jetstream, self._journal, self._lease = jetstream, journal, lease
+    def __init__(self, jetstream: JetStream, event_log: EventLog, lease: Lease) -> None:
+        self._jetstream, self._event_log, self._lease = jetstream, event_log, lease
         self.clock: float | None = None
         self.partitions: dict[int, Partition] = {}
         self.snapshots: dict[str, Snapshot] = {}
@@ -65,7 +65,7 @@ class ClusterStore:
 
     async def fetch(self, names: Iterable[str]) -> list[str]:
         """Makes the agents loadable. Returns those that were not yet, and are shown."""
-        salt, shown = self._journal.salt, list[str]()
+        salt, shown = self._event_log.salt, list[str]()
         for part in chunked({name for name in names if name not in self.snapshots}, AT_ONCE):
             snapshots = await asyncio.gather(*(self._read(digest(salt, name)) for name in part))
             self.snapshots.update(zip(part, snapshots))
@@ -156,11 +156,11 @@ class ClusterStore:
             self._changed(snapshot)
 
     def silent(self, since: float) -> list[str]:
-        """None are loadable without waiting, so each partition's `Upkeep` expires their trips."""
+        """None are loadable without waiting, so each partition's `PartitionMaintenance` expires their trips."""
         return []
 
     def note_trips_expired(self, since: float) -> None:
-        """`Upkeep` keeps that note for each partition."""
+        """`PartitionMaintenance` keeps that note for each partition."""
 
     def unheard(self, since: float, most: int) -> list[str]:
         """Of those that are fetched. The rest expire without their names being known."""

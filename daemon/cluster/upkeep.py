@@ -9,16 +9,16 @@ from more_itertools import chunked
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tomd.daemon.cluster.event_log import Entry, EventLog, Move
 from tomd.daemon.cluster.jetstream import MAX_BYTES, STATE, JetStream
-from tomd.daemon.cluster.journal import Entry, Journal, Move
 from tomd.daemon.cluster.store import ClusterStore, Partition
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.privacy import PrivacyPolicy
+from tomd.daemon.privacy.policy import PrivacyPolicy
+from tomd.daemon.privacy.reconcile import Change, reconcile, report
 from tomd.daemon.publisher import Publisher
-from tomd.daemon.reconcile import Change, reconcile, report
-from tomd.daemon.settings import Settings
-from tomd.inference.habits import DAY
-from tomd.inference.trips import Journey
+from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.repository import AgentRepository
+from tomd.inference.hivae.features.habits import DAY
+from tomd.inference.tracking.trips import TripState
 
 AT_ONCE = 100  # agents
 
@@ -30,18 +30,18 @@ class Progress(Struct):
     trips_expired: float = 0.0  # no agent that was last heard before then has an open trip
 
 
-class Upkeep:
+class PartitionMaintenance:
     def __init__(
         self,
         jetstream: JetStream,
-        journal: Journal,
+        event_log: EventLog,
         store: ClusterStore,
-        ledger: Ledger,
+        repository: AgentRepository,
         publisher: Publisher,
         settings: Settings,
     ) -> None:
-        self._jetstream, self._journal, self._store = jetstream, journal, store
-        self._ledger, self._publisher, self._settings = ledger, publisher, settings
+        self._jetstream, self._event_log, self._store = jetstream, event_log, store
+        self._repository, self._publisher, self._settings = repository, publisher, settings
         self._policy = PrivacyPolicy(settings.privacy)
 
     async def is_reconciled(self, partition: Partition) -> bool:
@@ -57,7 +57,7 @@ class Upkeep:
         for keys in chunked(list(partition.heard), AT_ONCE):
             async with self._store.busy:
                 changes = self._changes(await self._load(keys))
-            await self._journal.append(self._moves(changes))
+            await self._event_log.append(self._moves(changes))
             async with self._store.busy:
                 await self._store.fetch(changes)
                 self._apply(changes)
@@ -76,38 +76,40 @@ class Upkeep:
             if due and not partition.behind_since:
                 for keys in chunked(due, AT_ONCE):
                     async with self._store.busy:
-                        self._ledger.expire_trips(await self._load(keys), since)
+                        self._repository.expire_trips(await self._load(keys), since)
                     await self._store.flush()
                 await self._note(partition, trips_expired=(done := since))
 
     async def _load(self, keys: list[bytes]) -> list[str]:
         """Makes the agents loadable, and returns their names. The caller holds the store's `busy`."""
         names, shown = await self._store.fetch_keys(keys)
-        self._ledger.shown.update(self._ledger.agent(name).name for name in shown)
+        self._repository.shown.update(self._repository.agent(name).name for name in shown)
         self._publisher.publish_again(shown)
         return names
 
     def _changes(self, names: list[str]) -> dict[str, Change]:
         """The agents that change are withheld, since they must not be published as they are."""
-        keep, now, salt = self._settings.state.keep_days * DAY, time.time(), self._journal.salt
+        keep, now, salt = self._settings.state.keep_days * DAY, time.time(), self._event_log.salt
         agents = filter(None, map(self._store.load, names))
         changes = {each.name: change for each in agents if (change := reconcile(each, self._policy, salt, keep, now))}
-        self._publisher.withhold(self._ledger.shown.intersection(changes))
+        self._publisher.withhold(self._repository.shown.intersection(changes))
         return changes
 
     def _moves(self, changes: dict[str, Change]) -> list[tuple[int, Entry]]:
         moves: list[tuple[int, Entry]] = []
         for name, (kind, agent) in changes.items():
             if len(msgspec.msgpack.encode(agent)) > MAX_BYTES - 1_000:  # habits alone always fit
-                agent = replace(agent, episode=None, seen={}, journey=Journey())
+                agent = replace(agent, episode=None, seen={}, journey=TripState())
             if agent.name != name:
-                is_shown = kind == "renamed" and name in self._ledger.shown
-                moves.append((self._journal.partition(agent.name), Move(time.time(), "", agent.name, agent, is_shown)))
+                is_shown = kind == "renamed" and name in self._repository.shown
+                moves.append(
+                    (self._event_log.partition(agent.name), Move(time.time(), "", agent.name, agent, is_shown))
+                )
         return moves
 
     def _apply(self, changes: dict[str, Change]) -> None:
-        shown = self._ledger.shown.intersection(changes)
-        self._ledger.drop(list(changes))
+        shown = self._repository.shown.intersection(changes)
+        self._repository.drop(list(changes))
         self._publisher.drop(list(changes))
         for name in shown:
             self._publisher.clear(name)

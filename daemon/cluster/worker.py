@@ -11,27 +11,27 @@ import structlog
 from anyio.abc import TaskGroup
 from more_itertools import chunked
 
-from tomd.daemon.cluster.jetstream import JetStream
-from tomd.daemon.cluster.journal import (
+from tomd.clients.messages import Refusal
+from tomd.daemon.cluster.event_log import (
     Entry,
+    EventLog,
+    Events,
     Forget,
-    Journal,
     Move,
-    Sightings,
     Teach,
     agents_in,
     decode_entry,
     subject_of,
 )
+from tomd.daemon.cluster.jetstream import JetStream
 from tomd.daemon.cluster.reader import AT_ONCE, Delivery, read
 from tomd.daemon.cluster.store import ClusterStore, Partition
-from tomd.daemon.cluster.upkeep import Upkeep
+from tomd.daemon.cluster.upkeep import PartitionMaintenance
 from tomd.daemon.inbox import Cleared, Item, Message
-from tomd.daemon.ledger import Ledger
 from tomd.daemon.pipeline import Pipeline
-from tomd.daemon.privacy import Identity
+from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.publisher import Publisher
-from tomd.inference.messages import Refusal
+from tomd.daemon.storage.repository import AgentRepository
 
 PRUNE_EVERY, TRIM_EVERY = 10.0, 0.5  # seconds
 
@@ -44,19 +44,24 @@ class _Logged(NamedTuple):
     entry: Entry
 
 
-class Worker:
+class PartitionWorker:
     def __init__(
         self,
         jetstream: JetStream,
-        journal: Journal,
+        event_log: EventLog,
         store: ClusterStore,
-        ledger: Ledger,
+        repository: AgentRepository,
         pipeline: Pipeline,
         publisher: Publisher,
-        upkeep: Upkeep,
+        maintenance: PartitionMaintenance,
     ) -> None:
-        self._jetstream, self._journal, self._store = jetstream, journal, store
-        self._ledger, self._pipeline, self._publisher, self._upkeep = ledger, pipeline, publisher, upkeep
+        self._jetstream, self._event_log, self._store = jetstream, event_log, store
+        self._repository, self._pipeline, self._publisher, self._maintenance = (
+            repository,
+            pipeline,
+            publisher,
+            maintenance,
+        )
         self._scopes: dict[Partition, anyio.CancelScope] = {}  # of those that are being followed
         self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
         self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
@@ -101,7 +106,7 @@ class Worker:
     async def prune(self) -> None:
         """Lets go of the snapshots of agents that are not in memory."""
         async with self._store.busy:
-            self._store.prune(self._ledger.agents)
+            self._store.prune(self._repository.agents)
 
     async def _follow(self, partition: Partition, scope: anyio.CancelScope) -> None:
         with scope:
@@ -109,16 +114,16 @@ class Worker:
                 anyio.create_task_group() as tasks,
                 aclosing(read(self._jetstream, subject_of(partition.number))) as entries,
             ):
-                self._replaying[partition], end = set(), await self._journal.end(partition.number)
+                self._replaying[partition], end = set(), await self._event_log.end(partition.number)
                 while partition.position < end:
                     if deliveries := (await anext(entries)).each:
                         await self._take([(partition, deliveries)])
                     else:  # its last owner may have trimmed the log since
-                        end = min(end, await self._journal.end(partition.number))
-                if not await self._upkeep.is_reconciled(partition):
+                        end = min(end, await self._event_log.end(partition.number))
+                if not await self._maintenance.is_reconciled(partition):
                     partition.behind_since = None
                     await self._checkpoint(partition)
-                    await self._upkeep.reconcile(partition)
+                    await self._maintenance.reconcile(partition)
                 self._publisher.resume(self._replaying.pop(partition))
                 tasks.start_soon(self._restore, partition)
                 async for deliveries, is_last in entries:
@@ -132,7 +137,7 @@ class Worker:
         for keys in chunked(await self._store.scan(partition), 100):
             async with self._store.busy:
                 self._show((await self._store.fetch_keys(keys))[1])
-        await self._upkeep.keep_expiring_trips(partition)
+        await self._maintenance.keep_expiring_trips(partition)
 
     async def _checkpoint(self, partition: Partition) -> None:
         async with self._store.busy:
@@ -162,7 +167,7 @@ class Worker:
                     self._replaying[each.partition].update(names := agents_in(each.entry))
                     self._publisher.withhold(names)
             self._show(await self._store.fetch(name for each in entries for name in agents_in(each.entry)))
-            for are_events, run in groupby(entries, lambda each: isinstance(each.entry, Sightings)):
+            for are_events, run in groupby(entries, lambda each: isinstance(each.entry, Events)):
                 await (self._admit if are_events else self._carry_out)(list(run))
 
     async def _admit(self, entries: list[_Logged]) -> None:
@@ -176,11 +181,11 @@ class Worker:
         for each, own in zip(entries, messages):
             if each.entry.reply:
                 verdicts = [item if isinstance(item, Refusal) else None for message in own for item in message.items]
-                await self._journal.answer(each.entry, verdicts)
+                await self._event_log.answer(each.entry, verdicts)
 
     def _messages(self, logged: _Logged) -> list[Message]:
         (partition, position, entry), snapshots = logged, self._store.snapshots
-        assert isinstance(entry, Sightings)
+        assert isinstance(entry, Events)
         if not partition.takes(entry):
             return []
         new = (each for each in entry.items if snapshots[each.agent].position < position)
@@ -192,18 +197,18 @@ class Worker:
 
     async def _carry_out(self, orders: list[_Logged]) -> None:
         for partition, position, entry in orders:
-            assert not isinstance(entry, Sightings)
+            assert not isinstance(entry, Events)
             async with self._publisher.turn:
                 snapshot = self._store.snapshots[entry.agent]
                 partition.position = position
                 if isinstance(entry, Teach) and snapshot.position < position:
-                    self._ledger.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
+                    self._repository.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
                 elif isinstance(entry, Move) and snapshot.position < position:
-                    self._ledger.adopt(entry.state, entry.shown)
+                    self._repository.adopt(entry.state, entry.shown)
                     self._publisher.publish_again([entry.agent])
                 elif isinstance(entry, Forget):
                     if snapshot.position < position:
-                        self._ledger.erase({entry.agent}, entry.arrived)
+                        self._repository.erase({entry.agent}, entry.arrived)
                         self._publisher.clear(entry.agent)
                     self._save(partition)  # so that the log, and the agent's events in it, can go at once
                     log.info("agent forgotten")
@@ -212,20 +217,20 @@ class Worker:
         for each in orders:
             if isinstance(each.entry, Forget):
                 await self._store.trim(each.partition)
-            await self._journal.answer(each.entry, True)
+            await self._event_log.answer(each.entry, True)
 
     def _show(self, names: list[str]) -> None:
         if names:
-            self._ledger.shown.update(self._ledger.agent(name).name for name in names)
+            self._repository.shown.update(self._repository.agent(name).name for name in names)
             self._publisher.publish_again(names)
 
     def _save(self, partition: Partition) -> None:
-        self._ledger.save_changed(self._store.names_in(partition.number))
+        self._repository.save_changed(self._store.names_in(partition.number))
         partition.saved = partition.position
 
     def _let_go(self, number: int) -> None:
         withheld = self._replaying.pop(self._store.partitions[number], set())
-        self._ledger.drop(names := self._store.names_in(number))
+        self._repository.drop(names := self._store.names_in(number))
         self._publisher.drop([*names, *withheld])
 
     async def _keep_trimming(self) -> None:

@@ -14,13 +14,13 @@ from anyio.lowlevel import checkpoint
 from gmqtt.mqtt.constants import MQTTv50, MQTTv311
 from gmqtt.mqtt.handler import MQTTConnectError
 
+from tomd.clients.address import Address, retry_delays
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import STATUS
+from tomd.clients.questions import ASK
 from tomd.daemon.inbox import Message
 from tomd.daemon.mqtt.client import Client
-from tomd.daemon.mqtt.transport import MAX_PACKET_BYTES, SYNC, Session, Transport
-from tomd.inference.address import Address, retry_delays
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import STATUS
-from tomd.inference.questions import ASK
+from tomd.daemon.mqtt.transport import MAX_PACKET_BYTES, SYNC, Broker, MqttSession
 
 QUESTIONS = f"{ASK}/#"  # at QoS 0, since nobody is waiting for the answer to one that was queued
 KEEPALIVE = 15
@@ -34,7 +34,7 @@ _NOT_ALLOWED = {4, 5, 134, 135}  # CONNACK codes, in MQTT 3.1.1 and then 5
 log = structlog.get_logger()
 
 
-class Permit:
+class WritePermit:
     """A daemon on its own may always speak. One in a cluster needs its lease."""
 
     def is_held(self) -> bool:
@@ -44,13 +44,13 @@ class Permit:
         """Until it is known to have been held at some time after this call."""
 
 
-class Link(Transport):
+class ExternalBroker(Broker):
     """A connection to an external broker, which is made again whenever it is lost."""
 
-    def __init__(self, address: Address, permit: Permit | None = None) -> None:
+    def __init__(self, address: Address, permit: WritePermit | None = None) -> None:
         """Without its permit, it neither writes nor connects again."""
         super().__init__()
-        self._address, self._permit = address, permit or Permit()
+        self._address, self._permit = address, permit or WritePermit()
         self._client: Client | None = None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
 
@@ -83,7 +83,7 @@ class Link(Transport):
     async def finish(self) -> None:
         """The broker keeps whatever has not been acknowledged."""
 
-    async def run(self, session: Session, on_connect: Callable[[], Awaitable[None]] = checkpoint) -> None:
+    async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]] = checkpoint) -> None:
         delays, ever_online, version = retry_delays(), False, MQTTv50
         while True:
             await self.inbox.has_room.wait()
@@ -112,7 +112,7 @@ class Link(Transport):
             await self._permit.confirm()
 
     @asynccontextmanager
-    async def _connection(self, session: Session, version: int) -> AsyncIterator[anyio.Event]:
+    async def _connection(self, session: MqttSession, version: int) -> AsyncIterator[anyio.Event]:
         client, closed, address = self._new_client(session), anyio.Event(), self._address
         try:
             with anyio.fail_after(TIMEOUT), anyio.CancelScope() as greeting:
@@ -138,7 +138,7 @@ class Link(Transport):
             with anyio.move_on_after(1, shield=True), suppress(OSError):
                 await client.close()
 
-    def _new_client(self, session: Session) -> Client:
+    def _new_client(self, session: MqttSession) -> Client:
         client = Client(
             session.client_id,
             clean_session=not session.is_durable,
@@ -152,7 +152,7 @@ class Link(Transport):
             client.set_auth_credentials(self._address.username, self._address.password)
         return client
 
-    async def _subscribe(self, client: Client, session: Session, closed: anyio.Event) -> None:
+    async def _subscribe(self, client: Client, session: MqttSession, closed: anyio.Event) -> None:
         """The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive."""
         granted, answered = list[int](), anyio.Event()
         topics = [*session.topics, SYNC, *([QUESTIONS] if session.takes_events else [])]

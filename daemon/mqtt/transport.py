@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
+from tomd.clients.messages import MAX_MESSAGE_BYTES
 from tomd.daemon.inbox import Inbox, Message
-from tomd.inference.messages import MAX_MESSAGE_BYTES
 
 SYNC = "tomd/sync"
 SYNC_TIMEOUT = 120.0  # seconds
@@ -18,7 +18,7 @@ def new_client_id() -> str:
     return f"tomd{secrets.token_hex(8)}"
 
 
-class Session(NamedTuple):
+class MqttSession(NamedTuple):
     """The MQTT session that the daemon asks of an external broker."""
 
     client_id: str
@@ -28,7 +28,7 @@ class Session(NamedTuple):
     is_durable: bool = False  # it outlives the connection
 
 
-class Transport(ABC):
+class Broker(ABC):
     """A way in for messages and a way out for posteriors.
 
     Messages wait in `inbox`, and their senders hear nothing until the pipeline acknowledges them.
@@ -50,7 +50,7 @@ class Transport(ABC):
         return 0.0
 
     @abstractmethod
-    async def run(self, session: Session, on_connect: Callable[[], Awaitable[None]]) -> None:
+    async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]]) -> None:
         """Serves until cancelled. `on_connect` is awaited whenever the broker may have lost what it retained."""
 
     @abstractmethod

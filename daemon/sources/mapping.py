@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import Event, Refusal, decode_items, to_event
 from tomd.daemon.inbox import Cleared, Ignored, Item, Message
 from tomd.daemon.sources.receivers import Receivers
 from tomd.daemon.sources.source import Conditions, Paths, Source
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import Event, Refusal, decode_items, to_event
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _AT_A_DOOR = 2.0  # metres of accuracy

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from tomd.clients.messages import EVENTS, GOALS
 from tomd.daemon.mqtt.topics import is_filter, overlap
-from tomd.inference.messages import EVENTS, GOALS
 
 PRESETS = tomllib.loads(files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
 

@@ -12,17 +12,17 @@ from aiohttp import web
 from more_itertools import chunked
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from tomd.daemon.asker import Asker
-from tomd.daemon.board import Board, Watcher
-from tomd.daemon.desk import About, Desk
+from tomd.clients.errors import Unavailable
+from tomd.clients.messages import ENCODERS, EVENTS, Refusal
+from tomd.clients.schemas import SCHEMAS
 from tomd.daemon.inbox import Message
-from tomd.daemon.ledger import Ledger
-from tomd.daemon.metrics import Metrics
+from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.text.questions import QuestionService
 from tomd.daemon.web import views
-from tomd.inference.errors import Unavailable
-from tomd.inference.messages import ENCODERS, EVENTS, Refusal
-from tomd.inference.model import Model
-from tomd.inference.schemas import SCHEMAS
+from tomd.daemon.web.cache import PosteriorCache, Watcher
+from tomd.daemon.web.queries import QueryService, Subject
+from tomd.inference.hivae.site_model import SiteModel
 
 HTTP = "http"
 PAGE = Path(__file__).with_name("page")
@@ -33,11 +33,22 @@ HEARTBEAT, PAUSE = 15.0, 0.02  # seconds: between signs of life on a quiet strea
 
 class Api:
     def __init__(
-        self, desk: Desk, ledger: Ledger, metrics: Metrics, asker: Asker, trouble: Callable[[], str | None]
+        self,
+        queries: QueryService,
+        repository: AgentRepository,
+        metrics: Metrics,
+        questions: QuestionService,
+        trouble: Callable[[], str | None],
     ) -> None:
-        self._ledger = ledger
-        self._desk, self._metrics, self._asker, self._trouble, self._posts = desk, metrics, asker, trouble, 0
-        self._sketch: tuple[Model, bytes] | None = None
+        self._repository = repository
+        self._queries, self._metrics, self._questions, self._trouble, self._posts = (
+            queries,
+            metrics,
+            questions,
+            trouble,
+            0,
+        )
+        self._sketch: tuple[SiteModel, bytes] | None = None
 
     def routes(self) -> list[web.AbstractRouteDef]:
         return [
@@ -67,9 +78,9 @@ class Api:
 
     async def _everyone(self, _: web.Request) -> web.Response:
         posteriors = list[bytes]()
-        async with self._desk.everyone() as board:
-            for names in chunked(list(board.posteriors), 2_000):
-                posteriors += filter(None, map(board.json, names))
+        async with self._queries.everyone() as cache:
+            for names in chunked(list(cache.posteriors), 2_000):
+                posteriors += filter(None, map(cache.json, names))
                 await asyncio.sleep(0)
         return web.Response(body=b"[%b]" % b",".join(posteriors), content_type="application/json")
 
@@ -79,22 +90,22 @@ class Api:
     async def _agent(self, request: web.Request) -> web.Response:
         return await self._look_up("past" if "past" in request.query else "detail", request)
 
-    async def _look_up(self, about: About, request: web.Request) -> web.Response:
-        if not (body := await self._desk.look_up(about, request.match_info["agent"])):
+    async def _look_up(self, about: Subject, request: web.Request) -> web.Response:
+        if not (body := await self._queries.look_up(about, request.match_info["agent"])):
             raise web.HTTPNotFound(text="no such agent is being followed\n")
         return web.Response(body=body, content_type="application/json")
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         """Server-sent events: everyone's latest, then each change."""
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        async with self._desk.everyone() as board:
-            if len(board.watchers) >= MAX_STREAMS:
+        async with self._queries.everyone() as cache:
+            if len(cache.watchers) >= MAX_STREAMS:
                 raise Unavailable(f"{MAX_STREAMS} streams are open already")
-            with board.watch() as watcher:
+            with cache.watch() as watcher:
                 await response.prepare(request)
                 await response.write(b"retry: 1000\n\n")
                 while True:
-                    await _send_news(response, board, watcher, request.query.get("agent"))
+                    await _send_news(response, cache, watcher, request.query.get("agent"))
 
     async def _post(self, request: web.Request) -> web.Response:
         """Answers once the events are stored."""
@@ -103,7 +114,7 @@ class Api:
         self._posts += 1
         try:
             topic = f"{EVENTS}/{request.match_info.get('agent', '')}"
-            is_judged = await self._desk.post(message := Message(topic, await request.read() or b" ", source=HTTP))
+            is_judged = await self._queries.post(message := Message(topic, await request.read() or b" ", source=HTTP))
         finally:
             self._posts -= 1
         refused = [
@@ -117,22 +128,22 @@ class Api:
         )
 
     async def _ask(self, request: web.Request) -> web.Response:
-        status, body = await self._asker.ask(await request.read())
+        status, body = await self._questions.ask(await request.read())
         return _json(body, status)
 
     async def _status(self, _: web.Request) -> web.Response:
-        state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._asker.has_llm}
-        return _json({**state, **await self._desk.status(), "now": time.time()})
+        state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._questions.has_llm}
+        return _json({**state, **await self._queries.status(), "now": time.time()})
 
     async def _site(self, _: web.Request) -> web.Response:
-        if not (model := self._ledger.model):
+        if not (model := self._repository.model):
             return _json(None)
         if not self._sketch or self._sketch[0] is not model:
             self._sketch = model, ENCODERS["json"](await anyio.to_thread.run_sync(views.sketch, model.site))
         return web.Response(body=self._sketch[1], content_type="application/json")
 
 
-async def _send_news(response: web.StreamResponse, board: Board, watcher: Watcher, only: str | None) -> None:
+async def _send_news(response: web.StreamResponse, cache: PosteriorCache, watcher: Watcher, only: str | None) -> None:
     with anyio.move_on_after(HEARTBEAT):
         await watcher.has_news.wait()
     if not watcher.has_news.is_set():
@@ -141,15 +152,15 @@ async def _send_news(response: web.StreamResponse, board: Board, watcher: Watche
     watcher.has_news.clear()
     for names in chunked(changed if only is None else changed.keys() & {only}, 2_000):
         with anyio.move_on_after(STUCK) as writing:
-            await response.write(b"".join(_server_event(board, name) for name in names))
+            await response.write(b"".join(_server_event(cache, name) for name in names))
         if writing.cancelled_caught:
             raise ConnectionAbortedError
         await asyncio.sleep(0)
     await anyio.sleep(PAUSE)
 
 
-def _server_event(board: Board, name: str) -> bytes:
-    if posterior := board.json(name):
+def _server_event(cache: PosteriorCache, name: str) -> bytes:
+    if posterior := cache.json(name):
         return b"data: %b\n\n" % posterior
     return b"event: cleared\ndata: %b\n\n" % ENCODERS["json"]({"agent": name})
 

@@ -16,9 +16,9 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tomd.daemon.settings import Http, is_loopback, joined
-from tomd.inference.errors import TomdError, Unavailable, fault
-from tomd.inference.messages import MAX_MESSAGE_BYTES
+from tomd.clients.errors import TomdError, Unavailable, fault
+from tomd.clients.messages import MAX_MESSAGE_BYTES
+from tomd.daemon.settings.sections import Http, is_loopback, joined
 
 _OPEN = ("/healthz", "/readyz")
 _HEADERS = {

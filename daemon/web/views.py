@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tomd.inference.agent import Agent
-from tomd.inference.autotom.episode import Episode
-from tomd.inference.autotom.particles import beliefs, posterior, prior
-from tomd.inference.forecaster import STEPS_AT_ONCE
-from tomd.inference.model import Model
-from tomd.inference.site import Site
-from tomd.inference.steps import Track
+from tomd.inference.autotom.particle_filter import beliefs, posterior, prior
+from tomd.inference.estimator import STEPS_AT_ONCE
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.graph import Site
+from tomd.inference.site.steps import Track
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.episode_state import Episode
 
 MOMENTS, GOALS_A_MOMENT = 60, 8
 
@@ -44,7 +44,7 @@ def detail(agent: Agent) -> dict[str, Any]:
     }
 
 
-async def past(agent: Agent, model: Model | None) -> list[tuple[float, dict[str, float]]]:
+async def past(agent: Agent, model: SiteModel | None) -> list[tuple[float, dict[str, float]]]:
     """The likeliest goals so far: by the count of actions in an episode, or by the time on a trip."""
     if (episode := agent.episode) and not episode.is_fused:
         goals, each = [particle.goal for particle in episode.particles], prior(episode)

@@ -5,10 +5,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from tomd.export.training.learner import Learner
-from tomd.export.training.lessons import Lessons
-from tomd.inference.evidence import FEATURES
-from tomd.inference.matching import Matcher
+from tomd.export.training.examples import Batch
+from tomd.export.training.loop import Learner
+from tomd.inference.hivae.features.extractor import FEATURES
+from tomd.inference.site.matching import MapMatcher
 
 _SEEN = [FEATURES.index(name) for name in ("regret", "lifelong", "unlisted")]
 
@@ -25,7 +25,7 @@ class BToM(Learner):
         self.log_rationality = nn.Parameter(torch.tensor(-4.0))
         self.habit, self.unlisted = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(-3.0))
 
-    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
         detour, habit, unlisted = lessons.evidence[..., _SEEN].float().unbind(-1)
         logits = -self.log_rationality.exp() * detour.expm1() + self.unlisted * unlisted
         if self.extended:
@@ -38,7 +38,7 @@ class Recurrent(Learner):
 
     xy: Tensor
 
-    def __init__(self, matcher: Matcher, kind: Literal["GRU", "LSTM", "ToMNet"], width: int = 64) -> None:
+    def __init__(self, matcher: MapMatcher, kind: Literal["GRU", "LSTM", "ToMNet"], width: int = 64) -> None:
         super().__init__()
         site, goals = matcher.site, matcher.unlisted + 1
         self.register_buffer("xy", torch.tensor(site.xy[: site.node_count] / site.xy.std(), dtype=torch.float32))
@@ -52,7 +52,7 @@ class Recurrent(Learner):
             self.episode = nn.Sequential(nn.Linear(width, width), nn.ReLU())
             self.to_mind, self.to_goals = nn.Linear(width, width), nn.Linear(width, goals)
 
-    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
         nodes = lessons.nodes.long()
         mind = self.recur(self.embed(nodes) + self.locate(self.xy[nodes]))[0]
         mind = mind.gather(1, lessons.at[..., None].expand(-1, -1, mind.shape[2]))

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from tomd.export.evaluation import experiments, rivals
-from tomd.export.evaluation.contest import OURS, Contest
+from tomd.clients.errors import TomdError
+from tomd.export.evaluation import baseline_training, experiments
+from tomd.export.evaluation.evaluator import OURS, Evaluator
 from tomd.export.evaluation.probes import Probes, probe
 from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
 from tomd.export.training.hivae import HiVAE
-from tomd.export.training.learner import Learner
+from tomd.export.training.loop import Learner
 from tomd.export.training.train import Curriculum
-from tomd.inference.errors import TomdError
-from tomd.inference.habits import DAY
-from tomd.inference.model import Model
-from tomd.inference.recorded import Trip
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.features.habits import DAY
+from tomd.inference.hivae.site_model import SiteModel
 
 
 @dataclass(frozen=True)
@@ -41,35 +41,39 @@ class Results(Struct, omit_defaults=True):
     probes: Probes | None = None
 
 
-def evaluate(model: Model, history: Sequence[Trip], trips: Sequence[Trip], plan: Plan) -> Results:
+def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], plan: Plan) -> Results:
     _check(model, trips, plan)
     history = _before(trips, history)
-    matcher, crowd, seconds = model.matcher, model.crowd, 60 * plan.minutes
+    matcher, prior, seconds = model.matcher, model.prior, 60 * plan.minutes
     baselines, ablations = dict[str, Learner](), dict[str, Learner]()
     if plan.baselines or plan.ablations:
         curriculum = Curriculum(matcher, history, plan.seed, effort=min(plan.minutes, 1))
-        crowd, course = curriculum.crowd, curriculum.real or curriculum.simulated
-        baselines = rivals.baselines(matcher, course, seconds) if plan.baselines else {}
-        ablations = rivals.ablations(matcher, curriculum, seconds) if plan.ablations else {}
+        prior, course = curriculum.prior, curriculum.real or curriculum.simulated
+        baselines = baseline_training.baselines(matcher, course, seconds) if plan.baselines else {}
+        ablations = baseline_training.ablations(matcher, curriculum, seconds) if plan.ablations else {}
         del curriculum, course  # the lessons are most of the memory in use
 
-    contest = Contest(model, history, baselines | ablations, crowd)
-    outcomes = contest.outcomes(trips)
+    evaluator = Evaluator(model, history, baselines | ablations, prior)
+    outcomes = evaluator.outcomes(trips)
     results = Results(len(trips), len(history), FRACTIONS, {n: summarise(outcomes[n]) for n in (OURS, *baselines)})
     if baselines:
         best = min(baselines, key=lambda name: results.models[name].mean_brier)
         results.wilcoxon = compare(outcomes[OURS], outcomes[best], best)
     if plan.experiments:
-        contest.keep(baselines)
+        evaluator.keep(baselines)
         known, rng = [*history, *trips], np.random.default_rng(plan.seed)
-        tastes = experiments.tastes(matcher, known, contest.served.truth(known))
+        tastes = experiments.tastes(matcher, known, evaluator.served.truth(known))
         t = max(trip.steps[-1].t for trip in known)
-        results.false_goal = experiments.false_goal(contest, matcher, tastes, t + DAY, rng)
-        results.drift = experiments.drift(contest, matcher, tastes, t + 2 * DAY, rng)
+        results.false_goal = experiments.false_goal(evaluator, matcher, tastes, t + DAY, rng)
+        results.drift = experiments.drift(evaluator, matcher, tastes, t + 2 * DAY, rng)
     if ablations:
         results.ablations = {name: summarise(outcomes[name]) for name in ablations}
-        pair = {n: m for n, m in ablations.items() if n in (rivals.FULL, rivals.UNGROUNDED) and isinstance(m, HiVAE)}
-        results.probes = probe(Contest(model, history, pair, crowd), matcher, trips, pair)
+        pair = {
+            n: m
+            for n, m in ablations.items()
+            if n in (baseline_training.FULL, baseline_training.UNGROUNDED) and isinstance(m, HiVAE)
+        }
+        results.probes = probe(Evaluator(model, history, pair, prior), matcher, trips, pair)
     return results
 
 
@@ -79,7 +83,7 @@ def _before(trips: Sequence[Trip], history: Sequence[Trip]) -> list[Trip]:
     return [trip for trip in history if trip.steps[-1].t <= began.get(trip.agent, math.inf)]
 
 
-def _check(model: Model, trips: Sequence[Trip], plan: Plan) -> None:
+def _check(model: SiteModel, trips: Sequence[Trip], plan: Plan) -> None:
     if plan.experiments and len(model.site.places) < 2:
         raise TomdError("the experiments need a site with two places or more")
     if plan.ablations and len(trips) < 2:

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 
-from tomd.export.evaluation.contest import Contest
+from tomd.export.evaluation.evaluator import Evaluator
 from tomd.export.simulation.paper import paper_trips, visits
 from tomd.export.simulation.routing import Ground
 from tomd.inference.arrays import Array
-from tomd.inference.habits import DAY
-from tomd.inference.matching import Matcher
-from tomd.inference.recorded import Trip
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.features.habits import DAY
+from tomd.inference.site.matching import MapMatcher
 
 APPROACH = 400.0  # metres walked before passing the false goal, where the map allows
 PROGRESS = np.linspace(0.1, 1, 10)
@@ -33,7 +33,7 @@ class Drift(Struct):
     after: list[float]  # for each block of trips
 
 
-def tastes(matcher: Matcher, trips: Sequence[Trip], truth: Array) -> dict[str, Array]:
+def tastes(matcher: MapMatcher, trips: Sequence[Trip], truth: Array) -> dict[str, Array]:
     """Each agent's share of trips to each place."""
     names, agent = np.unique([trip.agent for trip in trips], return_inverse=True)
     counts = np.full((len(names), matcher.unlisted + 1), 1 / matcher.unlisted)
@@ -43,7 +43,7 @@ def tastes(matcher: Matcher, trips: Sequence[Trip], truth: Array) -> dict[str, A
 
 
 def false_goal(
-    contest: Contest, matcher: Matcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
+    evaluator: Evaluator, matcher: MapMatcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
 ) -> dict[str, FalseGoal]:
     """Each agent walks to the place that they like most, past the door of the one that they like least."""
     ground, places, trips, decoys = Ground(matcher.site), matcher.site.places, [], []
@@ -56,7 +56,7 @@ def false_goal(
         route += ground.shortest.route(route[-1], tuple(places[goal].doors))[1:]
         trips.append(Trip(agent, "false goal", visits(ground, route, t), places[goal].id))
         decoys.append(decoy)
-    misled = contest.measure(
+    misled = evaluator.measure(
         trips,
         lambda rows: np.maximum(PROGRESS * rows, 1).astype(np.intp) - 1,
         lambda p, indices: p[np.arange(len(p)), :, np.take(decoys, indices)].astype(float),
@@ -67,14 +67,14 @@ def false_goal(
 
 
 def drift(
-    contest: Contest, matcher: Matcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
+    evaluator: Evaluator, matcher: MapMatcher, tastes: Mapping[str, Array], t: float, rng: np.random.Generator
 ) -> dict[str, Drift]:
     """Each agent keeps their taste for a while, then takes up another."""
     ground, changed = Ground(matcher.site), {agent: _changed(taste, rng) for agent, taste in tastes.items()}
     trips = [*paper_trips(ground, tastes, BEFORE, rng, start=t)]
     trips += paper_trips(ground, changed, AFTER, rng, start=trips[-1].steps[-1].t + DAY)
     results = {}
-    for name, outcomes in contest.outcomes(trips).items():
+    for name, outcomes in evaluator.outcomes(trips).items():
         blocks = outcomes["brier"].reshape((BEFORE + AFTER) // BLOCK, -1).mean(1, dtype=float)
         before, after = np.split(blocks, [BEFORE // BLOCK])
         results[name] = Drift(round(before.mean().item(), 4), after.round(4).tolist())

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from msgspec import Struct
 
-from tomd.export.evaluation.contest import OURS, Contest
+from tomd.export.evaluation.evaluator import OURS, Evaluator
 from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.grounding import VELOCITY, surroundings
 from tomd.export.training.hivae import HiVAE
 from tomd.inference.arrays import Array
-from tomd.inference.matching import Matcher
-from tomd.inference.recorded import Trip
-from tomd.inference.runner import HORIZONS
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.site.matching import MapMatcher
 
 MAX_TRIPS = 4_000
 
@@ -30,9 +30,9 @@ class Probes(Struct):
 
 
 @torch.no_grad()
-def probe(contest: Contest, matcher: Matcher, trips: Sequence[Trip], others: Mapping[str, HiVAE]) -> Probes:
+def probe(evaluator: Evaluator, matcher: MapMatcher, trips: Sequence[Trip], others: Mapping[str, HiVAE]) -> Probes:
     trips = trips[:MAX_TRIPS]
-    indices, predictions = zip(*contest.served.predict(trips, at_fractions))
+    indices, predictions = zip(*evaluator.served.predict(trips, at_fractions))
     order = np.argsort(np.concatenate(indices))
     latents = {OURS: np.concatenate([prediction.latents for prediction in predictions])[order]}
     waypoints = np.concatenate([prediction.ahead for prediction in predictions])[order]
@@ -40,7 +40,7 @@ def probe(contest: Contest, matcher: Matcher, trips: Sequence[Trip], others: Map
     parts = [
         [part.nodes.gather(1, part.at), part.goal, part.ahead, part.context[..., VELOCITY][..., :2]]
         + [model.read(part)[0].latents.unflatten(0, part.at.shape) for model in others.values()]
-        for part in contest.lessons(trips, at_fractions)
+        for part in evaluator.lessons(trips, at_fractions)
     ]
     node, goal, ahead, velocity, *more = (torch.cat(column).numpy() for column in zip(*parts))
     latents |= dict(zip(others, more))

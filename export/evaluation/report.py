@@ -6,11 +6,11 @@ from pathlib import Path
 import msgspec
 from matplotlib.figure import Figure
 
-from tomd.export.evaluation.contest import OURS
 from tomd.export.evaluation.evaluate import Results
+from tomd.export.evaluation.evaluator import OURS
 from tomd.export.evaluation.experiments import AFTER, BLOCK, PROGRESS
 from tomd.export.evaluation.scores import FRACTIONS, Scores
-from tomd.inference.runner import HORIZONS
+from tomd.inference.hivae.network import HORIZONS
 
 _PERCENTS = [f"{fraction:.0%}" for fraction in FRACTIONS]
 _BLOCK_ENDS = range(BLOCK, AFTER + 1, BLOCK)

@@ -8,28 +8,29 @@ from itertools import zip_longest
 import numpy as np
 from msgspec.structs import replace
 
-from tomd.export.training.lessons import Moments
+from tomd.export.training.examples import Moments
 from tomd.inference.arrays import Array
-from tomd.inference.model import Model
-from tomd.inference.predictor import Prediction
-from tomd.inference.recorded import Trip
-from tomd.inference.tracker import IngestRules, Tracker
-from tomd.inference.trips import TripRules
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.predictor import Prediction
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.agents import AgentTable
+from tomd.inference.tracking.trips import TripRules
 
 
 class Served:
-    def __init__(self, model: Model, history: Sequence[Trip]) -> None:
+    def __init__(self, model: SiteModel, history: Sequence[Trip]) -> None:
         """History is learned as `tomd history` learns it."""
-        self._cutter, self._predictor = model.cutter(TripRules()), model.predictor()
+        self._segmenter, self._predictor = model.segmenter(TripRules()), model.predictor()
         self._matcher = model.matcher
-        self.tracker = Tracker(self._cutter, IngestRules(max_age=math.inf))
+        self.tracker = AgentTable(self._segmenter, IngestRules(max_age=math.inf))
         for trip in history:
-            agent = self.tracker.agents[trip.agent] = self.tracker.find(trip.agent)
-            if arrival := trip.follow(self._cutter)[2]:
+            agent = self.tracker[trip.agent] = self.tracker.find(trip.agent)
+            if arrival := trip.follow(self._segmenter)[2]:
                 self.tracker.teach(agent, [arrival])
 
     def truth(self, trips: Sequence[Trip]) -> Array:
-        places = (trip.goal or self._cutter.place_at(trip.steps[-1]) for trip in trips)
+        places = (trip.goal or self._segmenter.place_at(trip.steps[-1]) for trip in trips)
         return np.array([self._matcher.columns.get(place or "", self._matcher.unlisted) for place in places])
 
     def predict(self, trips: Sequence[Trip], moments: Moments) -> Iterator[tuple[list[int], Prediction]]:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from tomd.clients.errors import TomdError
 from tomd.export.maps.lists import read_floor_plan, read_places
 from tomd.export.maps.osm import read_osm
 from tomd.export.maps.paths import Paths
 from tomd.export.maps.places import Doors, footprint, in_metres, merge, outline
 from tomd.export.maps.survey import Feature, Survey
-from tomd.inference.errors import TomdError
-from tomd.inference.site import FORMAT, About, Place, Site
+from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
 MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
@@ -72,7 +72,7 @@ def build_site(survey: Survey, name: str, timezone: str, places_file: Path | Non
         for place, (lat, lon), group in zip(chosen, latlon, doors)
     ]
     site = Site(
-        About(FORMAT, name, timezone, survey.credit, places),
+        SiteInfo(FORMAT, name, timezone, survey.credit, places),
         np.array([vertex if isinstance(vertex, str) else "" for vertex in layout.vertices]),
         paths.latlon(layout.vertices).round(7),
         *layout[1:],

@@ -7,9 +7,9 @@ import shapely
 from shapely import Point
 
 from tomd.export.maps.survey import Feature, Survey
-from tomd.inference.cells import Bounds, coordinates, number
-from tomd.inference.site import Projection
-from tomd.inference.tables import COORDINATES, open_table
+from tomd.inference.files.cells import Bounds, coordinates, number
+from tomd.inference.files.tables import COORDINATES, open_table
+from tomd.inference.site.graph import Projection
 
 _NODES = {"id": ("node", "node id"), **COORDINATES, "x": (), "y": (), "name": ("place", "label")}
 _EDGES = {"from": ("source", "u"), "to": ("target", "v"), "length": ("metres", "meters", "distance")}

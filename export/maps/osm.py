@@ -9,8 +9,8 @@ import osmium
 import shapely
 from osmium.osm import Area, Node, TagList, Way
 
+from tomd.clients.errors import TomdError
 from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
-from tomd.inference.errors import TomdError
 
 _NO_WALKING = {
     *("abandoned", "bus_guideway", "busway", "construction", "motorway", "motorway_link", "no", "planned"),

@@ -9,9 +9,9 @@ import networkx as nx
 import numpy as np
 from scipy.spatial import cKDTree
 
+from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.errors import TomdError
-from tomd.inference.site import MAX_SPAN, Projection
+from tomd.inference.site.graph import MAX_SPAN, Projection
 
 SPACING = 10.0  # metres between points, at most
 FRAGMENT = 100.0  # metres; an island with less path than this is a mapping leftover

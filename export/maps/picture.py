@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 _MAX_LABELS = 300
 

@@ -9,9 +9,9 @@ import numpy as np
 import osmnx
 from shapely import Polygon
 
+from tomd.clients.errors import TomdError
 from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
-from tomd.inference.errors import TomdError
-from tomd.inference.site import MAX_SPAN, Projection
+from tomd.inference.site.graph import MAX_SPAN, Projection
 
 _AROUND_A_POINT = 0.005  # degrees
 

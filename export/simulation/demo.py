@@ -6,18 +6,18 @@ from itertools import takewhile
 
 import numpy as np
 
+from tomd.clients.messages import Event
 from tomd.export.simulation.people import Community, Person
 from tomd.export.simulation.routing import Ground
 from tomd.export.simulation.sensors import Phone
-from tomd.inference.habits import DAY
-from tomd.inference.matching import Matcher
-from tomd.inference.messages import Event
+from tomd.inference.hivae.features.habits import DAY
+from tomd.inference.site.matching import MapMatcher
 
 WALKERS = 8
 PAST_DAYS = 10
 
 
-def demo_events(matcher: Matcher, now: float) -> Iterator[Event]:
+def demo_events(matcher: MapMatcher, now: float) -> Iterator[Event]:
     """Endless events in time order. Those before `now` teach the daemon each walker's habits."""
     community = Community(Ground(matcher.site), matcher, np.random.default_rng())
     people = [Person(f"walker-{n + 1}", community, Phone(interval=3, noise=4)) for n in range(WALKERS)]

@@ -8,9 +8,9 @@ from scipy.special import softmax
 
 from tomd.export.simulation.routing import Ground, metres_along
 from tomd.inference.arrays import Array
-from tomd.inference.habits import DAY, HOUR, WALKING_PACE
-from tomd.inference.recorded import Trip
-from tomd.inference.steps import Step
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.features.habits import DAY, HOUR, WALKING_PACE
+from tomd.inference.site.steps import Step
 
 START = 1_735_689_600.0  # 2025-01-01
 _DETOUR = 50.0  # metres that make a path e times rarer

@@ -14,10 +14,10 @@ from tomd.export.simulation.paper import START, visits
 from tomd.export.simulation.routing import Doors, Ground, Router, metres_along
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.arrays import Array
-from tomd.inference.habits import HOUR
-from tomd.inference.matching import Matcher
-from tomd.inference.recorded import Trip
-from tomd.inference.steps import Step
+from tomd.inference.files.tracks import Trip
+from tomd.inference.hivae.features.habits import HOUR
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.steps import Step
 
 CHANGES_OF_MIND = 0.06  # of trips
 NEW_ROUTINES = 0.004  # for each trip
@@ -31,7 +31,7 @@ class Destination(NamedTuple):
 class Community:
     """People who share a site, and a liking for some of its places."""
 
-    def __init__(self, ground: Ground, matcher: Matcher, rng: np.random.Generator) -> None:
+    def __init__(self, ground: Ground, matcher: MapMatcher, rng: np.random.Generator) -> None:
         self.ground, self.rng = ground, rng
         site = ground.site
         self.listed = [Destination(place.id, tuple(place.doors)) for place in site.places]
@@ -145,7 +145,7 @@ class Person:
         return self.phone.record(t + seconds.cumsum(), line, site.projection, rng)
 
 
-def community_trips(ground: Ground, matcher: Matcher, counts: list[int], rng: np.random.Generator) -> list[Trip]:
+def community_trips(ground: Ground, matcher: MapMatcher, counts: list[int], rng: np.random.Generator) -> list[Trip]:
     """One community's trips in time order, with `counts` of them for each person."""
     community = Community(ground, matcher, rng)
     # Indoors, where places are a few metres apart, GPS is of little use.

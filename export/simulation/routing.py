@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
 from tomd.inference.arrays import Array
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 Doors = tuple[int, ...]
 

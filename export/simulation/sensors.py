@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.site import Projection
-from tomd.inference.steps import USUAL_ACCURACY, Step
+from tomd.inference.site.graph import Projection
+from tomd.inference.site.steps import USUAL_ACCURACY, Step
 
 INTERVALS = {1: 0.05, 2: 0.05, 5: 0.35, 10: 0.2, 15: 0.1, 30: 0.13, 60: 0.07, 120: 0.05}  # seconds, and how common
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch_geometric.nn import GATConv
 
-from tomd.inference.site import Site
+from tomd.inference.site.graph import Site
 
 HEADS = 2
 

@@ -10,17 +10,17 @@ from scipy.spatial import cKDTree
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tomd.export.training.lessons import Lessons
+from tomd.export.training.examples import Batch
 from tomd.inference.arrays import Array
-from tomd.inference.evidence import CONTEXT
-from tomd.inference.matching import Matcher
-from tomd.inference.runner import HORIZONS
+from tomd.inference.hivae.features.extractor import CONTEXT
+from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.site.matching import MapMatcher
 
 TEMPERATURE = 0.2
 VELOCITY = slice(CONTEXT.index("velocity_north_short"), None)
 
 
-def surroundings(matcher: Matcher) -> Array:
+def surroundings(matcher: MapMatcher) -> Array:
     """[node, 6], standardised: where a node is, its turnings, how dense the paths are, and the places in view."""
     site = matcher.site
     xy, left = site.xy[: site.node_count], matcher.distances[:, :-1]
@@ -33,7 +33,7 @@ def surroundings(matcher: Matcher) -> Array:
 class Grounding(nn.Module):
     facts: Tensor
 
-    def __init__(self, matcher: Matcher, latent: int) -> None:
+    def __init__(self, matcher: MapMatcher, latent: int) -> None:
         super().__init__()
         self.register_buffer("facts", torch.from_numpy(surroundings(matcher)))
         self.describe = nn.Linear(latent, self.facts.shape[1])
@@ -45,7 +45,7 @@ class Grounding(nn.Module):
         velocity: Tensor = (keep + 0.4) @ context[:, VELOCITY].unflatten(1, (2, 2)) + turn
         return velocity * context.new_tensor(HORIZONS)[:, None]
 
-    def loss(self, latents: Tensor, node: Tensor, lessons: Lessons) -> Tensor:
+    def loss(self, latents: Tensor, node: Tensor, lessons: Batch) -> Tensor:
         belief = functional.mse_loss(self.describe(latents[:, 0]), self.facts[node])
         desire = latents[:, min(1, latents.shape[1] - 1)].unflatten(0, lessons.at.shape)
         miss: Tensor = (self.ahead(latents, lessons.context.flatten(0, 1)) - lessons.ahead.flatten(0, 1)).norm(dim=-1)

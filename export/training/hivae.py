@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tomd.export.training.encoders import GraphEncoder, TrajectoryEncoder
+from tomd.export.training.examples import Batch
 from tomd.export.training.grounding import Grounding
-from tomd.export.training.learner import Learner
-from tomd.export.training.lessons import Lessons
-from tomd.inference.evidence import CONTEXT, FEATURES
-from tomd.inference.matching import Matcher
+from tomd.export.training.loop import Learner
+from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
+from tomd.inference.site.matching import MapMatcher
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class SharedScorer(nn.Module):
 class HiVAE(Learner):
     doors: Tensor
 
-    def __init__(self, matcher: Matcher, shape: Architecture) -> None:
+    def __init__(self, matcher: MapMatcher, shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
         site, width, latent = matcher.site, shape.width, shape.latent
@@ -126,7 +126,7 @@ class HiVAE(Learner):
             SharedScorer(shape) if shape.personal else _network(shape.levels * latent, width, len(self.doors) + 1)
         )
 
-    def prepare(self, sample: Lessons) -> None:
+    def prepare(self, sample: Batch) -> None:
         for module in self.modules():
             if isinstance(module, Standardised):
                 module.fit(sample.context if module.in_features == len(CONTEXT) else sample.evidence)
@@ -153,7 +153,7 @@ class HiVAE(Learner):
         wishes: Tensor = self.head.wish(latents) @ functional.pad(places, (0, 0, 0, 1)).T
         return logits + (wishes if candidates is None else wishes.gather(1, candidates))
 
-    def read(self, lessons: Lessons) -> tuple[Mind, Tensor, Tensor]:
+    def read(self, lessons: Batch) -> tuple[Mind, Tensor, Tensor]:
         """For each moment: the mind, the logits and the node."""
         node, graph = lessons.nodes.gather(1, lessons.at).flatten(), self.graph()
         context, evidence = lessons.context.flatten(0, 1), lessons.evidence.flatten(0, 1).float()
@@ -161,7 +161,7 @@ class HiVAE(Learner):
         logits = self.score(mind, context, evidence, graph[self.doors], lessons.candidates.flatten(0, 1).long())
         return mind, logits.unflatten(0, lessons.at.shape), node
 
-    def forward(self, lessons: Lessons) -> tuple[Tensor, Tensor]:
+    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
         mind, logits, node = self.read(lessons)
         shape, loss = self.shape, self.goal_loss(logits, lessons, sampled=self.shape.personal)
         if self.training:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from tomd.export.training.hivae import HiVAE
-from tomd.inference.evidence import CONTEXT, FEATURES
-from tomd.inference.runner import Answer
+from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
+from tomd.inference.hivae.network import StepOutput
 
 
 class StreamingStep(nn.Module):
@@ -76,7 +76,7 @@ def export(model: HiVAE, about: dict[str, str]) -> bytes:
             StreamingStep(model).eval(),
             tuple(example.values()),
             input_names=list(example),
-            output_names=[f"next_{name}" if name in example else name for name in Answer._fields],
+            output_names=[f"next_{name}" if name in example else name for name in StepOutput._fields],
             dynamic_shapes=[{0: any_size} | ({2: any_size} if name == "evidence" else {}) for name in example],
             opset_version=18,
             verbose=False,

@@ -12,7 +12,7 @@ import pytest
 from tests.support import TOMD, eventually, failure, fixes, tomd, walk
 from tomd.clients import Goal, Posterior, Robot, Sensor
 from tomd.clients.watch import describe
-from tomd.inference.recorded import Trip, write_trips
+from tomd.inference.files.tracks import Trip, write_trips
 
 
 def watch(service, *options):

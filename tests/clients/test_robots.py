@@ -15,10 +15,9 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from tests.scripted import Scripted
 from tests.support import ROOT, eventually, fixes, latlon, publish, until, until_now, walk
-from tomd.clients import Goal, Posterior, Robot, blocking, robot
+from tomd.clients import Goal, Posterior, Robot, blocking, messages, robot
+from tomd.clients.errors import TomdError
 from tomd.clients.meet import choose
-from tomd.inference import messages
-from tomd.inference.errors import TomdError
 
 ROS = ROOT / "clients/ros2"
 

@@ -10,8 +10,8 @@ import pytest
 from tests.scripted import Scripted, refusal
 from tests.support import failure, tomd, until
 from tomd.clients import Asker, Event, Question, Robot, Sensor, blocking
-from tomd.inference.errors import TomdError
-from tomd.inference.schemas import SCHEMAS
+from tomd.clients.errors import TomdError
+from tomd.clients.schemas import SCHEMAS
 
 STORY = "Ada puts the key in the basket. Ada leaves. Bo moves the key to the box. Ada returns."
 QUESTION = {"id": 7, "story": STORY, "question": "Where does Ada think the key is?", "choices": ["box", "basket"]}

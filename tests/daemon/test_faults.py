@@ -38,11 +38,11 @@ from tests.support import (
 )
 from tests.trials import deliver, differences, killing
 from tomd.clients import Address, Event, Robot, Sensor
-from tomd.daemon.mqtt.link import Link
-from tomd.daemon.mqtt.transport import Session
-from tomd.daemon.solo.folder import Folder
+from tomd.clients.messages import MAX_MESSAGE_BYTES
+from tomd.daemon.mqtt.link import ExternalBroker
+from tomd.daemon.mqtt.transport import MqttSession
+from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.daemon.system import background
-from tomd.inference.messages import MAX_MESSAGE_BYTES
 
 MESSAGES = list(chunked(sorted((each for n in range(30) for each in life(f"a-{n}", n)), key=lambda each: each.t), 5))
 
@@ -134,7 +134,7 @@ def test_an_agent_unheard_for_too_long_leaves_the_broker_and_the_disk(daemon, br
     eventually(lambda: service.json("/v1/goals") == [])
     assert retained(broker, "tomd/goals/#") == ""
     service.stop()
-    with Folder.open(service.state) as store:
+    with SqliteStore.open(service.state) as store:
         assert store.load("ada") is None
 
 
@@ -204,8 +204,8 @@ def test_systemd_is_told_of_readiness_life_and_stopping(daemon, tmp_path):
 async def test_a_sync_whose_echo_never_comes_is_a_failure(tmp_path):
     (tmp_path / "acl").write_text("topic read tomd/sync\n")
     with Mosquitto(tmp_path).start("allow_anonymous true", f"acl_file {tmp_path / 'acl'}") as broker:
-        link = Link(Address.parse(broker.url))
+        link = ExternalBroker(Address.parse(broker.url))
         async with background() as tasks:
-            tasks.start_soon(link.run, Session("test"))
+            tasks.start_soon(link.run, MqttSession("test"))
             await asyncio.to_thread(eventually, lambda: link.is_ready)
             assert await link.sync(timeout=0.3) is False

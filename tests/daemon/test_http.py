@@ -7,8 +7,8 @@ import pytest
 import trustme
 
 from tests.support import ROOT, eventually, fixes, retained, until_now, walk
-from tomd.inference.messages import MAX_MESSAGE_BYTES
-from tomd.inference.schemas import SCHEMAS
+from tomd.clients.messages import MAX_MESSAGE_BYTES
+from tomd.clients.schemas import SCHEMAS
 
 
 async def ask(service, path, method="GET", **options):

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from tests.support import ROOT, failure, tomd
-from tomd.daemon.config import load_settings
-from tomd.daemon.solo.location import StateLocator
-from tomd.inference.errors import TomdError
+from tomd.clients.errors import TomdError
+from tomd.daemon.settings.file import load_settings
+from tomd.daemon.storage.location import StateLocator
 
 STATE = ROOT / "tests/released/state-2/state.db"
 

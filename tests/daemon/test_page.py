@@ -58,8 +58,8 @@ async def test_a_walker_is_drawn_chosen_and_followed_and_names_stay_text(daemon,
 
 async def test_on_a_dark_phone_a_tap_picks_one_of_two_thousand(daemon, chromium):
     service, phone = daemon().start(), {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
-    crowd = [dict(zip(("lat", "lon"), latlon(n % 50 * 9, n // 50 * 3)), agent=f"a-{n}") for n in range(1_999)]
-    service.post([*crowd, {"agent": "middle", "node": "4-4"}])
+    prior = [dict(zip(("lat", "lon"), latlon(n % 50 * 9, n // 50 * 3)), agent=f"a-{n}") for n in range(1_999)]
+    service.post([*prior, {"agent": "middle", "node": "4-4"}])
     async with open_page(chromium, service.http, color_scheme="dark", **phone) as page:
         await expect(page.locator("#count")).to_have_text("2,000 agents")
         await inked(page, "people")

@@ -25,9 +25,9 @@ from tests.support import (
     walk,
 )
 from tomd.clients import Address, Robot, Sensor
-from tomd.daemon.solo.folder import Folder
-from tomd.inference.errors import TomdError
-from tomd.inference.recorded import Trip, write_trips
+from tomd.clients.errors import TomdError
+from tomd.daemon.storage.sqlite_store import SqliteStore
+from tomd.inference.files.tracks import Trip, write_trips
 
 NAME, PHONES = "ada/lovelace", '[[source]]\npreset = "owntracks"'
 
@@ -66,7 +66,7 @@ async def test_forget_erases_everywhere_and_old_events_do_not_bring_the_agent_ba
     eventually(lambda: {each["agent"] for each in service.json("/v1/goals")} == {"bo", "b/c"})
     assert (await send(service, [{"node": "0-0"}], agent=NAME)).seq == 1
     service.stop()
-    with Folder.open(service.state) as store:
+    with SqliteStore.open(service.state) as store:
         assert (store.load(NAME).memory.goals, store.load("bo").seq) == ([], len(steps) + 1)
 
 

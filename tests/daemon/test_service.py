@@ -32,8 +32,8 @@ from tests.support import (
     walk,
 )
 from tomd.clients import Event, Robot, Sensor
-from tomd.daemon.solo.folder import Folder
-from tomd.inference.recorded import Trip, write_trips
+from tomd.daemon.storage.sqlite_store import SqliteStore
+from tomd.inference.files.tracks import Trip, write_trips
 
 
 @pytest.fixture(params=["embedded", "mosquitto"])
@@ -175,7 +175,7 @@ async def test_habits_survive_a_new_model(daemon, trained, tmp_path):
     tomd("train", site, "--model", "published", "--minutes", 0.03)
     assert (await send(service.start(), fixes(walk("0-8 0-7", MONDAY + DAY)[:1]), seq=len(there) + 2)).goals
     service.stop()
-    with Folder.open(service.config.with_name("state")) as store:
+    with SqliteStore.open(service.config.with_name("state")) as store:
         assert store.load("ada").memory.goals == ["station"]
 
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from tests.fuzzing import fuzz
 from tests.support import MONDAY, eventually, failure, latlon, publish, retained
-from tomd.daemon.config import load_settings
+from tomd.clients.messages import Event, Refusal
 from tomd.daemon.inbox import Cleared, Ignored, Message
-from tomd.daemon.intake import Intake
 from tomd.daemon.mqtt.topics import overlap
+from tomd.daemon.settings.file import load_settings
+from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.source import PRESETS
-from tomd.inference.messages import Event, Refusal
 
 LAT, LON = latlon(60, 120)
 ISO, GATEWAY = "2024-12-30T00:00:00Z", {"location": {"latitude": 48.104, "longitude": 11.305}}
@@ -43,10 +43,10 @@ EVERYTHING = "".join(f'[[source]]\npreset = "{name}"\n' for name in PRESETS if n
 @pytest.fixture(scope="module")
 def read(matcher, tmp_path_factory):
     (config := tmp_path_factory.mktemp("sources") / "tomd.toml").write_text(EVERYTHING)
-    intake = Intake(load_settings(config), matcher.site)
+    decoder = Decoder(load_settings(config), matcher.site)
 
     def read(topic, body, now=MONDAY):
-        intake.read([message := Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode())], now)
+        decoder.read([message := Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode())], now)
         return message.items[0] if len(message.items) == 1 else message.items
 
     return read

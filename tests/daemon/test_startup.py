@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tests.support import Mosquitto, failure, tomd
-from tomd.daemon.config import load_settings
-from tomd.inference.errors import TomdError
+from tomd.clients.errors import TomdError
+from tomd.daemon.settings.file import load_settings
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from tests.clusters import Cluster
 from tests.support import DAY, MONDAY, eventually, failure, fixes, publish, retained, tomd, until_now, walk
-from tomd.daemon.privacy import Identity, Privacy, PrivacyPolicy, Pseudonyms
-from tomd.daemon.reconcile import GRACE, reconcile
-from tomd.daemon.solo.folder import Folder
-from tomd.inference.agent import Agent
-from tomd.inference.memory import PAST_TRIP, Memory
-from tomd.inference.trips import Arrival
+from tomd.daemon.privacy.policy import Identity, Privacy, PrivacyPolicy, Pseudonyms
+from tomd.daemon.privacy.reconcile import GRACE, reconcile
+from tomd.daemon.storage.sqlite_store import SqliteStore
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.history import PAST_TRIP, TripHistory
+from tomd.inference.tracking.trips import Arrival
 
 SALT, KEEP, NOW = bytes(16), 365 * DAY, MONDAY + 99 * DAY
 PEOPLE = ["ada/phone", "ada/watch", "adam", "bo/phone"]
@@ -126,7 +126,7 @@ def test_expiring_a_trip_early_changes_nothing_that_follows(engine, way, trip):
     early, late, first = engine(), engine(), walk(way)
     for each in (early, late):
         each.take(fixes(first, trip=trip))
-    early.tracker.expire(early.tracker.agents["ada"])
+    early.tracker.agents.expire(early.tracker.agents["ada"])
     posteriors = [each.take(fixes(walk(f"{way[-3:]} 3-5", first[-1].t + 2 * DAY), trip=trip)) for each in (early, late)]
     assert (posteriors[0], early.tracker.agents) == (posteriors[1], late.tracker.agents)
 
@@ -152,7 +152,7 @@ def test_forgetting_a_whole_group_has_to_be_meant(daemon):
 
 def test_a_pseudonym_of_the_first_release_is_erased_by_its_exact_name_and_never_taken_for_gone(daemon, keys):
     service = daemon(privacy={"pseudonym_key_file": keys[0]})
-    with Folder.open(service.state) as folder:
+    with SqliteStore.open(service.state) as folder:
         folder.save((Agent(name, 1), True) for name in pseudonyms(keys[0]))
     assert "4 agents are stored under pseudonyms" in failure("forget", "ada", "--config", service.config)
     assert "3 other pseudonyms" in tomd("forget", "adam", "--config", service.config).stdout
@@ -160,9 +160,9 @@ def test_a_pseudonym_of_the_first_release_is_erased_by_its_exact_name_and_never_
 
 def test_a_resident_is_let_in_past_the_limit_and_the_longest_silent_makes_room(daemon):
     service = daemon(ingest={"max_agents": 3}, trips={"expire_after": 6})
-    with Folder.open(service.state) as folder:
+    with SqliteStore.open(service.state) as folder:
         folder.save(
-            [(Agent("resident", heard=time.time(), memory=Memory(["bakery"], bytes(PAST_TRIP.itemsize))), False)]
+            [(Agent("resident", heard=time.time(), memory=TripHistory(["bakery"], bytes(PAST_TRIP.itemsize))), False)]
         )
     answers = [service.start().post({"agent": "a", "node": "0-0"})]
     answers += [service.post({"agent": name, "node": "0-0"}) for name in ("b", "c", "d", "resident")]
@@ -184,7 +184,7 @@ def test_any_name_is_excluded_for_a_week_without_a_trace_and_can_come_back(name)
 
 @given(st.lists(st.integers(0, 2), max_size=12))
 def test_merging_two_names_of_one_person_gives_the_habits_that_one_name_would_have(matcher, sides):
-    memories = [Memory(), Memory(), Memory()]
+    memories = [TripHistory(), TripHistory(), TripHistory()]
     for day, side in enumerate(sides):
         arrival = Arrival(walk(f"0-0 {day % 8 + 1}-0", MONDAY + day * DAY, every=30), "park")
         for n in ({0}, {1}, {0, 1})[side] | {2}:

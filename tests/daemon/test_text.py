@@ -9,7 +9,7 @@ from tests.scripted import Scripted, refusal
 from tests.support import ROOT, failure, tomd, until
 from tomd.clients import Event, Robot, Sensor
 from tomd.clients.helper import errands
-from tomd.daemon.config import load_settings
+from tomd.daemon.settings.file import load_settings
 
 GOALS = ["brew tea", "walk dog"]
 

@@ -7,18 +7,18 @@ import pytest
 
 from tests.support import ROOT, Daemon
 from tomd.clients import Robot
-from tomd.inference.model import Model
+from tomd.inference.hivae.site_model import SiteModel
 
 CAMPUS = ROOT / "deploy/campus"
 EXTRAS = ["matplotlib", "nats", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]
 
 
 def test_the_campus_is_small_credited_and_trained_on_nobody():
-    model = Model(CAMPUS)
+    model = SiteModel(CAMPUS)
     assert sum(path.stat().st_size for path in CAMPUS.iterdir()) < 5e6
     assert 30 <= len(model.site.places) <= 60
     assert "ODbL" in model.site.about.credit
-    assert model.runner.about["real_trips"] == "0"
+    assert model.network.about["real_trips"] == "0"
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import yaml
 from tests.clusters import Nats
 from tests.support import ROOT, TOMD, Mosquitto, eventually, failure, program, retained, send, tomd, until
 from tomd.clients import Address, Robot, Sensor
-from tomd.daemon.config import load_settings
+from tomd.daemon.settings.file import load_settings
 
 DEPLOY, USERS = ROOT / "deploy", ("tomd", "gateway", "robot", "ada")
 

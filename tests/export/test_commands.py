@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from tests.support import ROOT, failure, tomd
-from tomd.inference.model import Model
-from tomd.inference.recorded import load_trips, write_trips
-from tomd.inference.tracker import IngestRules
+from tomd.inference.files.tracks import load_trips, write_trips
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracking.admission import IngestRules
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def files(town, matcher, tmp_path_factory):
 def test_a_site_trained_on_real_trips_is_private_and_holds_no_names_or_paths(town, files, tmp_path):
     site = shutil.copytree(town, tmp_path / "site")
     assert "100%" in tomd("train", site, "--trips", files / "history.csv", "--minutes", 0.1).stderr
-    assert Model(site).crowd.by_period.sum() == 6 * 45
+    assert SiteModel(site).prior.by_period.sum() == 6 * 45
     for name in ("model.onnx", "crowd.npz"):
         assert (site / name).stat().st_mode & 0o077 == 0
     assert not any(

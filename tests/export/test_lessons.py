@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from tomd.export.evaluation.served import Served
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import Ground
+from tomd.export.training.examples import Batch, Replay
 from tomd.export.training.hivae import Architecture, HiVAE
-from tomd.export.training.lessons import Lessons, Replay
 from tomd.export.training.train import save
-from tomd.inference.crowd import Crowd
-from tomd.inference.model import Model
+from tomd.inference.hivae.features.population_prior import PopulationPrior
+from tomd.inference.hivae.site_model import SiteModel
 
 CUT = 50  # the trip in the middle of which the future is rewritten
 
@@ -39,8 +39,8 @@ def rewritten(trips):
 
 
 def lessons(matcher, trips, count_crowd=True):
-    replay = Replay(matcher, Crowd.empty(matcher), np.random.default_rng(0), count_crowd)
-    return Lessons.join(list(replay.lessons(trips, early)))
+    replay = Replay(matcher, PopulationPrior.empty(matcher), np.random.default_rng(0), count_crowd)
+    return Batch.join(list(replay.lessons(trips, early)))
 
 
 def served(model, trips):
@@ -69,6 +69,6 @@ def test_the_served_model_agrees_with_the_one_that_was_trained(matcher, trips, t
     taught, network = lessons(matcher, trips, count_crowd=False), HiVAE(matcher, Architecture()).eval()
     network.prepare(taught)
     matcher.site.save(tmp_path)
-    save(tmp_path, network, Crowd.empty(matcher), matcher, real_trips=0)
+    save(tmp_path, network, PopulationPrior.empty(matcher), matcher, real_trips=0)
     # Lessons are stored at half precision.
-    np.testing.assert_allclose(served(Model(tmp_path), trips), network(taught)[0].softmax(-1), atol=5e-3)
+    np.testing.assert_allclose(served(SiteModel(tmp_path), trips), network(taught)[0].softmax(-1), atol=5e-3)

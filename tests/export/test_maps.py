@@ -9,11 +9,11 @@ import osmnx
 import pytest
 
 from tests.support import failure, latlon, tomd, write_town
+from tomd.clients.errors import TomdError
 from tomd.export.maps.build import build_site, read_source
-from tomd.inference.errors import TomdError
-from tomd.inference.matching import Matcher
-from tomd.inference.site import Site
-from tomd.inference.steps import Track
+from tomd.inference.site.graph import Site
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.steps import Track
 
 # Metres north and east. A street runs east from node 1, with a side path at node 2.
 NODES = {
@@ -74,7 +74,7 @@ def write_osm(path):
 
 def build(source, places=None):
     site, report = build_site(read_source(str(source)), "test", "UTC", places)
-    return Matcher(site), "\n".join(report)
+    return MapMatcher(site), "\n".join(report)
 
 
 def metres_to(matcher, node):

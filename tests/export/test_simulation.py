@@ -9,8 +9,8 @@ from tomd.export.simulation.paper import paper_trips
 from tomd.export.simulation.people import Community, Person, community_trips
 from tomd.export.simulation.routing import Ground
 from tomd.export.simulation.sensors import Phone
-from tomd.inference.recorded import load_trips
-from tomd.inference.tracker import IngestRules
+from tomd.inference.files.tracks import load_trips
+from tomd.inference.tracking.admission import IngestRules
 
 TASTE = np.array([0.6, 0.3, 0.1, 0, 0, 0])
 

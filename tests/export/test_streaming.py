@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 
+from tomd.clients.errors import TomdError
+from tomd.export.training.examples import Batch
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
-from tomd.export.training.lessons import Lessons
 from tomd.export.training.streaming import export
-from tomd.inference.devices import CPU, PROVIDERS, Session
-from tomd.inference.errors import TomdError
-from tomd.inference.evidence import CONTEXT, FEATURES
-from tomd.inference.runner import INTERFACE, Encodings, Runner
+from tomd.inference.hivae.devices import CPU, PROVIDERS, OnnxSession
+from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
+from tomd.inference.hivae.network import INTERFACE, EncoderStates, OnnxNetwork
 
 TRIPS, VISITS = 7, 75  # longer than either model's window, twice over
 
@@ -21,7 +21,7 @@ TRIPS, VISITS = 7, 75  # longer than either model's window, twice over
 def random_lessons(matcher):
     goals, shape = matcher.unlisted + 1, (TRIPS, VISITS)
     nodes = torch.randint(1, 40, shape).cumsum(1) % matcher.site.node_count
-    return Lessons(
+    return Batch(
         nodes=nodes,
         past=torch.zeros(TRIPS),
         goal=torch.zeros(TRIPS, dtype=torch.long),
@@ -47,13 +47,17 @@ def exported(request, matcher, tmp_path_factory):
     return path, model, lessons, logits.softmax(-1), mind.latents.unflatten(0, (TRIPS, VISITS))
 
 
-def runner(path, model, device="cpu"):
-    return Runner(path, np.arange(model.trajectory.embed.num_embeddings), model.doors.numpy(), device)
+def network(path, model, device="cpu"):
+    return OnnxNetwork(path, np.arange(model.trajectory.embed.num_embeddings), model.doors.numpy(), device)
 
 
 def assert_stepping_equals_whole_prefixes(exported, size, device):
     path, model, lessons, p, latents = exported
-    rng, encodings, seen = np.random.default_rng(size), Encodings(runner(path, model, device)), np.zeros(TRIPS, int)
+    rng, encodings, seen = (
+        np.random.default_rng(size),
+        EncoderStates(network(path, model, device)),
+        np.zeros(TRIPS, int),
+    )
     encodings.begin(np.arange(TRIPS))
     while (seen < VISITS).any():
         rows = rng.permutation(np.flatnonzero(seen < VISITS))[:size]
@@ -78,7 +82,7 @@ def test_stepping_equals_whole_prefixes_in_any_batch(exported, size):
 @pytest.mark.parametrize("device", ["cuda", "tensorrt", "webgpu"])
 def test_a_named_device_gives_the_cpus_answers_or_is_an_error(exported, device):
     try:
-        provider = runner(*exported[:2], device).provider
+        provider = network(*exported[:2], device).provider
     except TomdError as error:
         assert f"device {device!r} is not usable here" in str(error)
     else:
@@ -89,16 +93,16 @@ def test_a_named_device_gives_the_cpus_answers_or_is_an_error(exported, device):
 @pytest.mark.parametrize(("seconds_a_row", "first_win"), [(2e-5, math.inf), (1e-7, 256)])
 def test_auto_uses_a_device_only_from_where_it_wins(exported, monkeypatch, seconds_a_row, first_win):
     def session(model, device):
-        made = Session(model, "cpu")
+        made = OnnxSession(model, "cpu")
         made.provider = PROVIDERS[device]
         return made
 
     def seconds(_, session, rows):
         return 1e-4 + rows * 1e-5 if session.provider == CPU else 1e-3 + rows * seconds_a_row
 
-    monkeypatch.setattr("tomd.inference.runner.Session", session)
-    monkeypatch.setattr(Runner, "seconds", seconds)
-    assert runner(*exported[:2], "auto").gpu_from == first_win
+    monkeypatch.setattr("tomd.inference.hivae.network.OnnxSession", session)
+    monkeypatch.setattr(OnnxNetwork, "seconds", seconds)
+    assert network(*exported[:2], "auto").gpu_from == first_win
 
 
 @torch.no_grad()

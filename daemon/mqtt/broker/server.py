@@ -13,18 +13,18 @@ from functools import partial
 
 import anyio
 
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import STATUS
+from tomd.clients.questions import ASK
 from tomd.daemon.inbox import Message
-from tomd.daemon.metrics import Metrics
+from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker.connection import Connection
 from tomd.daemon.mqtt.broker.outbox import ENTRY
 from tomd.daemon.mqtt.broker.packets import Connect, ProtocolError, Publish, Reason
 from tomd.daemon.mqtt.broker.router import Router
 from tomd.daemon.mqtt.broker.sessions import ClientSession, Sessions
-from tomd.daemon.mqtt.transport import SYNC, Session, Transport
-from tomd.daemon.settings import Mqtt, joined
-from tomd.inference.errors import TomdError
-from tomd.inference.messages import STATUS
-from tomd.inference.questions import ASK
+from tomd.daemon.mqtt.transport import SYNC, Broker, MqttSession
+from tomd.daemon.settings.sections import Mqtt, joined
 
 MAX_CONNECTIONS = 20_000
 SPARE_FILES = 512  # that the store and HTTP can always open
@@ -32,7 +32,7 @@ MAX_CLIENT_BYTES, MAX_BUFFERED_BYTES = 32 * 2**20, 512 * 2**20  # that one clien
 FINISHING, RESPITE = 5.0, 1.0  # seconds: for the last commit, and without holding anyone back
 
 
-class EmbeddedBroker(Transport):
+class EmbeddedBroker(Broker):
     """Every client's message passes through the daemon's inbox. It is routed and acknowledged after the commit."""
 
     def __init__(self, settings: Mqtt, metrics: Metrics) -> None:
@@ -77,7 +77,7 @@ class EmbeddedBroker(Transport):
     def pushing_back(self) -> float:
         return self._last_held - self._first_held if time.monotonic() - self._last_held < RESPITE else 0.0
 
-    async def run(self, session: Session, on_connect: Callable[[], Awaitable[None]]) -> None:
+    async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]]) -> None:
         """Lets the senders that were held back go on, in turn, as the inbox empties."""
         await on_connect()
         self.is_ready = True

@@ -6,9 +6,9 @@ from anyio.lowlevel import checkpoint
 
 from tests.support import free_port
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.metrics import Metrics
+from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker.server import EmbeddedBroker
-from tomd.daemon.settings import Mqtt
+from tomd.daemon.settings.sections import Mqtt
 
 
 @pytest.fixture(params=[4, 5], ids=["3.1.1", "5"])

@@ -10,14 +10,14 @@ import pytest
 from tests.clusters import Cluster, limit_log
 from tests.support import eventually, get
 from tomd.clients import Event, Sensor
+from tomd.clients.errors import TomdError
+from tomd.daemon.cli import cluster as commands
 from tomd.daemon.cluster import capacity
+from tomd.daemon.cluster.assignment import PARTITIONS
 from tomd.daemon.cluster.capacity import LogCapacity
-from tomd.daemon.cluster.journal import Journal, Teach
-from tomd.daemon.cluster.roster import PARTITIONS
-from tomd.daemon.cluster.service import Member
-from tomd.daemon.commands import orders
-from tomd.daemon.loading import load
-from tomd.inference.errors import TomdError
+from tomd.daemon.cluster.event_log import EventLog, Teach
+from tomd.daemon.cluster.service import ClusterService
+from tomd.daemon.startup import load
 
 LIMIT = 2**16
 NAMES = [f"agent/{n}" for n in range(50)]
@@ -75,7 +75,7 @@ async def test_a_burst_waits_for_room_before_nats_has_to_refuse_any_of_it(broker
     async with Cluster(tmp_path, None, broker) as cluster, cluster.jetstream() as jetstream, asyncio.timeout(20):
         await limit_log(jetstream, max_bytes=LIMIT, discard="new")
         burst = [(n % PARTITIONS, Teach(0, "", "x" * 1_000, [])) for n in range(150)]
-        appending, sizes = asyncio.create_task(Journal(jetstream).append(burst)), []
+        appending, sizes = asyncio.create_task(EventLog(jetstream).append(burst)), []
         while not appending.done():
             await asyncio.sleep(0.3)
             sizes.append((await log_info(jetstream)).state.bytes)
@@ -111,7 +111,7 @@ async def running_here(cluster):
     """A daemon in this process, with its settings."""
     config = (await cluster.make()).config
     settings, model = load(config)
-    running = asyncio.create_task((member := Member(settings, model, config)).run())
+    running = asyncio.create_task((member := ClusterService(settings, model, config)).run())
     try:
         await to_thread(eventually, lambda: not member._trouble())
         yield member, settings
@@ -121,7 +121,7 @@ async def running_here(cluster):
 
 
 async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_log(cluster, broker, monkeypatch):
-    monkeypatch.setattr(orders, "REACHING", 0.5)
+    monkeypatch.setattr(commands, "REACHING", 0.5)
     async with cluster.jetstream() as jetstream, running_here(cluster) as (member, settings):
         assert member._lag() == 0
         async with member._publisher.turn:  # which stalls the worker
@@ -130,17 +130,17 @@ async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_l
             before = member._lag()
             await asyncio.sleep(0.5)
             assert before + 0.3 < member._lag() < 10
-        await to_thread(eventually, lambda: len(member._ledger.agents) == len(NAMES) and not member._lag())
+        await to_thread(eventually, lambda: len(member._repository.agents) == len(NAMES) and not member._lag())
 
         await limit_log(jetstream, max_bytes=LIMIT, discard="new")
         await jetstream.api.purge_stream("TOMD_LOG")
         stuck = await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(int(0.92 * LIMIT)))
         await to_thread(eventually, member._trouble)
         with pytest.raises(TomdError, match=r"state is erased, but the broker .* run this again"):
-            await orders.erase(NAMES[0], NAMES[0], settings)
-        assert NAMES[0] not in member._ledger.agents
+            await commands.erase(NAMES[0], NAMES[0], settings)
+        assert NAMES[0] not in member._repository.agents
 
         await jetstream.purge(f"tomd.log.{PARTITIONS}", stuck)
         await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(LIMIT - 60))
         with pytest.raises(TomdError, match="cannot use NATS: the event log is full"):
-            await orders.erase(NAMES[1], NAMES[1], settings)
+            await commands.erase(NAMES[1], NAMES[1], settings)

@@ -10,9 +10,9 @@ import pytest
 from anyio.lowlevel import checkpoint
 
 from tests.clusters import Cluster
+from tomd.daemon.cluster.chunked_record import ChunkedRecord
 from tomd.daemon.cluster.jetstream import MAX_BYTES
 from tomd.daemon.cluster.reader import read
-from tomd.daemon.cluster.slot import Slot
 
 
 @pytest.fixture
@@ -92,19 +92,19 @@ async def test_a_steady_trickle_needs_only_one_consumer(servers):
 
 async def test_a_record_of_any_size_replaces_the_last_and_leaves_no_part_of_it(servers):
     (cluster, jetstream), rng = servers, random.Random(0)
-    await Slot(jetstream, "tomd.state.neighbour").write(neighbour := rng.randbytes(MAX_BYTES + 1), checkpoint)
-    slot = Slot(jetstream, "tomd.state.x")
+    await ChunkedRecord(jetstream, "tomd.state.neighbour").write(neighbour := rng.randbytes(MAX_BYTES + 1), checkpoint)
+    slot = ChunkedRecord(jetstream, "tomd.state.x")
     for size, messages in [(5 * MAX_BYTES + 1, 7), (2 * MAX_BYTES, 3), (MAX_BYTES, 1), (MAX_BYTES + 1, 3)]:
         await slot.write(data := rng.randbytes(size), checkpoint)
-        assert await Slot(jetstream, "tomd.state.x").read() == data
+        assert await ChunkedRecord(jetstream, "tomd.state.x").read() == data
         assert len(await cluster.contents()) == 3 + messages
     await slot.delete(checkpoint)
     assert (await slot.read(), len(await cluster.contents())) == (None, 3)
-    assert await Slot(jetstream, "tomd.state.neighbour").read() == neighbour
+    assert await ChunkedRecord(jetstream, "tomd.state.neighbour").read() == neighbour
 
 
 async def test_a_writer_that_is_frozen_after_its_check_cannot_overwrite_its_successor(servers):
-    old, new, checks = Slot(servers[1], "tomd.state.x"), Slot(servers[1], "tomd.state.x"), []
+    old, new, checks = ChunkedRecord(servers[1], "tomd.state.x"), ChunkedRecord(servers[1], "tomd.state.x"), []
 
     async def passes_once():
         if checks:

@@ -32,11 +32,11 @@ from tests.support import (
     write_town,
 )
 from tomd.clients import Asker, Event, Robot, Sensor
-from tomd.daemon.cluster.founding import read_charter
-from tomd.daemon.cluster.journal import Journal, Sighting, Sightings
-from tomd.daemon.cluster.membership import ROSTER
-from tomd.inference.questions import Question
-from tomd.inference.recorded import Trip, write_trips
+from tomd.clients.questions import Question
+from tomd.daemon.cluster.event_log import EventLog, Events, LogItem
+from tomd.daemon.cluster.membership import ASSIGNMENT
+from tomd.daemon.cluster.metadata import read_metadata
+from tomd.inference.files.tracks import Trip, write_trips
 
 NAMES = [f"agent/{n}" for n in range(24)]
 VISITS = [{"agent": name, "node": "0-0"} for name in NAMES]
@@ -155,15 +155,15 @@ async def test_a_daemon_that_alone_has_lost_the_broker_leaves_its_work_to_the_ot
 
 async def test_a_brokers_restart_moves_nothing_and_every_posterior_comes_back(cluster, broker):
     one, other = await cluster.add(2)
-    crowd = [{"agent": f"a-{n}", "node": "0-0"} for n in range(3_000)]
-    one.post(crowd)
-    eventually(lambda: len(seqs(one)) == len(crowd))
+    prior = [{"agent": f"a-{n}", "node": "0-0"} for n in range(3_000)]
+    one.post(prior)
+    eventually(lambda: len(seqs(one)) == len(prior))
     broker.stop()
     eventually(lambda: one.get("/readyz") is None)
     assert other.post({"agent": "late", "node": "0-0"})["accepted"] == 1
     broker.start()  # with mosquitto's default queues, and nothing retained
-    eventually(lambda: len(seqs(one)) == len(crowd) + 1)
-    eventually(lambda: len(seqs(other)) == len(crowd) + 1)
+    eventually(lambda: len(seqs(one)) == len(prior) + 1)
+    eventually(lambda: len(seqs(other)) == len(prior) + 1)
     assert "lease" not in one.log + other.log
 
 
@@ -172,11 +172,11 @@ async def test_an_unreadable_entry_and_a_former_holders_late_one_are_passed_over
     daemon.stop()
     await send(daemon.start(), [{"node": "0-0"}])
     async with cluster.jetstream() as jetstream:
-        journal = Journal(jetstream)
-        journal.salt = (await read_charter(jetstream))[0].salt
-        await jetstream.append(f"tomd.log.{journal.partition('ada')}", b"\xc1")
-        late = Sightings(time.time() - 60, "", [Sighting("tomd", False, Event("ada", node="8-8"))], tenure=1)
-        await journal.append([(journal.partition("ada"), late)])
+        event_log = EventLog(jetstream)
+        event_log.salt = (await read_metadata(jetstream))[0].salt
+        await jetstream.append(f"tomd.log.{event_log.partition('ada')}", b"\xc1")
+        late = Events(time.time() - 60, "", [LogItem("tomd", False, Event("ada", node="8-8"))], epoch=1)
+        await event_log.append([(event_log.partition("ada"), late)])
     daemon.post({"agent": "ada", "node": "0-1"})
     assert (await cluster.finish(["ada"]))["ada"].seq == 2
     assert "log entry set aside" in daemon.log
@@ -199,7 +199,7 @@ async def test_a_roster_that_is_lost_is_made_again(cluster, broker):
     one, _ = await cluster.add(2)
     await send(one, [{"node": "0-0"}])
     async with cluster.jetstream() as jetstream:
-        await jetstream.delete(ROSTER, [(await jetstream.get(ROSTER)).revision])
+        await jetstream.delete(ASSIGNMENT, [(await jetstream.get(ASSIGNMENT)).revision])
     await to_thread(eventually, lambda: all(each.log.count("joined") == 2 for each in cluster.daemons), 30)
     assert (await send(one, [{"node": "0-1"}], seq=2)).status == "tracking"
 

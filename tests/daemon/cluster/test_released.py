@@ -17,7 +17,7 @@ from nats.js.api import StreamConfig
 from tests.clusters import Cluster
 from tests.support import DAY, MONDAY, REPLAY, ROOT, eventually
 from tomd.daemon.cluster.capacity import DEFAULT_LIMIT
-from tomd.daemon.cluster.founding import read_charter
+from tomd.daemon.cluster.metadata import read_metadata
 
 START = {"t": MONDAY + 7 * DAY, "lat": 60.1695, "lon": 24.9503}  # everyone's first fix
 
@@ -40,7 +40,7 @@ async def test_streams_of_format_1_open_whole_and_their_log_is_given_a_limit(bro
     async with Cluster(tmp_path, ROOT / "deploy/campus", broker, state={"keep_days": 1e5}, **REPLAY) as cluster:
         async with cluster.jetstream() as jetstream:
             await restore(jetstream)
-            charter = await read_charter(jetstream)
+            metadata = await read_metadata(jetstream)
         (daemon,) = await cluster.add()
         eventually(lambda: {each["agent"]: each["seq"] for each in daemon.json("/v1/goals")} == {"ada": 12, "new": 5})
         assert len(daemon.json("/v1/agents/ada?past")["past"]) == 12
@@ -49,7 +49,7 @@ async def test_streams_of_format_1_open_whole_and_their_log_is_given_a_limit(bro
         agents = await cluster.finish(["ada", "bo", "cy", "di", "new", "gone", "leaving"])
         assert not [subject for subject, _ in await cluster.contents() if subject.startswith("tomd.log")]
         async with cluster.jetstream() as jetstream:
-            assert await read_charter(jetstream) == charter
+            assert await read_metadata(jetstream) == metadata
             config = (await jetstream.api.stream_info("TOMD_LOG")).config
     assert {name: (each.seq, len(each.memory.trips), *each.memory.goals) for name, each in agents.items()} == {
         "ada": (12, 3, "library"),

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tomd.daemon.cluster.roster import PARTITIONS, SESSION_WEIGHT, Roster
+from tomd.daemon.cluster.assignment import PARTITIONS, SESSION_WEIGHT, Assignment
 
 DAEMONS = [f"d{n}" for n in range(40)]
 steps = st.lists(
@@ -9,35 +9,35 @@ steps = st.lists(
 )
 
 
-def settled(roster):
-    while busy := [name for name in roster.daemons if roster.surplus(name)]:
-        roster = roster.released(busy[0], roster.surplus(busy[0])[-1:])
-    return roster
+def settled(assignment):
+    while busy := [name for name in assignment.daemons if assignment.surplus(name)]:
+        assignment = assignment.released(busy[0], assignment.surplus(busy[0])[-1:])
+    return assignment
 
 
 def of(count):
-    roster = Roster()
+    assignment = Assignment()
     for name in DAEMONS[:count]:
-        roster = roster.joined(name)
-    return settled(roster)
+        assignment = assignment.joined(name)
+    return settled(assignment)
 
 
 @given(steps)
 def test_nothing_is_taken_from_a_live_daemon_and_nothing_is_left_unheld(steps):
-    roster = Roster()
+    assignment = Assignment()
     for verb, name in steps:
-        surplus = roster.surplus(name)[-1:]
+        surplus = assignment.surplus(name)[-1:]
 
-        def amend(roster, verb=verb, name=name, surplus=surplus):
-            return roster.released(name, surplus) if verb == "release" else getattr(roster, verb)(name)
+        def amend(assignment, verb=verb, name=name, surplus=surplus):
+            return assignment.released(name, surplus) if verb == "release" else getattr(assignment, verb)(name)
 
-        before, roster = roster, amend(roster)
-        assert amend(roster) == roster
-        assert all(old in (new, name, None) for old, new in zip(before.owners, roster.owners))
-        assert before.session in (roster.session, name, None)
-        assert roster.tenure == before.tenure + (roster.session not in (before.session, None))
-        assert not roster.members or (all(roster.owners) and roster.session in roster.members)
-    assert set(settled(roster).owners) <= {*roster.members, None}
+        before, assignment = assignment, amend(assignment)
+        assert amend(assignment) == assignment
+        assert all(old in (new, name, None) for old, new in zip(before.owners, assignment.owners))
+        assert before.session in (assignment.session, name, None)
+        assert assignment.epoch == before.epoch + (assignment.session not in (before.session, None))
+        assert not assignment.members or (all(assignment.owners) and assignment.session in assignment.members)
+    assert set(settled(assignment).owners) <= {*assignment.members, None}
 
 
 def test_shares_are_even_and_the_sessions_holder_gets_less():

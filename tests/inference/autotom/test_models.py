@@ -11,17 +11,17 @@ import torch
 from transformers.utils import cached_file
 
 from tests.support import Process, eventually, free_port, get, program
-from tomd.inference.autotom.backends import open_reasoner
-from tomd.inference.autotom.episode import Episode
-from tomd.inference.autotom.local import load_model
-from tomd.inference.autotom.particles import advance, beliefs
-from tomd.inference.autotom.prefixes import PrefixTree
-from tomd.inference.autotom.reasoner import Scene
-from tomd.inference.autotom.settings import DEFAULT_MODEL, LlmSettings
-from tomd.inference.autotom.tokens import ending, prompt
-from tomd.inference.minds.discovery import answer
-from tomd.inference.minds.oracles import oracle_for
-from tomd.inference.questions import Question, Search
+from tomd.clients.questions import Question, Search
+from tomd.inference.autotom.backends import open_likelihood_model
+from tomd.inference.autotom.discovery import answer
+from tomd.inference.autotom.likelihood import Scene
+from tomd.inference.autotom.particle_filter import advance, beliefs
+from tomd.inference.autotom.scorers import scorer_for
+from tomd.inference.autotom.token_likelihood import ending, prompt
+from tomd.inference.llm.local import load_model
+from tomd.inference.llm.prefix_cache import PrefixTree
+from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.tracking.episode_state import Episode
 
 GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"]
 
@@ -108,7 +108,7 @@ def llama(smol, tmp_path_factory):
 async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, llama):
     text, endings = prompt("", ["fills the kettle"]), [ending(goal) for goal in GOALS]
     episode = Episode(0, goals=GOALS[:2], observations=["fills the kettle"])
-    async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=llama)) as reasoner:
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=llama)) as reasoner:
         scores = await reasoner.completer.score("ada", text, endings)
         samples = await reasoner.completer.sample("ada", text, 3, 14)
         await advance(episode, "ada", reasoner)
@@ -118,7 +118,7 @@ async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, ll
 
 
 async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followed():
-    async with open_reasoner(LlmSettings(DEFAULT_MODEL)) as reasoner:
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as reasoner:
         listed, unlisted = Episode(0, goals=GOALS), Episode(0)
         for episode in (listed, unlisted):
             episode.observations += ["fills the kettle", "puts a tea bag in a cup"]
@@ -132,7 +132,7 @@ async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followe
 
 async def test_a_goals_wording_earns_it_nothing():
     wordings = ["make tea", "prepare themselves a steaming hot cup of Earl Grey tea", "go for a walk"]
-    async with open_reasoner(LlmSettings(DEFAULT_MODEL)) as reasoner:
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as reasoner:
         scores = await reasoner.weigh(Scene("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0))
     short, long, familiar = (scores[goal][0] for goal in wordings)
     assert min(short, long) > familiar + 3
@@ -144,8 +144,8 @@ async def test_a_question_gets_the_same_model_and_odds_here_and_behind_llama_cpp
     question = Question("Does Ada know that the key was moved?", story, corrections={"asked": "belief"}, search=search)
     answers = []
     for url in (None, llama):
-        async with open_reasoner(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
-            answers.append(await answer(question, oracle_for(reasoner)))
+        async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
+            answers.append(await answer(question, scorer_for(reasoner)))
             assert (await reasoner.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
     assert (answers[0].agents, answers[0].choices) == (["Ada"], ["yes", "no"])
     assert answers[0].p == pytest.approx(answers[1].p, abs=0.15)

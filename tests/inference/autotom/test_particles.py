@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tomd.inference.autotom.episode import Episode
+from tomd.inference.autotom.likelihood import LlmError
 from tomd.inference.autotom.paraphrases import new_ideas
-from tomd.inference.autotom.particles import OPEN_PRIOR, PARTICLES, SWITCH, UNLISTED, WINDOW, advance, beliefs
-from tomd.inference.autotom.reasoner import LlmError
+from tomd.inference.autotom.particle_filter import OPEN_PRIOR, PARTICLES, SWITCH, UNLISTED, WINDOW, advance, beliefs
+from tomd.inference.tracking.episode_state import Episode
 
 GOALS = ["brew tea", "walk dog", "read book"]
 

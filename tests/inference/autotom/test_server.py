@@ -9,12 +9,12 @@ import pytest
 from aiohttp import web
 
 from tests.scripted import Scripted, refusal, reply, said
-from tomd.inference.autotom.backends import open_reasoner
-from tomd.inference.autotom.episode import Episode
-from tomd.inference.autotom.particles import advance, beliefs
-from tomd.inference.autotom.reasoner import LlmError, Scene
-from tomd.inference.autotom.server import ATTEMPTS
-from tomd.inference.autotom.settings import LlmSettings
+from tomd.inference.autotom.backends import open_likelihood_model
+from tomd.inference.autotom.likelihood import LlmError, Scene
+from tomd.inference.autotom.particle_filter import advance, beliefs
+from tomd.inference.llm.client import ATTEMPTS
+from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.tracking.episode_state import Episode
 
 METHODS = {
     "vllm": "prompt scoring",
@@ -28,7 +28,7 @@ METHODS = {
 async def backend(vendor="openai", **settings):
     async with (
         Scripted(vendor).serving() as server,
-        open_reasoner(LlmSettings("m", url=server.url, **settings)) as reasoner,
+        open_likelihood_model(LlmSettings("m", url=server.url, **settings)) as reasoner,
     ):
         server.requests.clear()
         yield server, reasoner

@@ -1,0 +1,80 @@
+"""Questions about a mind, and their answers, as they go over MQTT and HTTP."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from tomd.clients.messages import MAX_NAME, MAX_TEXT, Name, Text
+
+ASK, ANSWERS = "tomd/ask", "tomd/answers"
+MAX_STORY, MAX_CHOICES = 20_000, 32
+
+
+class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """How the agent model is found. Each change from the defaults is one of the AutoToM paper's ablations."""
+
+    reduce_hypotheses: bool = True
+    model: Literal["discover", "initial", "pomdp"] = "discover"
+    timesteps: Literal["discover", "last", "all"] = "discover"
+
+
+class Question(Struct, omit_defaults=True):
+    """It is about a `story`, or about what a live `agent` has lately done and said."""
+
+    question: Annotated[str, Meta(min_length=1, max_length=MAX_TEXT)]
+    story: Annotated[str, Meta(max_length=MAX_STORY)] = ""
+    choices: Annotated[list[Text], Meta(max_length=MAX_CHOICES)] = field(default_factory=list)
+    id: Name | None = None
+    agent: Annotated[str, Meta(max_length=MAX_NAME)] | None = None
+    corrections: Annotated[dict[str, Annotated[str, Meta(max_length=MAX_STORY)]], Meta(max_length=64)] = field(
+        default_factory=dict
+    )
+    search: Search = field(default_factory=Search)
+
+
+class Variable(Struct):
+    """`table` has a row for each combination of the parents' hypotheses, the last parent's changing fastest."""
+
+    name: str
+    parents: list[str]
+    hypotheses: list[str]
+    posterior: list[float]
+    table: list[list[float]]
+
+
+class Timestep(Struct):
+    state: list[str]
+    deed: str | None
+
+
+class Trial(Struct):
+    variables: list[str]
+    utility: float
+
+
+class Cost(Struct):
+    tokens: int = 0
+    calls: int = 0
+    depth: int = 0  # the most calls that had to wait for one another
+    seconds: float = 0.0
+
+
+class Answer(Struct):
+    """`answer` indexes `choices`, and `p` is how likely each is to be right."""
+
+    id: Name | None
+    answer: int
+    p: list[float]
+    choices: list[str]
+    asked: str
+    agents: list[str]  # whose belief of whose, outermost first
+    timeline: list[Timestep]
+    model: list[Variable]
+    utility: float
+    tried: list[Trial]
+    cost: Cost
+
+
+class Failure(Struct):
+    id: Name | None
+    error: str

@@ -1,0 +1,152 @@
+"""The command line. It imports nothing heavy until a command runs, so `--help` is instant."""
+
+import argparse
+import math
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from tomd.clients.errors import TomdError, first_error
+
+_EXTRAS = {"ask": "llm", "map": "map", "train": "train", "eval": "train"}
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    try:
+        from tomd.daemon.cli import commands
+
+        getattr(commands, arguments.run)(arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as raised:
+        match first_error(raised):
+            case BrokenPipeError():
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            case TomdError() as error:
+                sys.exit(f"tomd: {error}")
+            case OSError(filename=name, strerror=str(cause)) if name:
+                sys.exit(f"tomd: {name}: {cause.lower()}")
+            case ModuleNotFoundError(name="nats"):
+                sys.exit("tomd: a [cluster] needs tomd's extra: pip install '.[cluster]'")
+            case ModuleNotFoundError(name=name) if arguments.command in _EXTRAS:
+                extra = _EXTRAS[arguments.command]
+                sys.exit(f"tomd: this command needs {name}; install tomd with its extra: pip install '.[{extra}]'")
+            case _:
+                raise
+
+
+def _parser() -> argparse.ArgumentParser:
+    settings = {"type": Path, "metavar": "FILE", "help": "settings (default: the bundled campus)"}
+    parser = argparse.ArgumentParser(
+        "tomd", description="Tells a robot where the people around it are heading. With no command, runs the daemon."
+    )
+    parser.add_argument("--config", **settings)  # type: ignore[arg-type]
+    parser.add_argument("--demo", action="store_true", help="add simulated walkers, run alone, and keep no state")
+    parser.add_argument("--version", action="version", version=f"tomd {version('tomd')}")
+    parser.set_defaults(run="serve")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, run: str, about: str, configured: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=about, description=about)
+        sub.set_defaults(run=run)
+        if configured:
+            sub.add_argument("--config", default=argparse.SUPPRESS, **settings)  # type: ignore[arg-type]
+        return sub
+
+    command("check", "check", "validate the settings, the site and its model", configured=True)
+
+    sub = command("map", "make_site", "make a site from a map")
+    sub.add_argument(
+        "source", help=".osm, .osm.pbf, OSMnx .graphml, a floor plan's nodes.csv or folder, or a place name"
+    )
+    sub.add_argument("--out", type=Path, required=True, metavar="SITE")
+    sub.add_argument(
+        "--places", type=Path, metavar="FILE", help="CSV of id,name,lat,lon, GeoJSON or GPX (default: the map's own)"
+    )
+    sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")
+    sub.add_argument("--name", help="what to call the site (default: its folder's name)")
+    sub.add_argument("--edges", type=Path, metavar="CSV", help="a floor plan's edges (default: edges.csv beside it)")
+    sub.add_argument(
+        "--origin", type=float, nargs=2, default=(0, 0), metavar=("LAT", "LON"), help="of a plan's x and y"
+    )
+
+    sub = command("simulate", "simulate", "write simulated trips")
+    sub.add_argument("site", type=Path)
+    sub.add_argument("--out", type=Path, required=True, metavar="CSV")
+    sub.add_argument("--style", choices=["realistic", "paper", "paper-top5"], default="realistic")
+    sub.add_argument("--agents", type=_count, default=30, help="default: %(default)s")
+    sub.add_argument("--trips", type=_count, default=50, help="for each agent (default: %(default)s)")
+    sub.add_argument("--seed", type=_whole, default=0)
+
+    sub = command("train", "train", "train HiVAE and export it into the site")
+    sub.add_argument("site", type=Path)
+    sub.add_argument(
+        "--trips", type=Path, metavar="FILE", help="real trips or raw tracks (default: simulated ones only)"
+    )
+    sub.add_argument("--model", choices=["personal", "published"], default="personal")
+    sub.add_argument("--minutes", type=_positive, default=8, help="the time allowed (default: %(default)s)")
+    sub.add_argument("--seed", type=_whole, default=0)
+
+    sub = command("eval", "evaluate", "score the site's model beside the baselines")
+    sub.add_argument("site", type=Path)
+    sub.add_argument("--trips", type=Path, required=True, metavar="CSV", help="the trips to score")
+    sub.add_argument("--history", type=Path, metavar="CSV", help="earlier trips: habits and baselines learn from them")
+    sub.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    sub.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the results")
+    sub.add_argument("--minutes", type=_positive, default=1, help="to train each rival (default: %(default)s)")
+    sub.add_argument("--no-baselines", dest="baselines", action="store_false", help="score the site's model alone")
+    sub.add_argument("--experiments", action="store_true", help="add the false-goal and preference-drift experiments")
+    sub.add_argument("--ablations", action="store_true", help="add ablations, and probes of the latents")
+    sub.add_argument("--seed", type=_whole, default=0)
+
+    sub = command("history", "history", "teach habits from past trips", configured=True)
+    sub.add_argument("trips", type=Path, metavar="CSV")
+
+    sub = command("replay", "replay", "publish recorded events", configured=True)
+    sub.add_argument("file", type=Path, help="trips as CSV or GPX, or events as JSON Lines")
+    sub.add_argument("--speed", type=_positive, help="times real time (default: all at once, or 1 with --now)")
+    sub.add_argument("--now", action="store_true", help="move the recording's times to the present")
+
+    sub = command("watch", "watch", "show live posteriors", configured=True)
+    sub.add_argument("agent", nargs="?", help="default: everyone")
+    sub.add_argument("--json", action="store_true", help="print each posterior as a line of JSON")
+
+    sub = command("ask", "ask", "answer questions about what someone believes, wants or will do", configured=True)
+    sub.add_argument("file", type=Path, nargs="?", help="JSON Lines of id, story, question and choices")
+    sub.add_argument("--story", default="")
+    sub.add_argument("--agent", help="ask the daemon about what this agent has lately done and said")
+    sub.add_argument("--question")
+    sub.add_argument("--choice", "--choices", dest="choices", action="extend", nargs="+", default=[], metavar="TEXT")
+    sub.add_argument("--correct", action="append", nargs=2, default=[], metavar=("VARIABLE", "TEXT"))
+    sub.add_argument("--model", choices=["discover", "initial", "pomdp"], help="default: discover")
+    sub.add_argument("--timesteps", choices=["discover", "last", "all"], help="default: discover")
+    sub.add_argument("--no-reduction", dest="reduce_hypotheses", action="store_false", default=None)
+    sub.add_argument("--json", action="store_true", help="print each answer as a line of JSON")
+
+    sub = command("forget", "forget", "erase a person everywhere", configured=True)
+    sub.add_argument("agent", nargs="?", help="also erases the agents below it, such as ada/phone for ada")
+    sub.add_argument("--all", action="store_true", help="go on even if more than 10 agents are below it")
+    sub.add_argument("--unidentified", action="store_true", help="erase the pseudonyms that no key explains")
+
+    command("pseudonym", "pseudonym", "print the name that an agent is published under", configured=True).add_argument(
+        "agent"
+    )
+    return parser
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return float(text)
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("must be a whole number")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return int(_positive(str(_whole(text))))

@@ -1,0 +1,219 @@
+"""A function for each command. Each imports what it needs, so that serving never loads torch or the map libraries."""
+
+import asyncio
+import math
+import sys
+import time
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import AGENT_RULE, is_agent_id
+from tomd.daemon.privacy.policy import PrivacyPolicy
+from tomd.daemon.settings.file import load_settings
+from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.location import StateLocator
+from tomd.inference.files.tracks import load_trips, read_events, write_trips
+from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.trips import TripRules
+
+
+def serve(arguments: Namespace) -> None:
+    import structlog
+
+    from tomd.daemon.standalone import serve_alone
+    from tomd.daemon.startup import load
+    from tomd.daemon.system import configure_logging
+
+    settings, model = load(arguments.config)
+    configure_logging()
+    if arguments.demo:
+        from tomd.daemon.cli.demo import run_demo
+
+        with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
+            serve_alone(settings, model, arguments.config, partial(run_demo, settings, model))
+        return
+    for folder in _use_state(arguments, settings):
+        advice = "keep_days does not reach them; delete the folder, or name it in [state] dir"
+        structlog.get_logger().warning(
+            "people are stored in a folder that is not in use", folder=str(folder), hint=advice
+        )
+    if settings.cluster.nats:
+        from tomd.daemon.cluster.service import serve_in_cluster
+
+        serve_in_cluster(settings, model, arguments.config)
+    else:
+        serve_alone(settings, model, arguments.config)
+
+
+def check(arguments: Namespace) -> None:
+    from tomd.daemon.startup import load
+
+    settings, model = load(arguments.config)
+    if model:
+        site = model.site
+        print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
+        print(f"model   trained on {model.real_trips or 'no'} real trips; runs on {model.network.provider}")
+    if settings.llm.model:
+        print(f"llm     {settings.llm.model}, by {asyncio.run(_llm_method(settings))}")
+    print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
+    for source in settings.source:
+        print(f"source  {source.name}, on {source.topic}")
+    if settings.cluster.nats:
+        from tomd.daemon.cli import cluster
+
+        print(f"cluster {settings.cluster}, with {asyncio.run(cluster.count_daemons(settings))} daemons")
+    else:
+        print(f"state   {StateLocator(arguments.config, settings).find()}")
+
+
+def make_site(arguments: Namespace) -> None:
+    from tzlocal import get_localzone_name
+
+    from tomd.export.maps.build import build_site, read_source
+    from tomd.export.maps.picture import draw
+
+    out, zone = arguments.out, time_zone(arguments.timezone or get_localzone_name() or "UTC")
+    survey = read_source(arguments.source, arguments.edges, arguments.origin)
+    site, report = build_site(survey, arguments.name or out.resolve().name, zone.key, arguments.places)
+    site.save(out)
+    draw(site, out / "map.png")
+    print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
+    if (out / MODEL_FILE).exists():
+        print("the folder's model serves edited places as it is, but other paths need that training")
+
+
+def simulate(arguments: Namespace) -> None:
+    import numpy as np
+
+    from tomd.export.simulation.paper import paper_trips
+    from tomd.export.simulation.people import community_trips
+    from tomd.export.simulation.routing import Ground
+
+    site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
+    if arguments.style == "realistic":
+        trips = community_trips(Ground(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
+    else:
+        tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
+        paths = 5 if arguments.style == "paper-top5" else 1
+        trips = list(paper_trips(Ground(site), tastes, arguments.trips, rng, paths))
+    write_trips(arguments.out, trips)
+    print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
+
+
+def train(arguments: Namespace) -> None:
+    began, matcher = time.monotonic(), MapMatcher(Site.load(arguments.site))
+    from tomd.export.training import hivae, train
+
+    trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
+    loss = train.train(
+        arguments.site, matcher, trips, hivae.ARCHITECTURES[arguments.model], arguments.minutes, arguments.seed
+    )
+    print(f"wrote {arguments.site / MODEL_FILE} in {time.monotonic() - began:.0f} s; held-out loss {loss:.3f}")
+
+
+def evaluate(arguments: Namespace) -> None:
+    from tomd.export.evaluation import evaluate, report
+    from tomd.inference.hivae.site_model import SiteModel
+
+    model = SiteModel(arguments.site)
+    read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), segmenter=model.segmenter(TripRules()))
+    trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
+    plan = evaluate.Plan(
+        arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
+    )
+    results = evaluate.evaluate(model, history, trips, plan)
+    if later := len(history) - results.history:
+        print(f"{later} trips of the history were left out: they come after scored trips", file=sys.stderr)
+    print(report.as_json(results) if arguments.json else report.as_tables(results))
+    if arguments.plots:
+        report.plot(results, arguments.plots)
+
+
+def history(arguments: Namespace) -> None:
+    from tomd.daemon.cli.history import read_history, teach
+    from tomd.daemon.startup import load
+
+    settings, model = load(arguments.config)
+    if model is None:
+        raise TomdError("trips need a [site] in the settings")
+    past = read_history(arguments.trips, settings, model)
+    _use_state(arguments, settings)
+    if settings.cluster.nats:
+        from tomd.daemon.cli import cluster
+
+        asyncio.run(cluster.teach(past, settings))
+    else:
+        teach(past, settings, model)
+    print(f"learned from {sum(map(len, past.values()))} trips of {len(past)} agents")
+
+
+def replay(arguments: Namespace) -> None:
+    from tomd.clients import replay
+
+    settings = load_settings(arguments.config)
+    events = read_events(arguments.file, Site.load(Path(settings.site.path)) if settings.site.path else None)
+    asyncio.run(
+        replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now)
+    )
+    print(f"published {len(events)} events")
+    if time.time() - max(float(event.t or math.inf) for event in events) > settings.ingest.max_age:
+        print("they are older than ingest.max_age, so they teach habits and show nothing; see --now", file=sys.stderr)
+
+
+def watch(arguments: Namespace) -> None:
+    from tomd.clients import watch
+
+    settings = load_settings(arguments.config)
+    agent = None if arguments.agent is None else PrivacyPolicy(settings.privacy).name(_agent(arguments))
+    asyncio.run(watch.watch(settings.broker(), agent, arguments.json))
+
+
+def ask(arguments: Namespace) -> None:
+    from tomd.daemon.cli import ask
+
+    if (arguments.file is None) == (arguments.question is None):
+        raise TomdError("give a file of questions, or --question with --story or --agent")
+    asyncio.run(ask.print_answers(arguments, load_settings(arguments.config)))
+
+
+def forget(arguments: Namespace) -> None:
+    from tomd.daemon.cli.forget import forget
+
+    settings = load_settings(arguments.config)
+    if (arguments.agent is None) != arguments.unidentified:
+        raise TomdError("give an agent's name, or --unidentified")
+    locator, person = StateLocator(arguments.config, settings), None if arguments.unidentified else _agent(arguments)
+    settings.state.dir = str(folder := locator.find())
+    for line in forget(person, settings, locator.others(folder), arguments.all):
+        print(line, flush=True)
+
+
+def pseudonym(arguments: Namespace) -> None:
+    print(PrivacyPolicy(load_settings(arguments.config).privacy).name(_agent(arguments)))
+
+
+def _use_state(arguments: Namespace, settings: Settings) -> list[Path]:
+    """Fills in the state folder, and ties it to the settings file. Returns the folders that nothing uses any more."""
+    locator = StateLocator(arguments.config, settings)
+    settings.state.dir = str(folder := locator.find())
+    if not settings.cluster.nats:
+        locator.register(folder)
+    return locator.abandoned(folder)
+
+
+def _agent(arguments: Namespace) -> str:
+    if not is_agent_id(arguments.agent):
+        raise TomdError(AGENT_RULE)
+    return str(arguments.agent)
+
+
+async def _llm_method(settings: Settings) -> str:
+    from tomd.inference.autotom.backends import open_likelihood_model
+
+    async with open_likelihood_model(settings.llm) as reasoner:
+        return reasoner.method

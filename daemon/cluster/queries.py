@@ -1,0 +1,92 @@
+"""Lets any daemon answer HTTP and questions for the whole cluster."""
+
+import asyncio
+import time
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any
+
+import anyio
+import msgspec
+
+from tomd.clients.errors import Unavailable
+from tomd.clients.messages import Refusal
+from tomd.daemon.cluster import peers
+from tomd.daemon.cluster.event_log import EventLog, Events
+from tomd.daemon.cluster.gateway import count_unforwarded
+from tomd.daemon.cluster.jetstream import LOG_IS_FULL
+from tomd.daemon.cluster.membership import Membership
+from tomd.daemon.cluster.mirror import PosteriorMirror
+from tomd.daemon.cluster.settings_digest import unlike
+from tomd.daemon.inbox import Message, mark
+from tomd.daemon.monitoring.metrics import Metrics, Tallies, Tally
+from tomd.daemon.pipeline import Pipeline
+from tomd.daemon.web.cache import PosteriorCache
+from tomd.daemon.web.queries import Subject
+
+STORING, JUDGING = 30.0, 10.0  # seconds that a post may wait for each
+
+
+class ClusterQueryService:
+    def __init__(
+        self, membership: Membership, event_log: EventLog, mirror: PosteriorMirror, pipeline: Pipeline, metrics: Metrics
+    ) -> None:
+        self._membership, self._event_log, self._mirror = membership, event_log, mirror
+        self._pipeline, self._metrics = pipeline, metrics
+
+    async def post(self, message: Message) -> bool:
+        if not self._membership.is_member:
+            raise Unavailable("no events can be taken just now")
+        if self._event_log.capacity.is_full:
+            raise Unavailable(LOG_IS_FULL)
+        self._pipeline.screen([message], time.time())
+        count_unforwarded([message], self._metrics)
+        try:
+            with anyio.fail_after(STORING + JUDGING):
+                outcomes = await self._event_log.order(self._event_log.entries([message]), JUDGING)
+        except TimeoutError:
+            raise Unavailable(LOG_IS_FULL if self._event_log.capacity.is_full else "NATS does not answer") from None
+        refusals, is_judged = dict[int, Refusal](), True
+        for entry, outcome in outcomes:
+            assert isinstance(entry, Events)
+            verdicts = msgspec.msgpack.decode(outcome, type=list[Refusal | None]) if outcome else []
+            if len(verdicts) == len(entry.items):
+                refusals |= {id(each.event): refusal for each, refusal in zip(entry.items, verdicts) if refusal}
+            else:
+                is_judged = False
+        mark([message], refusals)
+        return is_judged
+
+    def everyone(self) -> AbstractAsyncContextManager[PosteriorCache]:
+        return self._mirror.cache()
+
+    async def look_up(self, about: Subject, name: str) -> bytes | None:
+        owner = self._membership.assignment.owners[self._event_log.partition(name)]
+        return await peers.ask(self._membership.jetstream, owner, about, name)
+
+    async def status(self) -> dict[str, Any]:
+        assignment, heartbeats, sources = self._membership.assignment, self._membership.heartbeats, Tallies()
+        for tallies in await asyncio.gather(*map(self._tallies, heartbeats)):
+            for source, outcomes in tallies.items():
+                for outcome, tally in outcomes.items():
+                    known = sources.setdefault(source, {}).get(outcome, Tally())
+                    latest = max(known, tally, key=lambda each: each.last)
+                    sources[source][outcome] = Tally(known.count + tally.count, latest.hint, latest.last)
+        own = self._membership.heartbeat().settings_digest
+        daemons = [
+            {
+                "name": name,
+                "host": heartbeat.host,
+                "partitions": len(assignment.partitions(name)),
+                "session": name == assignment.session,
+                "unlike": sorted(unlike(own, heartbeat.settings_digest)),
+            }
+            for name, heartbeat in heartbeats.items()
+        ]
+        return {"sources": sources, "daemon": self._membership.name, "daemons": daemons}
+
+    async def _tallies(self, daemon: str) -> Tallies:
+        with suppress(Unavailable):
+            return msgspec.json.decode(
+                await peers.ask(self._membership.jetstream, daemon, "status", patience=1), type=Tallies
+            )
+        return {}

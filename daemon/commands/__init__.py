@@ -1,1 +1,0 @@
-"""What each command does. Nothing else of the daemon may import `clients` or `export`."""

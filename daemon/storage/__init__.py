@@ -1,0 +1,1 @@
+"""Keeps agents durable: the repository in memory, the interface of a store, and the SQLite store."""

@@ -1,0 +1,107 @@
+"""One training loop for HiVAE and for every baseline."""
+
+import copy
+import math
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from tomd.export.training.examples import Batch
+
+TRIPS_A_BATCH, MOMENTS_A_TRIP = 96, 8
+CHECKS = 16  # of the held-out loss
+AVERAGED = 0.03  # the share of the schedule over which weights are averaged
+
+
+class Learner(nn.Module):
+    """Calling it on lessons gives logits, [trip, moment, goal], and a loss."""
+
+    def prepare(self, sample: Batch) -> None:
+        """A look at the data before training begins."""
+
+    @staticmethod
+    def goal_loss(logits: Tensor, lessons: Batch, sampled: bool) -> Tensor:
+        """Cross-entropy. `sampled` logits are for the lessons' candidates, and others for every goal."""
+        truth = lessons.goal[:, None].expand(lessons.at.shape)
+        if sampled:
+            logits, truth = logits + lessons.stands_for, (lessons.candidates == truth[..., None]).byte().argmax(-1)
+        return nn.functional.cross_entropy(logits.flatten(0, 1), truth.flatten())
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    seconds: float  # on a machine too slow for the steps, the schedule is hurried to end by then
+    rate: float = 4e-3
+    decay: float = 0.05
+
+
+class Dataset(NamedTuple):
+    """Lessons, which of their trips to learn from, and which to hold out."""
+
+    lessons: Batch
+    taught: Tensor
+    held_out: Tensor
+
+    @classmethod
+    def split(cls, lessons: Batch) -> "Dataset":
+        """The last trips are held out, since it is later trips that the model will meet."""
+        order, held = torch.arange(len(lessons)), min(len(lessons) // 8, 2_000)
+        return cls(lessons, order[: len(order) - held], order[-held:])
+
+    def batch(self) -> Batch:
+        trips = self.taught[torch.randint(len(self.taught), (TRIPS_A_BATCH,))]
+        moments = torch.rand(TRIPS_A_BATCH, self.lessons.at.shape[1]).argsort(1)[:, :MOMENTS_A_TRIP]
+        return self.lessons.select(trips, moments)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fit(
+    model: Learner, course: Dataset, schedule: Schedule, label: str, mix: tuple[Dataset, float] | None = None
+) -> float:
+    """Leaves the model with the averaged weights that did best on the held-out trips, and returns their loss.
+
+    `mix` is a second course, and the share of batches to take from it.
+    """
+    device = best_device()
+    model.to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), schedule.rate, weight_decay=schedule.decay, fused=True)
+    average = copy.deepcopy(model).requires_grad_(False)
+    best, best_weights = math.inf, model.state_dict()
+    began, step, checks, done = time.monotonic(), 0, 0, 0.0
+    with tqdm(total=100, desc=label, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=2) as bar:
+        while done < 1:
+            optimiser.param_groups[0]["lr"] = schedule.rate * min((step + 1) / 30, 1.02 - done)
+            source = mix[0] if mix and torch.rand(()) < mix[1] else course
+            optimiser.zero_grad()
+            model.train()(source.batch().to(device))[1].backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimiser.step()
+            step, before = step + 1, done
+            done = min(1, max(step / schedule.steps, (time.monotonic() - began) / schedule.seconds))
+            for mean, weight in zip(average.parameters(), model.parameters()):
+                mean.lerp_(weight.detach(), min(1, (done - before) / AVERAGED))
+            if done * CHECKS >= checks + 1:
+                checks = int(done * CHECKS)
+                loss = held_out_loss(average, course)
+                if loss < best:
+                    best, best_weights = loss, copy.deepcopy(average.state_dict())
+                bar.set_postfix_str(f"held-out loss {loss:.3f}", refresh=False)
+            bar.update(int(100 * done) - bar.n)
+    model.load_state_dict(best_weights)
+    model.cpu().eval()
+    return best
+
+
+@torch.no_grad()
+def held_out_loss(model: nn.Module, course: Dataset) -> float:
+    device = next(model.parameters()).device
+    parts = [course.lessons.select(trips).to(device) for trips in course.held_out.split(128)]
+    return sum(float(model.eval()(part)[1]) * len(part) for part in parts) / len(course.held_out)

@@ -1,0 +1,96 @@
+"""Turns agents into the posteriors that robots receive."""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+from tomd.clients.messages import DIGITS, Engine, Goal, Position, Posterior, Status
+from tomd.inference.autotom.particle_filter import beliefs
+from tomd.inference.hivae.destinations import DestinationEstimator, Forecast, open_trip
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.trips import TripRules
+
+VERSION = 1
+STEPS_AT_ONCE = 16
+
+
+class PosteriorEstimator:
+    def __init__(self, model: SiteModel | None, rules: TripRules, top: int = 5, waypoints: bool = False) -> None:
+        self._rules, self._top = rules, top
+        self._headings = DestinationEstimator(model, top, waypoints) if model else None
+
+    def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
+        """Agents that have expired by `now` are `lost`, and keep the goals that they last had."""
+        moving = [agent for agent in agents if _is_moving(agent)]
+        on_the_way = self._headings.on_the_way(moving) if self._headings and moving else iter(())
+        return [self._posterior(agent, on_the_way, now) for agent in agents]
+
+    def is_ready(self, agent: Agent) -> bool:
+        """Whether its posterior is quick to give. If not, `prepare` makes it so, a little at a time."""
+        if len(agent.journey.steps) <= STEPS_AT_ONCE or not (self._headings and _is_moving(agent)):
+            return True
+        return self._headings.predictor.behind(open_trip(agent)) <= STEPS_AT_ONCE
+
+    def prepare(self, agents: Sequence[Agent]) -> None:
+        if self._headings and (trips := [open_trip(agent) for agent in agents if not self.is_ready(agent)]):
+            self._headings.predictor.predict(trips, whole=[False] * len(trips), most=STEPS_AT_ONCE)
+
+    def unsure(self, agent: Agent, now: float) -> Posterior:
+        """What can be said with no engine at all."""
+        return self._assemble(agent, ([], 1.0, None), "hivae" if self._headings else "autotom", False, now)
+
+    def release(self, agent: str) -> None:
+        if self._headings:
+            self._headings.predictor.release(agent)
+
+    def _posterior(self, agent: Agent, on_the_way: Iterator[Forecast], now: float) -> Posterior:
+        episode = agent.episode
+        if not self._headings or _only_text(episode):
+            arrived = bool(episode and episode.ended and not episode.pending)
+            return self._assemble(agent, self._from_text(episode), "autotom", arrived, now)
+        if agent.journey.steps:
+            return self._assemble(
+                agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", False, now
+            )
+        return self._assemble(agent, self._headings.at_rest(agent), "hivae", True, now)
+
+    def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, arrived: bool, now: float) -> Posterior:
+        (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
+        pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
+        status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
+        seq, position = agent.seq - pending, Position(last.lat, last.lon) if last else None
+        return Posterior(
+            VERSION,
+            agent.name,
+            seq,
+            agent.t,
+            expires,
+            status,
+            engine,
+            goals,
+            other,
+            position,
+            waypoints,
+            pending,
+            believed,
+        )
+
+    def _from_text(self, episode: Episode | None) -> Forecast:
+        best = sorted(beliefs(episode).items() if episode else (), key=itemgetter(1), reverse=True)[: self._top]
+        goals = [Goal(goal, goal, round(p, DIGITS)) for goal, p in best]
+        return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None
+
+    def _expires(self, agent: Agent) -> float:
+        """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
+        rules, interval = self._rules, agent.interval if agent.interval <= self._rules.silence else 0
+        return agent.t + max(rules.lost_after, min(2.5 * interval, rules.silence))
+
+
+def _is_moving(agent: Agent) -> bool:
+    return bool(agent.journey.steps) and not _only_text(agent.episode)
+
+
+def _only_text(episode: Episode | None) -> bool:
+    """Whether the agent's goals are other than the site's places."""
+    return episode is not None and not episode.is_fused

@@ -1,0 +1,1 @@
+"""Reads tables, tracks and times from files as people save them."""

@@ -1,0 +1,186 @@
+"""Trips and events as a file records them."""
+
+import csv
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from operator import attrgetter
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
+from tomd.inference.files.cells import Bounds, coordinates, escape_formula, moment, number, unescape_formula, ungrouped
+from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, open_table
+from tomd.inference.site.graph import Site
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.steps import USUAL_ACCURACY, Step
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.trips import Arrival, TripRules, TripSegmenter, TripState
+
+COLUMNS = {
+    "agent": ("agent id", "user", "user id", "person", "device", "device id"),
+    "trip": ("trip id",),
+    "time": ("t", "timestamp", "datetime"),
+    "node": ("node id",),
+    **COORDINATES,
+    "accuracy": ("acc",),
+    "goal": ("destination",),
+}
+
+
+class Trip(Struct):
+    agent: str
+    name: str  # empty for a raw track, which has yet to be cut into trips
+    steps: list[Step]
+    goal: str | None = None  # left out, it is the place where the trip ends
+
+    def events(self) -> Iterator[Event]:
+        for step in self.steps:
+            event = Event(self.agent, step.t, node=step.node)
+            if self.name:
+                event.trip, event.end = self.name, step is self.steps[-1] or None
+            if step.node is None:
+                event.lat, event.lon, event.accuracy = step.lat, step.lon, step.accuracy
+            yield event
+
+    def follow(self, segmenter: TripSegmenter) -> tuple[list[Step], list[int], Arrival | None]:
+        """What the daemon would make of the trip: its steps, how many were known after each row, and its arrival."""
+        journey, steps, known = TripState(), list[Step](), []
+        for step in self.steps:
+            segmenter.observe(journey, step, self.name)
+            if journey.steps[-1].t == step.t:
+                steps.append(step)
+            known.append(len(steps))
+        arrival = segmenter.finish(journey)
+        return steps, known, arrival and Arrival(arrival.steps, self.goal or arrival.place)
+
+    def cut(self, segmenter: TripSegmenter) -> list["Trip"]:
+        """The trips that the daemon would learn from a raw track."""
+        journey = TripState()
+        arrivals = [
+            arrival
+            for step in self.steps
+            for arrival in (segmenter.expire(journey, step.t), segmenter.observe(journey, step))
+            if arrival
+        ]
+        if last := segmenter.fall_silent(journey):
+            arrivals.append(last)
+        return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
+
+
+def read_trips(path: Path, site: Site) -> list[Trip]:
+    """Trips in the order in which they began. Node visits have no coordinates yet.
+
+    GPX names nobody, so its agent is the file's name. In a folder of GPX files, it may be a subfolder's.
+    """
+    trips: dict[tuple[str, str], Trip] = {}
+    if path.is_dir():
+        for file in sorted(path.rglob("*.[gG][pP][xX]")):
+            _read_rows(file, site, trips, file.with_suffix("").relative_to(path).parts[0])
+    else:
+        _read_rows(path, site, trips, path.stem if path.suffix.lower() == ".gpx" else "")
+    if not trips:
+        raise TomdError(f"{path} has no trips: no row has a node, or lat and lon")
+    for trip in trips.values():
+        trip.steps.sort(key=attrgetter("t"))
+    if 0 < max(trip.steps[-1].t - trip.steps[0].t for trip in trips.values()) < 1:
+        raise TomdError(
+            f"{path}: every trip lasts under a second; if times are a spreadsheet's days, format them as dates"
+        )
+    return sorted(trips.values(), key=lambda trip: trip.steps[0].t)
+
+
+def _read_rows(path: Path, site: Site, trips: dict[tuple[str, str], Trip], owner: str) -> None:
+    nodes, bounds = set(site.ids.tolist()), Bounds.around(site.latlon)
+    goals = {place.name.casefold(): place.id for place in site.places}
+    goals |= {place.id.casefold(): place.id for place in site.places}
+    goals |= {place.id: place.id for place in site.places}
+    with open_table(path, COLUMNS | {"date": ("day",)}, ["agent", "node, or lat and lon"]) as table:
+        for agent, name, time, node, lat, lon, accuracy, goal, date in table:
+            if not (node or lat or lon):
+                continue  # a tracker that had no fix
+            agent, name, node, goal = map(unescape_formula, (agent, name, node, goal))
+            if (trip := trips.get((agent := agent or owner, name))) is None:
+                if not is_agent_id(agent):
+                    raise ValueError(f"a row needs an agent; {AGENT_RULE}")
+                trip = trips[agent, name] = Trip(agent, name, [])
+            if goal:
+                _set_goal(trip, goals.get(goal) or goals.get(goal.casefold()), goal)
+            t = moment(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
+            if not node:
+                metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
+                trip.steps.append(Step(t, *coordinates(lat, lon, bounds), metres if metres > 0 else USUAL_ACCURACY))
+            elif node in nodes:
+                trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
+            else:
+                raise ValueError(f"node {node!r} is not on this site's map")
+
+
+def _set_goal(trip: Trip, place: str | None, written: str) -> None:
+    if place is None:
+        raise ValueError(f"goal {written!r} is not a place of this site")
+    if trip.name and trip.goal not in (None, place):
+        raise ValueError(f"trip {trip.name} has two goals, {trip.goal!r} and {written!r}")
+    trip.goal = place
+
+
+def load_trips(
+    path: Path, matcher: MapMatcher, rules: IngestRules, segmenter: TripSegmenter | None = None
+) -> list[Trip]:
+    """Trips on a site, less the rows that the daemon would refuse. Raw tracks are cut as the daemon cuts them."""
+    tracks, segmenter = (
+        read_trips(path, matcher.site),
+        segmenter or TripSegmenter(matcher, matcher.usual_reach, TripRules()),
+    )
+    for track in tracks:
+        steps = [(step.node and matcher.visit(step.t, step.node)) or step for step in track.steps]
+        track.steps = _acceptable(steps, matcher, rules)
+    if not any(track.steps for track in tracks):
+        raise TomdError(f"{path}: no fix is both accurate and near this site's map")
+    trips = [trip for track in tracks if track.steps for trip in ([track] if track.name else track.cut(segmenter))]
+    if not trips:
+        raise TomdError(f"{path}: no track stops anywhere, or ends at a place; mark the trips with a trip column")
+    return sorted(trips, key=lambda trip: trip.steps[0].t)
+
+
+def read_events(path: Path, site: Site | None) -> list[Event]:
+    """JSON holds events as they are sent, each naming its agent. Any other file holds trips."""
+    if path.suffix.lower() not in JSON_SUFFIXES:
+        if site is None:
+            raise TomdError("trips need a [site] in the settings")
+        return [event for trip in read_trips(path, site) for event in trip.events()]
+    events, zone, bounds = [], site.zone if site else None, Bounds.around(site.latlon) if site else None
+    with open_table(path, dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | COLUMNS) as table:
+        for record in table.records():
+            if record.get("time") is not None:
+                record["t"] = moment(str(record["time"]), zone)
+            if record.get("lat") is not None:
+                record["lat"], record["lon"] = coordinates(str(record["lat"]), str(record.get("lon")), bounds)
+            if isinstance(event := to_event(record, "", zone), Refusal):
+                raise ValueError(event.detail)
+            events.append(event)
+    if not events:
+        raise TomdError(f"{path} has no events")
+    return events
+
+
+def _acceptable(steps: list[Step], matcher: MapMatcher, rules: IngestRules) -> list[Step]:
+    if not all(step.node for step in steps):
+        off_map = matcher.off_map(np.array([(step.lat, step.lon) for step in steps]), rules.max_off_map).tolist()
+        steps = [step for step, off in zip(steps, off_map) if not off and step.accuracy <= rules.max_accuracy]
+    return steps[:1] + [step for before, step in pairwise(steps) if step.t > before.t]
+
+
+def write_trips(path: Path, trips: Iterable[Trip]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS)
+        for trip in trips:
+            agent, name, goal = map(escape_formula, (trip.agent, trip.name, trip.goal or ""))
+            for step in trip.steps:
+                fix = ("", "", "") if step.node else (f"{step.lat:.7f}", f"{step.lon:.7f}", f"{step.accuracy:g}")
+                writer.writerow([agent, name, f"{step.t:.1f}", escape_formula(step.node or ""), *fix, goal])

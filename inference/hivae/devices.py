@@ -1,0 +1,68 @@
+"""Opens a model on ONNX Runtime's providers, and makes sure that it is really there."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import onnxruntime
+
+from tomd.inference.arrays import Array
+
+CPU = "CPUExecutionProvider"
+PROVIDERS = {
+    "cpu": CPU,
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "webgpu": "WebGpuExecutionProvider",
+}
+WORTH_TRYING = ("cuda", "webgpu")  # TensorRT takes minutes to build its engine, so it has to be asked for
+
+
+class OnnxSession:
+    """Weights and tables stay on the device. Only a call's inputs go there, and only its outputs come back."""
+
+    def __init__(self, model: bytes, device: str) -> None:
+        """Raises whatever ONNX Runtime does, since its errors share no base but Exception."""
+        self.provider, options = PROVIDERS[device], onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # more threads spin between batches, and cost more than they save
+        options.enable_mem_pattern = False  # it keeps a plan for every shape that it meets
+        onnxruntime.set_default_logger_severity(4)
+        providers: list[Any] | None = None
+        if device == "webgpu" and (adapters := _webgpu_plugin()):
+            options.add_provider_for_devices(adapters[:1], {})
+        elif self.provider not in onnxruntime.get_available_providers():
+            needs = "a GPU, and pip install '.[webgpu]'" if device == "webgpu" else "another build of ONNX Runtime"
+            raise LookupError(f"it needs {needs}")
+        else:
+            # TF32 would make a posterior depend on the device that happened to serve it.
+            cuda = (PROVIDERS["cuda"], {"use_tf32": 0})
+            providers = (
+                [cuda] if device == "cuda" else [self.provider, cuda] if device == "tensorrt" else [self.provider]
+            )
+        self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        if self._session.get_providers()[0] != self.provider:
+            raise LookupError("ONNX Runtime fell back to another; are its driver and libraries installed?")
+        self.about: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.shapes: dict[str, list[Any]] = {entry.name: entry.shape for entry in self._session.get_inputs()}
+        self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def run(self, inputs: dict[str, Array]) -> list[Array]:
+        """An input that the model does not read is not sent."""
+        if self.provider == CPU:
+            return list(self._session.run(self._outputs, {name: inputs[name] for name in self.shapes}))
+        binding = self._session.io_binding()
+        for name in self.shapes:
+            binding.bind_cpu_input(name, inputs[name])
+        for name in self._outputs:
+            binding.bind_output(name)
+        self._session.run_with_iobinding(binding)
+        return list(binding.copy_outputs_to_cpu())
+
+
+@cache
+def _webgpu_plugin() -> list[Any]:
+    if not find_spec("onnxruntime_ep_webgpu"):
+        return []
+    onnxruntime.register_execution_provider_library("webgpu", import_module("onnxruntime_ep_webgpu").get_library_path())
+    return [adapter for adapter in onnxruntime.get_ep_devices() if adapter.ep_name == PROVIDERS["webgpu"]]

@@ -1,0 +1,183 @@
+"""What an agent's past says about a trip that is just beginning.
+
+Each habit is a count of past goals, weighted by how like this trip those trips were, and shrunk toward a broader
+habit:  P(goal) = (count + k · broader) / (total + k).  The broadest is the crowd's.
+"""
+
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from tomd.inference.arrays import Array
+from tomd.inference.hivae.features.population_prior import PopulationPrior, period
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.tracking.history import MICRO, TripHistory
+
+HOUR, DAY = 3_600, 86_400
+WALKING_PACE, FASTEST_PACE = 1.3, 40.0  # metres a second
+SAME_ORIGIN = 60.0  # metres
+CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
+
+CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
+HABIT_FEATURES = (
+    *("current", "lifelong", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
+    *("varied", "varied_like_this"),
+    *(
+        "visits",
+        "visits_from_here",
+        "visits_like_this",
+        "came_from_there",
+        "situations",
+        "just_left",
+        "time_since_visit",
+    ),
+)
+HABIT_CONTEXT = (
+    *("current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
+    *("origin_tells", "hour_tells", "both_tell", "returns"),
+)
+CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
+
+# How a past trip bears on this one, as it was walked and as if walked back. Weights are out of 255.
+WAY = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1", 2)])
+
+
+class Habits(NamedTuple):
+    habits: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
+    context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
+    usual: Array  # [4, goal]: the current habit, the crowd's, kept routes from here to the goal, and from it to here
+    usual_pace: float
+    ways: bytes  # a WAY for each past trip
+
+
+def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
+    return np.asarray((counts + k * broader) / (counts.sum(-1, keepdims=True) + k))
+
+
+def recall(memory: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: float, xy: Array) -> Habits:
+    """The habits that bear on a trip from `xy` at time `t`."""
+    site, trips, width = matcher.site, memory.trips, matcher.unlisted + 1
+    goals = memory.columns(matcher)
+    starts = site.projection.to_metres(trips["start"] / MICRO)
+    # A trip is taken to come from the place where the one before it ended.
+    sources = np.concatenate([[matcher.unlisted], goals])[:-1]
+    off_place, origin = matcher.nearest_places(xy)
+
+    def count(weights: Array | None = None, of: Array = goals) -> Array:
+        return np.bincount(of, weights, width)
+
+    everyone = shrink(prior.by_period.sum(0), _indifferent(width), 20)
+    crowd_from_here = shrink(prior.by_origin[origin], everyone, 10)
+    crowd_at_this_hour = shrink(prior.by_period[period(t, site.zone)], everyone, 10)
+
+    current = _since_last_change(goals, everyone)
+    here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
+    to_here = current * (goals == origin)
+    hour, day = _clock_likeness(trips["began"], t, site.zone)
+    like_this = here * hour
+    lifelong = shrink(count(), everyone, 5)
+    habit = shrink(count(current), everyone, 5)
+    from_here = shrink(count(here), habit)
+    at_this_hour = shrink(count(current * hour), habit)
+    hours = trips["began"] // (3 * HOUR) % 8
+    repeats = [_alike(key, current) for key in (sources, hours, sources * 8 + hours)]
+    agreeing = [_alike(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
+    # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
+    novel = current / (agreeing[2] + 1)
+    varied = shrink(count(novel), everyone, 4)
+    both = from_here * at_this_hour / habit
+    both = shrink(count(like_this), (habit + both / both.sum()) / 2)
+    shares = [
+        *(everyone, crowd_from_here, crowd_at_this_hour, habit, lifelong),
+        shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
+        *(from_here, at_this_hour, both),
+        shrink(count((current + here) * hour * day), both),
+        *(varied, shrink(count(like_this), varied)),
+    ]
+    last_visit = np.zeros(width)
+    last_visit[goals] = trips["ended"]
+    features = [
+        *np.log(shares),
+        *np.log1p([count(current), count(here), count(like_this), count(to_here, sources), count(novel)]),
+        count(None, sources[-1:]),
+        np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
+    ]
+    rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
+    totals = [current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
+    usual = habit[goals]
+    tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
+    returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
+    traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
+    routed = trips["strides"] > 0
+    paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < FASTEST_PACE)][-20:]
+    ways = np.empty(len(trips), WAY)
+    ways["goal"].T[:], ways["weight"], ways["from_here"].T[:] = (
+        (goals, sources),
+        255 * current,
+        (255 * here, 255 * to_here),
+    )
+    return Habits(
+        np.array(features),
+        np.append(np.log1p(np.array([prior.by_period.sum(), off_place / 20, *totals])), traits),
+        np.array([habit, everyone, count(here * routed), count(to_here * routed, sources)]),
+        float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
+        ways.tobytes(),
+    )
+
+
+def _alike(keys: Array, weights: Array) -> Array:
+    """For each trip, the weight of the other trips with its key."""
+    group = np.sort(keys).searchsorted(keys)
+    return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
+
+
+def _indifferent(width: int) -> Array:
+    """Before any trip is known, one in ten is thought to lead somewhere unlisted."""
+    return np.append(np.full(width - 1, 0.9 / (width - 1)), 0.1)
+
+
+@lru_cache(maxsize=4096)
+def _utc_offset(day: int, zone: ZoneInfo) -> float:
+    return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
+
+
+def _clock_likeness(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
+    """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
+    local = np.append(times, t)
+    local += [_utc_offset(day, zone) for day in (local // DAY).tolist()]
+    hours = np.abs((local[:-1] - local[-1] + DAY / 2) % DAY - DAY / 2) / HOUR
+    weekend = (local // DAY + 3) % 7 >= 5  # 1970 began on a Thursday
+    return np.exp(-0.5 * np.square(hours / 1.25)), np.where(weekend[:-1] == weekend[-1], 1, 0.25)
+
+
+def _since_last_change(goals: Array, broader: Array) -> Array:
+    """For each past trip, the probability that the agent's routine has not changed since.
+
+    A change splits the trips into two runs, each with its own Dirichlet-multinomial likelihood. Once a split is
+    certain, the search goes on in the later run.
+    """
+    weights, first = np.zeros(len(goals)), 0
+    prior = 8 * (broader + 1 / len(broader)) / 2
+    while first < len(goals):
+        run = goals[first:]
+        order = np.argsort(run.astype(np.uint16), kind="stable")
+        counts = np.bincount(run)
+        earlier = np.empty(len(run))
+        earlier[order] = np.arange(len(run)) - (counts.cumsum() - counts)[run[order]]
+        seen = np.log(np.arange(len(run)) + prior.sum())
+        before = np.log(earlier + prior[run]) - seen
+        after = np.log(counts[run] - 1 - earlier + prior[run]) - seen[::-1]
+        splits = before.cumsum() - before + after[::-1].cumsum()[::-1]
+        splits[1:] += np.log(CHANGE_RATE)
+        chances = np.exp(splits - splits.max())
+        weights[first:] = chances.cumsum() / chances.sum()
+        certain = int(np.searchsorted(weights[first:], 0.01))
+        if certain < 10:
+            break
+        weights[first : first + certain] = 0
+        first += certain
+    return np.maximum(weights, 1 / max(len(goals), 100))  # an old routine counts for one trip in all

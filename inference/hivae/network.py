@@ -1,0 +1,171 @@
+"""Runs a site's exported HiVAE step, on whichever device is quickest for the batch."""
+
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tomd.clients.errors import TomdError
+from tomd.inference.arrays import Array
+from tomd.inference.hivae.devices import CPU, PROVIDERS, WORTH_TRYING, OnnxSession
+from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES, make_room
+
+HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
+INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
+
+CELLS_ON_A_CPU, CELLS_ON_A_GPU = 8_192, 2**19  # trips times goals in a call; more fall out of a processor's cache
+CLEAR_WIN = 0.8  # of the CPU's time
+
+
+class StepOutput(NamedTuple):
+    seen: Array  # [moved, width]: the encoder's output for each new visit
+    cache: Array
+    best: Array  # [asked, top]: the likeliest places
+    best_p: Array
+    p: Array  # [whole, goal]
+    ahead: Array  # [whole, horizon, 2]: metres north and east of the agent
+    latents: Array  # [whole, level, size]
+
+
+class OnnxNetwork:
+    def __init__(self, path: Path, nodes: Array, doors: Array, device: str = "auto") -> None:
+        """`nodes` gives the model's own node for each of the site's, and `doors` a node of the site for each place."""
+        self.nodes, self._doors, model = nodes, nodes[doors], path.read_bytes()
+        try:
+            self.cpu = self.gpu = OnnxSession(model, "cpu")
+        except Exception as error:
+            raise TomdError(f"{path} is damaged; run `tomd train {path.parent}`") from error
+        self.about = self.cpu.about
+        if self.about.get("inputs") != INTERFACE:
+            raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
+        self.rows_at_once, self.gpu_from = self._rows(CELLS_ON_A_CPU), math.inf
+        if device == "auto":
+            for name in WORTH_TRYING:
+                with suppress(Exception):
+                    self._race(OnnxSession(model, name))
+        elif device != "cpu":
+            try:
+                self.seconds(gpu := OnnxSession(model, device), 1)
+            except Exception as error:
+                cause = str(error).strip().partition("\n")[0][-200:]
+                raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause}") from error
+            self.gpu, self.gpu_from, self.rows_at_once = gpu, 0, self._rows(CELLS_ON_A_GPU)
+
+    @property
+    def provider(self) -> str:
+        return (
+            self.gpu.provider
+            if self.gpu_from in (0, math.inf)
+            else f"{CPU}, then {self.gpu.provider} from {self.gpu_from} agents"
+        )
+
+    @property
+    def quick_rows(self) -> float:
+        """Up to so many trips take the CPU a few milliseconds."""
+        return min(self._rows(CELLS_ON_A_CPU) if "evidence" in self.cpu.shapes else 16, self.gpu_from - 1)
+
+    def run(self, inputs: dict[str, Array]) -> StepOutput:
+        asked, moved = len(inputs["node"]), len(inputs["count"])
+        session = (
+            self.gpu if asked >= self.gpu_from and asked and moved else self.cpu
+        )  # WebGPU fails on an empty softmax
+        return StepOutput(*session.run(inputs | {"doors": self._doors}))
+
+    def example(self, rows: int) -> dict[str, Array]:
+        """Inputs in which every trip has just moved."""
+        shapes, whole = self.cpu.shapes, {"recent", "count", "latest", "node"}
+        sizes = {"evidence": [rows, len(FEATURES), len(self._doors) + 1]}
+        inputs = {
+            name: np.zeros(sizes.get(name, [rows, *shape[1:]]), np.int64 if name in whole else np.float32)
+            for name, shape in shapes.items()
+        }
+        top = np.zeros(min(5, len(self._doors)), np.float32)
+        return inputs | {
+            "visits": inputs["visits"] + 1,
+            "doors": self._doors,
+            "top": top,
+            "whole": np.zeros(0, np.int64),
+        }
+
+    def seconds(self, session: OnnxSession, rows: int) -> float:
+        """For one call, at best of a few after the first."""
+        inputs, times = self.example(rows), []
+        for _ in range(4):
+            began = time.perf_counter()
+            session.run(inputs)
+            times.append(time.perf_counter() - began)
+        return min(times[1:])
+
+    def _race(self, gpu: OnnxSession) -> None:
+        """Finds the smallest batch from which the device wins. One that is losing ground is given up."""
+        rows, most, ratio = 1, self._rows(CELLS_ON_A_GPU), math.inf
+        while rows <= most and rows < self.gpu_from:
+            on_cpu = min(rows, self._rows(CELLS_ON_A_CPU))
+            ratio, before = self.seconds(gpu, rows) / (self.seconds(self.cpu, on_cpu) * rows / on_cpu), ratio
+            if ratio < CLEAR_WIN:
+                self.gpu, self.gpu_from, self.rows_at_once = gpu, rows, most
+            elif ratio > before and rows > 64:
+                return
+            rows *= 4
+
+    def _rows(self, cells: int) -> int:
+        """A model that reads no evidence has far less to hold for each goal."""
+        return max(1, cells * (1 if "evidence" in self.cpu.shapes else 32) // (len(self._doors) + 1))
+
+
+class EncoderStates:
+    """The trajectory encoder's state for each slot: the latest visits, and the sum of its outputs so far."""
+
+    def __init__(self, network: OnnxNetwork) -> None:
+        self._network, shapes = network, network.cpu.shapes
+        self._recent = np.zeros((0, shapes["recent"][1]), np.int32)
+        self._count = np.zeros(0, np.int64)
+        self._cache, self._total = (np.zeros((0, *shapes[name][1:]), np.float32) for name in ("cache", "total"))
+        self._nothing_asked = network.example(0)
+
+    def begin(self, slots: Array) -> None:
+        for table in (self._recent, self._count, self._cache, self._total):
+            make_room(table, slots)
+            table[slots] = -1 if table is self._recent else 0
+
+    def step(
+        self, slots: Array, nodes: Array, counts: Array, evidence: Array, context: Array, top: int, whole: Array
+    ) -> StepOutput:
+        """Each trip visits its count of the nodes, and is then asked about. The same node again is no visit."""
+        nodes, trips = self._network.nodes[nodes], np.repeat(np.arange(len(slots)), counts)
+        before = self._recent[slots[trips], -1]
+        if len(nodes) > 1:
+            before[1:] = np.where(trips[1:] == trips[:-1], nodes[:-1], before[1:])
+        trips, nodes = trips[moved := nodes != before], nodes[moved]
+
+        # Waves are aligned at the newest visit, so that the last one serves every trip in a single call.
+        waves = np.searchsorted(trips, trips, "right") - 1 - np.arange(len(trips))
+        for wave in range(waves.max(initial=0), 0, -1):
+            movers = slots[trips[waves == wave]]
+            self._keep(movers, self._network.run(self._nothing_asked | self._visit(movers, nodes[waves == wave])))
+        trips, latest = trips[newest := waves == 0], np.zeros(len(slots), np.int64)
+        latest[trips] = np.arange(1, len(trips) + 1)
+        inputs = self._visit(movers := slots[trips], nodes[newest]) | {
+            "total": self._total[slots],
+            "latest": latest,
+            "visits": self._count[slots].astype(np.float32),
+            "node": self._recent[slots, -1].astype(np.int64),
+            "evidence": evidence,
+            "context": context,
+            "top": np.zeros(top, np.float32),
+            "whole": whole,
+        }
+        self._keep(movers, answer := self._network.run(inputs))
+        return answer
+
+    def _visit(self, slots: Array, nodes: Array) -> dict[str, Array]:
+        recent, count = np.concatenate([self._recent[slots, 1:], nodes[:, None]], 1, dtype=np.int64), self._count[slots]
+        self._recent[slots], self._count[slots] = recent, count + 1
+        return {"recent": recent, "count": count, "cache": self._cache[slots]}
+
+    def _keep(self, slots: Array, answer: StepOutput) -> None:
+        self._cache[slots] = answer.cache
+        self._total[slots] += answer.seen

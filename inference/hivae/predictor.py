@@ -1,0 +1,104 @@
+"""Keeps the model's working state for each open trip, and brings many trips up to date at once.
+
+That state is only a cache. It is rebuilt from a trip's steps whenever it is missing, which is all that a restart or a
+new model needs. Steps are taken in when a posterior is asked for, so a backlog of old trips never reaches the model.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tomd.inference.arrays import Array
+from tomd.inference.hivae.features.extractor import FeatureExtractor, Past
+from tomd.inference.hivae.network import EncoderStates, OnnxNetwork, StepOutput
+from tomd.inference.site.steps import Track
+from tomd.inference.tracking.history import TripHistory
+from tomd.inference.tracking.trips import MAX_STEPS
+
+OpenTrip = tuple[str, TripHistory, Track]  # whose it is, their earlier trips, and its steps
+
+
+class Prediction(NamedTuple):
+    best: Array  # [trip, rank]: the likeliest places
+    best_p: Array
+    eta: Array  # [trip, goal]: seconds
+    # The rest is only for the trips that were asked for in whole.
+    p: Array  # [trip, goal]
+    ahead: Array  # [trip, horizon, 2]: metres north and east of the agent
+    latents: Array  # [trip, level, size]
+
+
+@dataclass(slots=True)
+class _Progress:
+    slot: int
+    past: Past
+    steps: Track
+    taken: int = 0
+
+
+class TripPredictor:
+    def __init__(self, evidence: FeatureExtractor, network: OnnxNetwork) -> None:
+        self._evidence, self._network, self._encodings = evidence, network, EncoderStates(network)
+        self._progress: dict[str, _Progress] = {}
+        self._free: list[int] = []
+
+    def predict(
+        self, trips: Sequence[OpenTrip], top: int = 1, whole: Sequence[bool] | None = None, most: int = MAX_STEPS
+    ) -> Prediction:
+        """Every trip is asked for in `whole` by default. With `most`, a long backlog is taken in a little at a time."""
+        size, whole = self._network.rows_at_once, whole or [True] * len(trips)
+        parts = [
+            self._predict(trips[first : first + size], top, whole[first : first + size], most)
+            for first in range(0, len(trips), size)
+        ]
+        return parts[0] if len(parts) == 1 else Prediction(*map(np.concatenate, zip(*parts)))
+
+    def behind(self, trip: OpenTrip) -> int:
+        """How many of the trip's steps a prediction would have to take in."""
+        known = self._current(trip)
+        return len(trip[2]) - (known.taken if known else 0)
+
+    def release(self, agent: str) -> None:
+        if progress := self._progress.pop(agent, None):
+            self._free.append(progress.slot)
+
+    def _predict(self, trips: Sequence[OpenTrip], top: int, whole: Sequence[bool], most: int) -> Prediction:
+        known = list(map(self._current, trips))
+        try:
+            if not all(known):
+                self._begin([trip for trip, progress in zip(trips, known) if not progress])
+            batch = [progress or self._progress[trip[0]] for trip, progress in zip(trips, known)]
+            legs = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
+            slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in legs])
+            features, context, eta, nodes = self._evidence.read(
+                slots, [each.past for each in batch], Track.joined(legs), counts
+            )
+            answer: StepOutput = self._encodings.step(
+                slots, nodes, counts, features, context, top, np.flatnonzero(whole)
+            )
+        except Exception:  # their slots may be half changed
+            for agent, _, _ in trips:
+                self.release(agent)
+            raise
+        for progress, leg in zip(batch, legs):
+            progress.taken = leg[2]
+        return Prediction(answer.best, answer.best_p, eta, answer.p, answer.ahead, answer.latents)
+
+    def _current(self, trip: OpenTrip) -> _Progress | None:
+        known = self._progress.get(trip[0])
+        return known if known and known.steps is trip[2] and known.past.memory is trip[1] else None
+
+    def _begin(self, trips: list[OpenTrip]) -> None:
+        for agent, memory, steps in trips:
+            self.release(agent)
+            self._progress[agent] = _Progress(
+                self._free.pop() if self._free else len(self._progress), Past(memory, b""), steps
+            )
+        batch = [self._progress[agent] for agent, _, _ in trips]
+        slots = np.array([progress.slot for progress in batch])
+        pasts = self._evidence.begin(slots, [memory for _, memory, _ in trips], [steps[0] for _, _, steps in trips])
+        self._encodings.begin(slots)
+        for progress, past in zip(batch, pasts):
+            progress.past = past

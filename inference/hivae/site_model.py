@@ -1,0 +1,65 @@
+"""A site, loaded together with what has been learned about it."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from tomd.clients.errors import TomdError
+from tomd.inference.hivae.features.extractor import FeatureExtractor
+from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
+from tomd.inference.hivae.network import OnnxNetwork
+from tomd.inference.hivae.predictor import TripPredictor
+from tomd.inference.site.graph import CROWD_FILE, MODEL_FILE, Site
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.steps import Step, Track
+from tomd.inference.tracking.history import TripHistory
+from tomd.inference.tracking.trips import TripRules, TripSegmenter
+
+
+class UntrainedSite:
+    """A site's map and its population prior. That is enough to cut trips and extract features, as training must."""
+
+    def __init__(self, matcher: MapMatcher, prior: PopulationPrior) -> None:
+        self.site, self.matcher, self.prior = matcher.site, matcher, prior
+
+    def segmenter(self, rules: TripRules) -> TripSegmenter:
+        return TripSegmenter(self.matcher, self.prior.reach, rules)
+
+    def features(self) -> FeatureExtractor:
+        return FeatureExtractor(self.matcher, self.prior)
+
+
+class SiteModel(UntrainedSite):
+    """A site with its trained network, read from the site's folder."""
+
+    def __init__(self, folder: Path, device: str = "auto") -> None:
+        """The places may have been edited since training: the scorer is shared by all goals, so it serves new ones."""
+        self.site, retrain = Site.load(folder), f"run `tomd train {folder}`"
+        if not (folder / MODEL_FILE).exists():
+            raise TomdError(f"{folder} has no model; {retrain}")
+        prior, layout = PopulationPrior.load(folder / CROWD_FILE)
+        if (nodes := layout.nodes_for(self.site)) is None:
+            raise TomdError(f"{folder / MODEL_FILE} was trained for another map; {retrain}")
+        self.network = OnnxNetwork(
+            folder / MODEL_FILE, nodes, np.array([place.doors[0] for place in self.site.places]), device
+        )
+        if self.network.about["site"] != layout.fingerprint:
+            raise TomdError(f"{folder}: {MODEL_FILE} and {CROWD_FILE} are from different trainings; {retrain}")
+        if "evidence" not in self.network.cpu.shapes and layout.fingerprint != TrainedLayout.of(self.site).fingerprint:
+            raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
+        files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".npz", ".onnx"))
+        self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
+        super().__init__(MapMatcher(self.site), prior.moved(nodes, layout.columns_for(self.site)))
+
+    @property
+    def real_trips(self) -> int:
+        return int(self.network.about["real_trips"])
+
+    def predictor(self) -> TripPredictor:
+        return TripPredictor(self.features(), self.network)
+
+    def warm_up(self) -> None:
+        """The first prediction compiles the kernels, or loads them."""
+        place = self.site.places[0]
+        self.predictor().predict([("", TripHistory(), Track.of([Step(0, place.lat, place.lon)]))])

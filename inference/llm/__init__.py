@@ -1,0 +1,1 @@
+"""Language models: a local one, and a client for OpenAI-compatible servers. Nothing here knows about minds."""

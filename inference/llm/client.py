@@ -1,0 +1,126 @@
+"""Calls to an OpenAI-compatible server: in turns, under a limit and a budget, retried, and remembered."""
+
+import asyncio
+import hashlib
+import random
+import time
+from collections.abc import Callable
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple, TypeVar
+
+import aiohttp
+import msgspec
+from cachetools import LRUCache
+
+from tomd.inference.autotom.likelihood import USAGE, LlmError, Usage, charge
+from tomd.inference.llm.fair_queue import FairQueue, settle
+from tomd.inference.llm.settings import LlmSettings
+
+ATTEMPTS = 3
+LONGEST_WAIT = 60.0  # seconds; asked to wait longer, a call fails now, and its agent tries again later
+REMEMBERED = 50_000  # answers
+
+Answer = TypeVar("Answer")
+
+
+class Unsupported(LlmError):
+    """The server works, but not for this call: it refused it, or its reply made no sense."""
+
+
+class _Call(NamedTuple):
+    path: str
+    body: bytes
+    read: Callable[[Any], Any]
+    bill: Usage | None
+
+    @property
+    def key(self) -> bytes:
+        return hashlib.sha256(self.body).digest()
+
+
+class OpenAiClient:
+    def __init__(self, session: aiohttp.ClientSession, settings: LlmSettings) -> None:
+        self._session, self._settings = session, settings
+        self._turns, self._answers = FairQueue[_Call, Any](), LRUCache[bytes, Any](REMEMBERED)
+        self._not_before = 0.0  # as the server last asked
+        self._tokens, self._tokens_at = settings.tokens_an_hour, time.monotonic()
+
+    async def ask(self, agent: str, path: str, read: Callable[[Any], Answer], **body: object) -> Answer:
+        """`read` finds the answer in the reply, and may raise whatever it meets in a malformed one."""
+        call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read, USAGE.get())
+        answer: Answer = (
+            self._answers[key] if (key := call.key) in self._answers else await self._turns.ask(agent, call)
+        )
+        return answer
+
+    async def work(self) -> None:
+        """Makes one call at a time, until cancelled. As many of these run as calls may."""
+        while True:
+            call, answer = await self._turns.next()
+            try:
+                # Another agent may have asked the same while this call waited.
+                if (key := call.key) not in self._answers:
+                    self._answers[key] = await self._fetch(call)
+                settle(answer, self._answers[key])
+            except LlmError as error:
+                settle(answer, error)
+
+    async def _fetch(self, call: _Call) -> Any:
+        body = await self._post(call)
+        try:
+            reply = msgspec.json.decode(body)
+            self._spend(tokens := (reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
+            charge(call.bill, tokens)
+            return call.read(reply)
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
+            raise Unsupported(f"the server's reply from /{call.path} is malformed") from None
+
+    async def _post(self, call: _Call) -> bytes:
+        for attempt in range(1, ATTEMPTS + 1):
+            await self._wait_for_leave()
+            try:
+                url = f"{self._settings.base_url}/{call.path}"
+                async with self._session.post(url, data=call.body, allow_redirects=False) as response:
+                    if response.status == 200:
+                        return await response.read()
+                    self._not_before = max(self._not_before, _retry_at(response.headers.get("Retry-After", "0")))
+                    failure, is_final = _failure(response.status)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                failure, is_final = LlmError(f"the server did not answer: {type(error).__name__}"), False
+            if is_final or attempt == ATTEMPTS:
+                break
+            await asyncio.sleep(random.uniform(0.05, 0.1) * 3**attempt)
+        raise failure
+
+    async def _wait_for_leave(self) -> None:
+        while (wait := self._not_before - time.monotonic()) > 0:
+            if wait > LONGEST_WAIT:
+                raise LlmError(f"the server asks for a wait of {wait:.0f} s")
+            await asyncio.sleep(wait)
+        if self._spend(0) <= 0:
+            raise LlmError("llm.tokens_an_hour is spent")
+
+    def _spend(self, tokens: int) -> float:
+        """Returns what is left of the budget, which fills evenly, and holds an hour's worth at most."""
+        budget, now = self._settings.tokens_an_hour, time.monotonic()
+        self._tokens = min(budget, self._tokens + (now - self._tokens_at) * budget / 3_600) - tokens
+        self._tokens_at = now
+        return self._tokens
+
+
+def _failure(status: int) -> tuple[LlmError, bool]:
+    """What a status means, and whether trying again is pointless."""
+    if status in (401, 403):
+        return LlmError(f"the server answered {status}; is the key right?"), True
+    if status in (408, 409, 429) or status > 501:
+        return LlmError(f"the server answered {status}"), False
+    return Unsupported(f"the server answered {status}; are llm.url and llm.model right?"), status != 500
+
+
+def _retry_at(header: str) -> float:
+    """`Retry-After` is seconds, or a date."""
+    try:
+        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        seconds = 0
+    return time.monotonic() + min(seconds, 3_600)

@@ -1,0 +1,120 @@
+"""Scores many texts with a causal language model, computing what they share only once.
+
+A text is a sequence of lines, and texts that begin alike form a tree. Each line keeps its keys and values. A pass lays
+the lines that are new end to end, after the known lines that they depend on, with a mask that lets a line see only its
+own ancestors. So there is no padding, and a prefix is neither computed nor stored twice.
+
+A line is fed as the last token of the line before it and then all but its own last, which yields the probability of
+exactly its own tokens.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+
+from tomd.inference.autotom.token_likelihood import Control, Lines
+
+MAX_LINE = 1_500  # tokens; only text in a script that the model cannot read comes to more
+
+
+@dataclass(eq=False)
+class Line:
+    parent: "Line | None"
+    tokens: list[int]  # as fed, and then its own last
+    start: int  # its position in the text
+    log_p: float = 0.0
+    state: Tensor | None = None  # [layer, key or value, head, token, size]
+
+    def __len__(self) -> int:
+        return len(self.tokens) - 1
+
+
+class PrefixTree:
+    def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_bytes: float) -> None:
+        self._model, self._tokenizer, self._max_bytes = model, tokenizer, max_bytes
+        self._lines = OrderedDict[Lines, Line]()  # least recently used first, and so every line before its parent
+        self.device, self.bytes, self.tokens_read = model.device, 0, 0
+
+    def path(self, text: Lines) -> list[Line]:
+        """The text's lines, added to the tree if they are new."""
+        path = list[Line]()
+        for n in range(1, len(text) + 1):
+            if (line := self._lines.get(text[:n])) is None:
+                line = self._lines[text[:n]] = self._new_line(path[-1] if path else None, text[n - 1])
+            path.append(line)
+        for n in range(len(text), 0, -1):
+            self._lines.move_to_end(text[:n])
+        return path
+
+    @torch.inference_mode()
+    def read(self, paths: Iterable[list[Line]]) -> None:
+        """Gives every new line of the paths its probability and its state, in one pass."""
+        lines = dict.fromkeys(line for path in paths if path[-1].state is None for line in path)
+        old, new = ([line for line in lines if (line.state is None) == is_new] for is_new in (False, True))
+        if not new:
+            return
+        sizes, device = [len(line) for line in new], self.device
+        output = self._model(
+            torch.tensor([[token for line in new for token in line.tokens[:-1]]], device=device),
+            position_ids=torch.tensor([[line.start + n for line in new for n in range(len(line))]], device=device),
+            attention_mask=_mask(old, new).to(device)[None, None],
+            cache=self._cache(old),
+        )
+        wanted = torch.tensor([token for line in new for token in line.tokens[1:]], device=device)
+        log_p = -torch.nn.functional.cross_entropy(output.logits[0].float(), wanted, reduction="none").cpu()
+        layers = output.cache.layers
+        states = torch.stack([part[0, :, -sum(sizes) :] for layer in layers for part in (layer.keys, layer.values)])
+        for line, own, state in zip(new, log_p.split(sizes), states.unflatten(0, (-1, 2)).split(sizes, 3)):
+            line.log_p, line.state = float(own.sum()), state.clone()
+            self.bytes += state.nbytes
+        self.tokens_read += sum(sizes)
+
+    @torch.inference_mode()
+    def sample(self, text: Lines, count: int, max_tokens: int) -> list[str]:
+        """Ways in which the text might go on, each up to the end of its line."""
+        self.read([path := self.path(text)])
+        cache = self._cache(path)
+        cache.batch_repeat_interleave(count)
+        token = torch.full((count, 1), path[-1].tokens[-1], device=self.device)
+        generator, drawn, endings = torch.Generator(token.device).manual_seed(0), list[Tensor](), [""]
+        while len(drawn) < max_tokens and not all("\n" in ending for ending in endings):
+            top = self._model(token, cache=cache).logits[:, -1].float().topk(20 if count > 1 else 1)
+            token = top.indices.gather(1, torch.multinomial((top.values / 0.8).softmax(1), 1, generator=generator))
+            drawn.append(token)
+            endings = self._tokenizer.batch_decode(torch.cat(drawn, 1), skip_special_tokens=True)
+        self.tokens_read += count * len(drawn)
+        return [ending.partition("\n")[0] for ending in endings if "\n" in ending]
+
+    def trim(self) -> None:
+        while self.bytes > self._max_bytes:
+            state = self._lines.popitem(last=False)[1].state
+            self.bytes -= 0 if state is None else state.nbytes
+
+    def _new_line(self, parent: Line | None, text: str) -> Line:
+        # What a user wrote stays text, even if it spells one of the model's control tokens.
+        is_text = not isinstance(text, Control)
+        tokens = self._tokenizer.encode(text, add_special_tokens=is_text and not parent, split_special_tokens=is_text)
+        tokens = tokens[-MAX_LINE:]
+        return (
+            Line(parent, [parent.tokens[-1], *tokens], parent.start + len(parent)) if parent else Line(None, tokens, 0)
+        )
+
+    def _cache(self, lines: Sequence[Line]) -> DynamicCache:
+        states = [line.state for line in lines if line.state is not None]
+        return DynamicCache([tuple(layer) for layer in torch.cat(states, 3).unsqueeze(2)] if states else None)
+
+
+def _mask(old: list[Line], new: list[Line]) -> Tensor:
+    """[new token, every token]: whether the one may attend to the other."""
+    index = {line: n for n, line in enumerate(old + new)}
+    ancestry = torch.eye(len(index), dtype=torch.bool)
+    for line, n in index.items():
+        if line.parent:
+            ancestry[n] |= ancestry[index[line.parent]]
+    owner = torch.repeat_interleave(torch.tensor([len(line) for line in index]))
+    first = sum(map(len, old))
+    return ancestry[owner[first:]][:, owner].tril(first)

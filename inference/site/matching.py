@@ -1,0 +1,109 @@
+"""Matches positions to the graph, and says how far each is from every place.
+
+A noisy fix may belong to any of several nearby paths, and a wrong guess can cost hundreds of metres of detour. So
+its distance to a place is the least over the nearest few points of the graph, each charged for the hop to it. That
+changes smoothly as the fix moves, across lawns too.
+
+Tables have one column for each place and a last one, `unlisted`, for everywhere else.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import cKDTree
+
+from tomd.inference.arrays import Array
+from tomd.inference.site.graph import Site
+from tomd.inference.site.steps import PER_DEGREE, Step, Track
+
+CANDIDATES = 4
+
+
+class Matches(NamedTuple):
+    t: Array
+    xy: Array
+    accuracy: Array
+    node: Array  # the nearest along the graph
+    off_path: Array
+    left: Array  # [step, goal]: metres to walk
+
+
+class MapMatcher:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.unlisted = len(site.places)
+        self.columns = {place.id: column for column, place in enumerate(site.places)}
+        self.points = {name: point for point, name in enumerate(site.ids.tolist()) if name}
+        self.distances = np.zeros((site.node_count, self.unlisted + 1), np.float32)
+        for column, place in enumerate(site.places):
+            self.distances[:, column] = dijkstra(site.graph, indices=place.doors, min_only=True)
+
+        self._coordinates = site.latlon.tolist()
+        self._paths = cKDTree(site.xy)
+        self._footprints = cKDTree(site.projection.to_metres(site.footprints))
+        nodes = np.arange(site.node_count)
+        self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]])
+        inner = np.c_[site.along, site.lengths[site.edge_of] - site.along]
+        self._to_ends = np.vstack([np.zeros((len(nodes), 2)), inner]).astype(np.float32)
+        self._node_of = self._ends[np.arange(len(self._ends)), self._to_ends.argmin(1)].astype(np.intp)
+
+    def visit(self, t: float, node: str) -> Step | None:
+        point = self.points.get(node)
+        if point is None:
+            return None
+        lat, lon = self._coordinates[point]
+        return Step(t, lat, lon, 0.0, node)
+
+    def metres(self, steps: Sequence[Step]) -> Array:
+        return self.site.projection.to_metres(np.array([(step.lat, step.lon) for step in steps]).reshape(-1, 2))
+
+    def off_map(self, latlon: Array, metres: float) -> Array:
+        """Whether each position is more than `metres` from every path."""
+        gaps: Array = self._paths.query(self.site.projection.to_metres(latlon), distance_upper_bound=metres)[0]
+        return gaps > metres
+
+    def match(self, track: Track) -> Matches:
+        rows = track.rows
+        xy = self.site.projection.to_metres(rows["latlon"] / PER_DEGREE)
+        visits = {step: self.points[node] for step, node in track.nodes.items() if node in self.points}
+        if len(visits) < len(rows):
+            hops, points = self._paths.query(xy, min(CANDIDATES, len(self._ends)))
+        else:
+            hops, points = np.zeros((len(rows), 1)), np.zeros((len(rows), 1), np.intp)
+        if visits:
+            hops[list(visits)], points[list(visits)] = 0, np.array(list(visits.values()))[:, None]
+        extra = self._to_ends[points] + hops[..., None].astype(np.float32)
+        # With candidates first, the minimum runs over long contiguous rows.
+        left = self.distances[self._ends[points].reshape(len(rows), 2 * points.shape[1]).T]
+        left += extra.reshape(len(rows), 2 * points.shape[1]).T[..., None]
+        left = left.min(0)
+        left[:, self.unlisted] = 0
+        return Matches(
+            rows["t"].copy(), xy, rows["accuracy"].copy(), self._node_of[points[:, 0]], hops[:, 0].copy(), left
+        )
+
+    def nodes(self, xy: Array) -> Array:
+        return np.asarray(self._node_of[self._paths.query(xy)[1]])
+
+    def nearest_places(self, xy: Array) -> tuple[Array, Array]:
+        """Metres to the nearest place's footprint, and that place."""
+        metres, spots = self._footprints.query(xy)
+        return metres, self.site.footprint_of[spots]
+
+    def place_at(self, step: Step, reach: float) -> int:
+        """The place within `reach` metres, or `unlisted`. Nodes go by the graph, since floors share coordinates."""
+        if step.node in self.points:
+            left = self.match(Track.of([step])).left[0, : self.unlisted]
+            metres, place = left.min(), left.argmin()
+        else:
+            (metres,), (place,) = self.nearest_places(self.metres([step]))
+        return int(place) if metres <= reach else self.unlisted
+
+    @cached_property
+    def usual_reach(self) -> float:
+        """How near counts as being at a place: half the usual gap between places, and 50 m at most."""
+        centres = self.site.projection.to_metres(np.array([(place.lat, place.lon) for place in self.site.places]))
+        return float(np.clip(np.median(cKDTree(centres).query(centres, 2)[0][:, 1]) / 2, 1, 50))

@@ -1,0 +1,86 @@
+"""All that is kept about one agent. It depends on the agent's own events, the site and the LLM's answers."""
+
+import hashlib
+from itertools import islice
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tomd.clients.messages import MAX_BATCH, Event
+from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.history import TripHistory
+from tomd.inference.tracking.trips import TripState
+
+REMEMBERED = 1_024  # ids, at the least
+UNCONFIRMED = 60.0  # seconds for which an acknowledgement may have been lost, so that its event may come again
+
+
+class StoredEvent(Event):
+    """An event as the daemon logs it. Under a pseudonym, it carries the agent's real name, sealed with the key."""
+
+    sealed_name: bytes | None = None
+
+
+class Erasure(Struct):
+    """What is left of a forgotten agent: enough to know its old events, should they come again."""
+
+    t: float
+    digests: set[bytes]  # of their ids
+    queued: bool = True  # whether the broker may still hold some that have neither a time nor an id
+
+    @staticmethod
+    def digest(agent: str, identity: str) -> bytes:
+        return hashlib.blake2b(f"{agent}\n{identity}".encode(), digest_size=8).digest()
+
+
+class Agent(Struct, gc=False):
+    name: str
+    seq: int = 0
+    t: float = -1.0  # of the newest accepted event
+    interval: float = 0.0  # between the two newest
+    heard: float = 0.0  # when the newest arrived
+    moved: float = -1.0  # the time of the newest position
+    paid_until: float = 0.0  # when its events so far would end, had they come at the highest rate allowed
+    seen: dict[str, float] = field(default_factory=dict)  # the ids of the latest events, and when they arrived
+    journey: TripState = field(default_factory=TripState)
+    memory: TripHistory = field(default_factory=TripHistory)
+    episode: Episode | None = None
+    erased: Erasure | None = None
+    sealed_name: bytes | None = None
+    heard_before_exclusion: float | None = None  # set while the privacy settings leave the agent out
+
+    def count(self, t: float, now: float, max_rate: float) -> None:
+        t = t if t > self.t else self.t
+        self.interval = t - self.t if self.seq else 0.0
+        self.paid_until = (t if t > self.paid_until else self.paid_until) + 1 / max_rate
+        self.seq, self.t, self.heard = self.seq + 1, t, now
+
+    def remember(self, identity: str, now: float) -> None:
+        self.seen[identity] = now
+        if len(self.seen) % REMEMBERED == 0:
+            recent = sum(abs(now - arrived) < UNCONFIRMED for arrived in self.seen.values())
+            kept = max(REMEMBERED, min(recent, 2 * MAX_BATCH))
+            self.seen = dict(islice(self.seen.items(), len(self.seen) - kept, None))
+
+    def erasure(self, later: list[Event], now: float) -> Erasure:
+        """`later` are its events that this state has yet to take in."""
+        before = self.erased or Erasure(0, set())
+        ids = [*self.seen, *(str(event.id) for event in later if event.id is not None)]
+        t = max(before.t, self.t, now, *(float(event.t or 0) for event in later))
+        return Erasure(t, before.digests | {Erasure.digest(self.name, identity) for identity in ids})
+
+    def merged(self, other: "Agent | None") -> "Agent":
+        """This agent, with the habits of the same person as they were stored under another name.
+
+        The open trip is that of whichever was seen last.
+        """
+        if other is None:
+            return self
+        newer = other if other.t > self.t and self.heard_before_exclusion is None else self
+        memory, seq = self.memory.merged(other.memory), max(self.seq, other.seq)
+        erased = other.erased or self.erased
+        return replace(newer, name=self.name, sealed_name=self.sealed_name, memory=memory, seq=seq, erased=erased)
+
+    def rewind(self) -> None:
+        """After a clock has been put back, the open trip lies in the future. Habits stay."""
+        self.t, self.moved, self.paid_until, self.journey, self.episode = -1.0, -1.0, 0.0, TripState(), None
