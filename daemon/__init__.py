@@ -1,1 +1,4 @@
-"""The running service: command line, settings, MQTT, storage and HTTP."""
+"""The long-running service around `GoalTracker`.
+
+`service` starts its parts, and `pipeline` takes each event through them.
+"""

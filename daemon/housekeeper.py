@@ -1,4 +1,4 @@
-"""Housekeeping, which keeps memory, the store and the broker no fuller than they need be."""
+"""The chores that keep memory, the store and the broker no fuller than they need be."""
 
 import math
 import time
@@ -12,8 +12,8 @@ from anyio.lowlevel import checkpoint
 from more_itertools import chunked
 
 from tomd.daemon.monitoring.metrics import Metrics
-from tomd.daemon.mqtt.transport import Broker
-from tomd.daemon.publisher import Publisher
+from tomd.daemon.mqtt.broker import Broker
+from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.repository import AT_ONCE, AgentRepository
 from tomd.daemon.storage.store import Unwritable
@@ -28,22 +28,25 @@ log = structlog.get_logger()
 
 
 class Housekeeper:
+    """Makes checkpoints, and lets silent agents go in three steps: from memory, their open trip, and from the store."""
+
     def __init__(
-        self, broker: Broker, repository: AgentRepository, publisher: Publisher, settings: Settings, metrics: Metrics
+        self, settings: Settings, repository: AgentRepository, pipeline: Pipeline, broker: Broker, metrics: Metrics
     ) -> None:
-        self._broker, self._repository, self._store, self._publisher = broker, repository, repository.store, publisher
-        self._settings, self._metrics = settings, metrics
+        self._settings, self._repository, self._store = settings, repository, repository.store
+        self._pipeline, self._broker, self._metrics = pipeline, broker, metrics
         lifetimes = (settings.publish.clear_after, settings.trips.expire_after, settings.state.keep_days * DAY)
         self._period = min(CHECKPOINT_EVERY, *lifetimes)
         self._saved, self._doubting_since = -math.inf, math.inf
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self.repeat, self._save)
-            for chore in (self._retire, self._expire_trips, self._expire):
+            tasks.start_soon(self.repeat, self._checkpoint)
+            for chore in (self._evict, self._expire_trips, self._expire_agents):
                 tasks.start_soon(self.repeat, chore, max(self._period / 3, TICK))
 
     async def repeat(self, chore: Callable[[], Awaitable[None]], every: float = TICK) -> None:
+        """Does a chore again and again. One that the disk refuses is put off until the next time."""
         while True:
             try:
                 await chore()
@@ -51,10 +54,10 @@ class Housekeeper:
                 self._metrics.failed("disk_errors", "housekeeping put off", error)
             await anyio.sleep(every)
 
-    def save_soon(self) -> None:
+    def checkpoint_soon(self) -> None:
         self._saved = -math.inf
 
-    async def _save(self) -> None:
+    async def _checkpoint(self) -> None:
         if self._repository.logged >= CHECKPOINT_EVENTS or time.monotonic() - self._saved >= self._period:
             self._saved = time.monotonic()
             for step, _ in enumerate(self._repository.checkpoint(), 1):
@@ -63,63 +66,64 @@ class Housekeeper:
                     await self._store.flush()
             await self._store.flush()
 
-    async def _retire(self) -> None:
-        """Agents silent for long leave the broker, and then memory."""
-        repository, idle = self._repository, self._idle() | self._surplus()
-        if shown := [name for name in idle if name in repository.shown]:
+    async def _evict(self) -> None:
+        """Clears the posteriors of agents that have long been silent, and then lets them leave memory."""
+        repository, cache, idle = self._repository, self._pipeline.publisher.cache, self._idle() | self._surplus()
+        if shown := list(filter(repository.is_shown, idle)):
             if not self._broker.online:
                 return
-            for name in shown:
-                self._publisher.clear(name)
+            self._pipeline.clear(shown)
             if not await self._broker.sync():
                 return
         for names in chunked(idle, AT_ONCE):
             # One that has been heard from, or sent again, meanwhile stays.
             gone = [name for name in names if name in repository.agents and repository.agents[name].heard == idle[name]]
-            repository.release([name for name in gone if name not in self._publisher.cache.posteriors])
+            repository.evict([name for name in gone if name not in cache])
             await checkpoint()
 
     def _idle(self) -> dict[str, float]:
-        """Those not yet `lost` stay, unless a clock has been put back so far that they never will be."""
-        settings, now, expiring = self._settings, time.time(), self._publisher.expiring
+        """The agents silent for `publish.clear_after`, and when each was heard.
+
+        Those not yet `lost` stay, unless a clock has been put back so far that they never will be.
+        """
+        settings, now, expiry = self._settings, time.time(), self._pipeline.scheduler.expiry
         horizon = now + max(settings.trips.lost_after, settings.trips.silence) + 2 * CLOCK_SKEW
-        shown, published = self._repository.shown, self._publisher.cache.posteriors
+        is_shown, cache = self._repository.is_shown, self._pipeline.publisher.cache
         return {
             name: agent.heard
             for name, agent in self._repository.agents.items()
             if abs(now - agent.heard) > settings.publish.clear_after
-            and expiring.get(name, math.inf) > horizon
-            and (name in published or name not in shown)  # or else it has yet to be sent again
+            and expiry(name) > horizon
+            and (name in cache or not is_shown(name))  # or else it has yet to be sent again
         }
 
     def _surplus(self) -> dict[str, float]:
-        """Agents with habits are let in past `ingest.max_agents`, so as many of the longest silent leave early."""
+        """The longest silent agents, as many as have been let in past `ingest.max_agents` because they had habits."""
         agents = self._repository.agents
         count = int(max(len(agents) - self._settings.ingest.max_agents, 0))
         return {agent.name: agent.heard for agent in nsmallest(count, agents.values(), attrgetter("heard"))}
 
     async def _expire_trips(self) -> None:
-        """A trip that has fallen silent is ended, so that its positions leave the store."""
+        """Ends the trips that have fallen silent, so that their positions leave the store."""
         since = time.time() - self._settings.trips.expire_after
         if names := self._repository.silent(since):
             if not await self._broker.sync():  # the rest of a trip may be waiting at the broker
                 return
             for part in chunked(names, AT_ONCE):
-                async with self._publisher.turn:
-                    self._publisher.publish_again(self._repository.expire_trips(part, since))
+                async with self._pipeline.lock:
+                    self._pipeline.republish(self._repository.expire_trips(part, since))
                 await checkpoint()
             self._store.note_trips_expired(since)
             await self._store.flush()
 
-    async def _expire(self) -> None:
-        """Agents silent for longer still leave the store."""
+    async def _expire_agents(self) -> None:
+        """Deletes the agents that have been silent for `state.keep_days`."""
         now, keep = time.time(), self._settings.state.keep_days * DAY
         if not (self._broker.online and self._can_trust(now, keep)):
             return
         while True:
             names = self._repository.unheard(now - keep)
-            for name in self._repository.shown.intersection(names):
-                self._publisher.clear(name)
+            self._pipeline.clear(filter(self._repository.is_shown, names))
             self._repository.expire(names, now - keep, now)
             await self._store.flush()
             if not names:
@@ -127,7 +131,7 @@ class Housekeeper:
             await checkpoint()
 
     def _can_trust(self, now: float, keep: float) -> bool:
-        """A clock that leaps ahead would wipe everyone's habits, so it is believed only once it has held an hour."""
+        """Whether to believe the clock. One that leaps ahead would wipe everyone's habits, so it must hold an hour."""
         if now - (self._store.clock or now) < max(keep / 2, HOUR):
             self._doubting_since = math.inf
             return True

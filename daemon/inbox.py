@@ -1,44 +1,32 @@
-"""Where messages wait for the pipeline, whether they came by MQTT or HTTP, and what they turn out to hold."""
+"""The queue in which messages wait for the pipeline, whether they came by MQTT or by HTTP."""
 
 import asyncio
 from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from tomd.clients.messages import Event, Refusal
+from tomd.daemon.sources.items import Item
 
-MAX_WAITING = 32 * 2**20  # bytes; past it, the link stops reading and HTTP answers 503
+MAX_WAITING = 32 * 2**20  # bytes; past it, MQTT is no longer read and HTTP answers 503
 BATCH = 2**20  # bytes taken at a time, unless one message is larger
 OVERHEAD = 400  # bytes that even an empty message takes up
 
 
-class Ignored(Struct, frozen=True):
-    """Neither an event nor an error: a ping, a status message, a tracker with no fix."""
+class Message(Struct, frozen=True):
+    """A message as it arrived, with the way to answer its sender."""
 
-    why: str
-
-
-class Cleared(Struct, frozen=True):
-    """The sender has withdrawn the agent's position."""
-
-    agent: str
-
-
-Item = Event | Refusal | Ignored | Cleared
-
-
-class Message(Struct):
     topic: str
     payload: bytes
     retained: bool = False
-    acknowledge: Callable[[], object] | None = None  # called once its events are stored
-    # The intake fills in the rest.
-    source: str = ""
-    items: list[Item] = field(default_factory=list)
-    arrived: float = 0.0
-    size: int = 0  # the bytes of memory that it takes up while it waits
+    acknowledge: Callable[[], object] | None = None  # called once its events are committed
+    attached: int = 0  # bytes that are kept beside it until then
+    reply: asyncio.Future[list[Item]] | None = None  # for an HTTP post, which is told what became of each event
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + len(self.topic) + self.attached + OVERHEAD
 
 
 def acknowledge(messages: list[Message]) -> None:
@@ -47,21 +35,15 @@ def acknowledge(messages: list[Message]) -> None:
             message.acknowledge()
 
 
-def mark(messages: list[Message], refusals: dict[int, Refusal]) -> None:
-    """Puts each refusal in the place of the event that has its key as `id()`."""
-    for message in messages if refusals else ():
-        message.items = [refusals.get(id(item), item) for item in message.items]
-
-
 class Inbox:
+    """A queue of messages that is bounded in bytes. Whoever puts messages in must stop while `has_room` is clear."""
+
     def __init__(self) -> None:
         self.has_room = asyncio.Event()
         self.has_room.set()
         self._waiting, self._bytes, self._arrived = list[Message](), 0, asyncio.Event()
 
-    def put(self, message: Message, attached: int = 0) -> None:
-        """`attached` is the bytes that its sender keeps beside it until it is acknowledged."""
-        message.size = len(message.payload) + len(message.topic) + attached + OVERHEAD
+    def put(self, message: Message) -> None:
         self._waiting.append(message)
         self._bytes += message.size
         self._arrived.set()

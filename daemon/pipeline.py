@@ -1,24 +1,30 @@
-"""The path of an event: decode, commit, acknowledge, infer, publish.
+"""The path of an event: decode, admit, commit, acknowledge, estimate, publish.
 
 Whatever has arrived is one batch. Nothing waits for a batch to fill, so an idle daemon answers at once, and a busy
 one spreads each commit and each ONNX call over many events.
 """
 
+import asyncio
 import time
-from collections.abc import Iterable
-from itertools import count, groupby
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
+from itertools import count
 
 import anyio
 import structlog
 
-from tomd.clients.messages import Event, Refusal
-from tomd.daemon.inbox import Cleared, Inbox, Message, acknowledge, mark
+from tomd.clients.messages import Posterior
+from tomd.daemon.inbox import Inbox, Message, acknowledge
 from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.mqtt.broker import Broker
 from tomd.daemon.publisher import Publisher
+from tomd.daemon.scheduler import EstimateScheduler
+from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.decoder import Decoder
-from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.sources.items import Decoded, events_in, with_refusals
+from tomd.daemon.storage.repository import Admitted, AgentRepository
 from tomd.daemon.storage.store import Unwritable
+from tomd.daemon.text.worker import TextWorker
+from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
 
 RETRY = 0.5  # seconds
@@ -27,60 +33,59 @@ log = structlog.get_logger()
 
 
 class Pipeline:
-    def __init__(
-        self, decoder: Decoder, repository: AgentRepository, publisher: Publisher, metrics: Metrics, max_age: float
-    ) -> None:
-        self.decoder = decoder
-        self._repository, self._publisher, self._metrics, self._max_age = repository, publisher, metrics, max_age
+    """Runs the stages in order, and passes each one's result to the next.
+
+    A large batch is estimated in a thread. So whoever changes an agent must hold `lock`.
+    """
+
+    def __init__(self, settings: Settings, repository: AgentRepository, broker: Broker, metrics: Metrics) -> None:
+        self._settings, self._repository, self._broker, self._metrics = settings, repository, broker, metrics
+        self.lock = asyncio.Lock()
+        self.decoder = Decoder(settings, repository.tracker.site)
+        self.publisher = Publisher(broker, settings.publish, metrics)
+        self.scheduler = EstimateScheduler(repository, self._is_published, settings, metrics)
+        self.text_worker = TextWorker(settings.llm, repository, metrics) if settings.llm.model else None
 
     async def run(self, inbox: Inbox) -> None:
+        """Takes batches of messages through every stage, until cancelled."""
         while True:
             messages = await inbox.take()
-            async with self._publisher.turn:
-                self.decoder.read(messages, time.time())
-                agents = self.admit(messages)
-            await self.finish(messages, agents)
+            async with self.lock:
+                admitted = self.admit(self.decode(messages))
+            await self.commit()
+            acknowledge(messages)
+            for message, outcome in zip(messages, admitted.outcomes):
+                if message.reply and not message.reply.done():
+                    message.reply.set_result(list(outcome.items))
+            await self.answer(admitted)
 
-    def screen(self, messages: list[Message], now: float) -> None:
-        """Reads messages that another daemon is to admit. What any daemon would refuse, such as a fix from someone's
-        home, is refused here, and so is never stored."""
-        self.decoder.read(messages, now)
-        events, retained, _ = _sort(messages)
-        refusals = zip(events, self._repository.agents.policy.screen(events, retained, now))
-        mark(messages, {id(event): refusal for event, refusal in refusals if refusal})
+    async def run_background(self) -> None:
+        """Estimates and publishes what is waiting in the scheduler's queues, a slice at a time between batches."""
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.scheduler.watch_expiry)
+            if self.text_worker:
+                tasks.start_soon(self.text_worker.run, self.scheduler.enqueue)
+            while True:
+                await self.scheduler.has_work()
+                async with self.lock:
+                    self._publish(*await self.scheduler.estimate_queued())
+                await self._broker.drain()
+                await asyncio.sleep(0)
 
-    def admit(self, messages: list[Message]) -> list[Agent]:
-        """The caller holds the publisher's `turn`. Events are judged as of their arrival, so a replay agrees."""
-        names, refused, has_cleared = dict[str, None](), dict[int, Refusal](), False
-        for arrived, together in groupby(messages, attrgetter("arrived")):
-            events, retained, clears = _sort(together)
-            fresh, refusals = self._repository.record(events, retained, arrived)
-            names |= dict.fromkeys(fresh)
-            refused |= {id(events[index]): refusal for index, refusal in refusals.items()}
-            has_cleared |= clears
-        mark(messages, refused)
-        if has_cleared:
-            self._withdraw(messages)
-        return [self._repository.agents[name] for name in names]
+    def decode(self, messages: list[Message]) -> list[Decoded]:
+        now, decode = time.time(), self.decoder.decode
+        return [decode(message, now) for message in messages]
 
-    async def finish(self, messages: list[Message], agents: list[Agent]) -> None:
-        await self._commit()
-        acknowledge(messages)
-        async with self._publisher.turn:
-            await self._publisher.publish(agents)
-        self._metrics.count(messages, self._max_age)
-        await self._publisher.drain()
+    def screen(self, batch: list[Decoded]) -> list[Decoded]:
+        """Refuses what any daemon would refuse, such as a fix from a far-off home, before a cluster logs it."""
+        return with_refusals(batch, self._repository.tracker.agents.policy.screen(*events_in(batch), time.time()))
 
-    def _withdraw(self, messages: list[Message]) -> None:
-        """An agent's last word counts, whether that is an accepted event or a clearing."""
-        last = {item.agent: item for each in messages for item in each.items if isinstance(item, Event | Cleared)}
-        for item in last.values():
-            if isinstance(item, Cleared) and item.agent in self._repository.shown:
-                self._repository.hide(item.agent)
-                self._publisher.clear(item.agent)
+    def admit(self, batch: list[Decoded]) -> Admitted:
+        """Applies the acceptable events to their agents. The caller holds `lock`."""
+        return self._repository.admit(batch)
 
-    async def _commit(self) -> None:
-        """While it fails, nothing is acknowledged, so the broker keeps this batch and all that follows."""
+    async def commit(self) -> None:
+        """Makes all that was admitted durable. While the disk refuses, it waits, and so nothing is acknowledged."""
         for attempt in count():
             try:
                 self._repository.commit()
@@ -92,15 +97,52 @@ class Pipeline:
                     log.info("acknowledging events again")
                 return
 
+    async def answer(self, admitted: Admitted) -> None:
+        """Estimates and publishes the posteriors of a batch that has been committed."""
+        self.clear(admitted.withdrawn)
+        if admitted.agents:
+            async with self.lock:
+                self._publish(admitted.agents, await self.scheduler.estimate(admitted.agents))
+        self._metrics.count(admitted.outcomes, self._settings.ingest.max_age)
+        await self._broker.drain()
 
-def _sort(messages: Iterable[Message]) -> tuple[list[Event], list[bool], bool]:
-    """Their events, whether each was retained, and whether they clear anyone."""
-    events, retained, has_cleared = list[Event](), list[bool](), False
-    for message in messages:
-        for item in message.items:
-            if isinstance(item, Event):
-                events.append(item)
-                retained.append(message.retained)
-            elif isinstance(item, Cleared):
-                has_cleared = True
-    return events, retained, has_cleared
+    def clear(self, names: Iterable[str]) -> None:
+        """Stops following the agents, and clears their posteriors from the broker."""
+        for name in names:
+            self.publisher.clear(name)
+            self.scheduler.remove(name)
+
+    def hand_over(self, names: Iterable[str]) -> None:
+        """Stops following agents that another daemon takes over. The broker keeps their posteriors."""
+        for name in names:
+            self.publisher.drop(name)
+            self.scheduler.remove(name)
+
+    def republish(self, names: Iterable[str]) -> None:
+        """Sends these posteriors again, and every clearing that could not be sent before."""
+        self.publisher.send_pending_clearings(self._repository.is_shown)
+        self.scheduler.enqueue_last(names)
+
+    async def swap_site(self, model: SiteModel) -> None:
+        """Goes on with another site from the next batch. Raises TomdError, and changes nothing, if it does not fit."""
+        decoder = Decoder(self._settings, model.site)
+        async with self.lock:
+            self._repository.tracker.use(model)
+            decoder.is_forgotten, self.decoder = self.decoder.is_forgotten, decoder
+        self.scheduler.enqueue_last(self._repository.shown_names())
+
+    def empty_caches(self) -> None:
+        """Drops every cache that may hold the name, words or positions of someone who has been forgotten."""
+        self.decoder.empty_caches()
+        self._broker.discard_unsent()
+        if self.text_worker:
+            self.text_worker.restart()
+
+    def _is_published(self, name: str) -> bool:
+        return self._repository.is_shown(name) and not self.publisher.is_withheld(name)
+
+    def _publish(self, agents: Sequence[Agent], posteriors: list[Posterior]) -> None:
+        """Publishes the posteriors, and hands the agents that have text waiting to the language model."""
+        self.publisher.publish(posteriors)
+        if self.text_worker:
+            self.text_worker.submit(agent for agent in agents if self._is_published(agent.name))

@@ -1,4 +1,4 @@
-"""One MQTT session feeds the pipeline, and commands reach it through the state folder."""
+"""A daemon that runs alone, with its agents in a state folder."""
 
 import json
 import time
@@ -14,9 +14,9 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event
 from tomd.daemon import system
 from tomd.daemon.monitoring.lag import LagMonitor
-from tomd.daemon.mqtt.broker.server import EmbeddedBroker
-from tomd.daemon.mqtt.link import ExternalBroker
-from tomd.daemon.mqtt.transport import MqttSession
+from tomd.daemon.mqtt.broker import MqttSession
+from tomd.daemon.mqtt.embedded.server import EmbeddedBroker
+from tomd.daemon.mqtt.external import ExternalBroker
 from tomd.daemon.privacy.policy import owners
 from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings.sections import Settings
@@ -36,31 +36,33 @@ log = structlog.get_logger()
 def serve_alone(settings: Settings, model: SiteModel | None, config: Path | None, demo: Demo | None = None) -> None:
     if (marker := Path(settings.state.dir, MOVED)).exists():
         raise TomdError(f"{marker.parent} was moved into a cluster; to go back to it as it was then, delete {marker}")
-    with SqliteStore.open(marker.parent) as folder:
-        if not folder.claim():
+    with SqliteStore.open(marker.parent) as store:
+        if not store.claim():
             raise TomdError(f"another tomd is using {settings.state.dir}")
-        repository = recover(folder, model, settings)
-        folder.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
-        system.run(lambda: StandaloneService(settings, config, repository, folder, demo).run())
+        repository = recover(store, model, settings)
+        store.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
+        system.run(lambda: StandaloneService(settings, config, repository, store, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
             list(repository.checkpoint())
     log.info("stopped")
 
 
 class StandaloneService(Service):
+    """Feeds the pipeline from one broker. `tomd forget` and `tomd history` reach it through the state folder."""
+
     def __init__(
         self,
         settings: Settings,
         config: Path | None,
         repository: AgentRepository,
-        folder: SqliteStore,
+        store: SqliteStore,
         demo: Demo | None,
     ) -> None:
         metrics = metrics_for(settings)
-        link = ExternalBroker(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
-        super().__init__(settings, config, repository, link, metrics)
-        self._folder, self._demo, self._lag_monitor = folder, demo, LagMonitor(link)
-        self._queued = {key: erasure.t for key, erasure in folder.erasures().items() if erasure.queued}
+        broker = ExternalBroker(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
+        super().__init__(settings, config, repository, broker, metrics)
+        self._store, self._demo, self._lag_monitor = store, demo, LagMonitor(broker)
+        self._queued = {key: erasure.t for key, erasure in store.erasures().items() if erasure.queued}
         self._pipeline.decoder.is_forgotten = self._is_forgotten if self._queued else None
 
     async def run(self) -> None:
@@ -68,25 +70,21 @@ class StandaloneService(Service):
             await super().run()
 
     def _announce(self) -> None:
-        log.info("state", folder=self._settings.state.dir, new=not has_agents(self._folder.database.path))
+        log.info("state", folder=self._settings.state.dir, new=not has_agents(self._store.database.path))
         super()._announce()
 
     def _is_forgotten(self, real_name: str, event: Event) -> bool:
         """Whether the broker queued the event for a person who was forgotten while the daemon was down."""
-        times = (self._queued.get(digest(self._folder.salt, owner), -1) for owner in owners(real_name))
+        times = (self._queued.get(digest(self._store.salt, owner), -1) for owner in owners(real_name))
         return float(event.t or 0) <= max(times)
 
     def _lag(self) -> float:
         return self._lag_monitor.seconds
 
     def _trouble(self) -> str | None:
-        return (
-            "the disk cannot be written"
-            if self._repository.is_stalled
-            else None
-            if self._broker.is_ready
-            else "no broker"
-        )
+        if self._repository.is_stalled:
+            return "the disk cannot be written"
+        return None if self._broker.is_ready else "no broker"
 
     @asynccontextmanager
     async def _taking_events(self, questions: QuestionService) -> AsyncIterator[None]:
@@ -108,10 +106,10 @@ class StandaloneService(Service):
         await demo()
 
     def _session(self) -> MqttSession:
-        topics, former = self._settings.topics(), json.loads(self._folder.note("topics"))
+        topics, former = self._settings.topics(), json.loads(self._store.note("topics"))
         with suppress(Unwritable):
-            self._folder.set_note("topics", json.dumps(sorted({*former, *topics})))
-        return MqttSession(self._folder.note("client_id"), topics, former, takes_events=True, is_durable=not self._demo)
+            self._store.set_note("topics", json.dumps(sorted({*former, *topics})))
+        return MqttSession(self._store.note("client_id"), topics, former, takes_events=True, is_durable=not self._demo)
 
     async def _on_connect(self) -> None:
         with suppress(Unwritable):
@@ -119,24 +117,22 @@ class StandaloneService(Service):
         await super()._on_connect()
 
     async def _take_requests(self) -> None:
-        if names := set(self._folder.forgetting(erased=False)):
+        if names := set(self._store.forgetting(erased=False)):
             self._repository.erase(names, time.time())
-            for name in names:
-                self._publisher.clear(name)
-            self._empty_caches()
+            self._pipeline.clear(names)
+            self._pipeline.empty_caches()
             log.info("agent forgotten")
-        for identity, arrivals in self._folder.take_history():
+        for identity, arrivals in self._store.take_history():
             self._repository.teach(identity, arrivals, time.time())
             await checkpoint()
 
     async def _confirm_erasures(self) -> None:
-        """Once a message has been to the broker and back, nothing from before it is still on its way."""
-        erasures, names = self._folder.queued(), self._folder.forgetting(erased=True)
+        """Finishes forgetting. Once a marker has been to the broker and back, no older event is still on its way."""
+        erasures, names = self._store.queued(), self._store.forgetting(erased=True)
         if (erasures or names) and self._broker.online:
-            for name in set(names) - self._repository.shown:
-                self._publisher.clear(name)
+            self._pipeline.clear(name for name in names if not self._repository.is_shown(name))
             if await self._broker.sync():
-                self._folder.drained(erasures)
+                self._store.drained(erasures)
                 self._pipeline.decoder.is_forgotten = None
-                self._folder.drop_forgetting(names)
-                self._folder.database.empty_journal()
+                self._store.drop_forgetting(names)
+                self._store.database.empty_journal()

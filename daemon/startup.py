@@ -8,6 +8,7 @@ from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.decoder import Decoder
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracker import GoalTracker
 
 
 def load(config: Path | None) -> tuple[Settings, SiteModel | None]:
@@ -17,8 +18,7 @@ def load(config: Path | None) -> tuple[Settings, SiteModel | None]:
     if not settings.site.path:
         return settings, None
     model = SiteModel(Path(settings.site.path), settings.site.device)
-    if settings.publish.waypoints and model.network.about["waypoints"] != "True":
-        raise TomdError("publish.waypoints needs the personal model; this site has the published one")
     Decoder(settings, model.site)
+    GoalTracker(model, waypoints=settings.publish.waypoints)
     model.warm_up()
     return settings, model

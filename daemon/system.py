@@ -51,7 +51,7 @@ def notify(state: str) -> None:
 
 
 async def feed_watchdog() -> None:
-    """From the event loop, so that a daemon that is stuck is restarted."""
+    """Tells systemd that the event loop is alive, so that a daemon that is stuck is restarted."""
     while microseconds := int(os.environ.get("WATCHDOG_USEC", 0)):
         notify("WATCHDOG=1")
         await anyio.sleep(microseconds / 3e6)

@@ -22,7 +22,7 @@ from tomd.daemon.cluster.membership import read_assignment
 from tomd.daemon.cluster.metadata import read_metadata
 from tomd.daemon.cluster.reader import read
 from tomd.daemon.cluster.snapshot import Snapshot
-from tomd.daemon.settings.sections import Cluster as ClusterSettings
+from tomd.daemon.settings.sections import ClusterSettings
 from tomd.daemon.storage.store import digest
 
 RESTLESS = REPLAY | {"publish": {"clear_after": 1}}  # a replay clears nobody, so this only makes checkpoints frequent

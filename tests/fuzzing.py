@@ -14,9 +14,9 @@ import msgspec
 from tests import wire
 from tomd.clients.messages import ENCODERS, Event, Refusal, decode_posterior
 from tomd.daemon.inbox import Message, acknowledge
-from tomd.daemon.mqtt.broker.connection import Connection
-from tomd.daemon.mqtt.broker.server import EmbeddedBroker
-from tomd.daemon.settings.sections import Mqtt, Settings
+from tomd.daemon.mqtt.embedded.connection import Connection
+from tomd.daemon.mqtt.embedded.server import EmbeddedBroker
+from tomd.daemon.settings.sections import MqttSettings, Settings
 from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.source import PRESETS, Source, with_preset
 from tomd.inference.estimator import PosteriorEstimator
@@ -73,7 +73,7 @@ def fuzz(model, seconds, rounds=math.inf, seed=0):
         for topic, body in samples(rng.choice(site.places), rng.choice(nodes), now):
             body = spoil(body, rng)
             payload = mutated(rng.choice([json.dumps(body).encode(), msgpack.packb(body)]), rng)
-            decoder.read([message := Message(topic, payload)], now)
+            message = decoder.decode(Message(topic, payload), now)
             events += [item for item in message.items if isinstance(item, Event)]
             outcomes.update(item.reason for item in message.items if isinstance(item, Refusal))
             outcomes["messages"] += 1
@@ -107,7 +107,7 @@ def conversation(version, name):
 async def fuzz_broker(seconds, rounds=math.inf, seed=0):
     """Three clients at a time send mutated packets, cut at random, through mock sockets. An exception is a fault."""
     rng, outcomes, deadline = random.Random(seed), Counter(), time.monotonic() + seconds
-    broker = EmbeddedBroker(Mqtt(), Mock(failed=lambda *_: outcomes.update(["dropped"])))
+    broker = EmbeddedBroker(MqttSettings(), Mock(failed=lambda *_: outcomes.update(["dropped"])))
     sound, talking = [conversation(version, name) for version in (4, 5) for name in "abc"], {}
     socket = Mock(**{"is_closing.return_value": False, "get_write_buffer_size.return_value": 0})
     while time.monotonic() < deadline and outcomes["conversations"] < rounds:

@@ -104,8 +104,8 @@ async def served(kind, site, port):
 async def link(site, port):
     from tomd.clients import Address
     from tomd.clients.messages import decode_events
-    from tomd.daemon.mqtt.link import ExternalBroker
-    from tomd.daemon.mqtt.transport import MqttSession
+    from tomd.daemon.mqtt.broker import MqttSession
+    from tomd.daemon.mqtt.external import ExternalBroker
 
     own, payload = ExternalBroker(Address("127.0.0.1", port)), FIXED.encode()
     async with asyncio.TaskGroup() as tasks:

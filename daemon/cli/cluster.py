@@ -69,7 +69,7 @@ class ClusterEraser:
         yield "NATS keeps the bytes of deleted messages in its files, until it reuses the space"
 
     async def _identities(self) -> tuple[list[Identity], bytes]:
-        """The log is read first, since agents pass from it to their snapshots."""
+        """Everyone in the log or in a snapshot. The log is read first, since agents pass from it to their snapshots."""
         async with _reaching(self._settings) as jetstream:
             salt, found = (await _event_log(jetstream)).salt, set[Identity]()
             async for _, message in listing(jetstream, f"{LOG}.>", headers_only=False):
@@ -88,7 +88,10 @@ class ClusterEraser:
 
 
 async def _ask_until_answered(jetstream: JetStream, verb: peers.Verb) -> bool:
-    """`sync` is for the session's holder, and the rest for every daemon. One that is dead is soon struck off."""
+    """Puts a request to the daemons, and returns whether all of them answered in time.
+
+    `sync` is only for the holder of the MQTT session.
+    """
     with anyio.move_on_after(REACHING):
         while (assignment := (await read_assignment(jetstream))[0]).members:
             with suppress(Unavailable):
@@ -109,7 +112,10 @@ async def _event_log(jetstream: JetStream) -> EventLog:
 
 @asynccontextmanager
 async def _reaching(settings: Settings) -> AsyncIterator[JetStream]:
-    """A daemon waits for NATS for ever, but a command gives up once errors have gone on for a while."""
+    """Connects to NATS.
+
+    A daemon waits for NATS for ever, but a command gives up once errors have gone on for a while.
+    """
     first = last = 0.0
 
     def on_error(cause: str) -> None:

@@ -12,7 +12,7 @@ import aiomqtt
 from tomd.clients.connection import Connection
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import GOALS
-from tomd.daemon.mqtt.transport import SYNC
+from tomd.daemon.mqtt.broker import SYNC
 from tomd.daemon.privacy.policy import Identity, PrivacyPolicy, owners
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.decoder import Decoder
@@ -42,6 +42,8 @@ class Eraser(Protocol):
 
 
 class Matches(NamedTuple):
+    """The stored agents that a search for one person found, and those that it could not rule out."""
+
     agents: dict[str, str]  # from the stored name to the real one, if that is known
     unidentified: set[str]  # the other stored names that no key explains
     unsealed: set[str]  # those of them that tomd 0.1 stored, if its key is shown to be a known one

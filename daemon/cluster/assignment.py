@@ -1,4 +1,4 @@
-"""Who holds which partition, and the MQTT session. It is one record, changed only by compare and swap.
+"""The sharing of a cluster's work.
 
 Nothing is ever taken from a live daemon. One that holds more than its share releases the surplus itself, and whatever
 is free is dealt to those that hold less.
@@ -14,6 +14,11 @@ SESSION_WEIGHT = 8  # holding the session costs about as much CPU as so many par
 
 
 class Assignment(Struct, frozen=True):
+    """Which daemon holds each partition, and which holds the MQTT session.
+
+    It is one record, changed only by compare and swap.
+    """
+
     members: tuple[str, ...] = ()  # in the order of joining; one that is leaving is no longer here
     owners: tuple[str | None, ...] = (None,) * PARTITIONS
     session: str | None = None
@@ -45,7 +50,7 @@ class Assignment(Struct, frozen=True):
         return self.leaving(daemon).released(daemon, self.partitions(daemon))
 
     def _shares(self) -> Counter[str]:
-        """Each partition in turn goes to whoever has the least to do."""
+        """How many partitions each member should hold. Each partition in turn goes to whoever has the least to do."""
         load = Counter({member: SESSION_WEIGHT * (member == self.session) for member in self.members})
         for _ in range(PARTITIONS if load else 0):
             load[min(load, key=load.__getitem__)] += 1

@@ -1,4 +1,4 @@
-"""Notices that a daemon has lost the broker while others have not. It should then leave its work to them."""
+"""Noticing that one daemon has lost the MQTT broker."""
 
 import math
 import time
@@ -7,13 +7,18 @@ from collections.abc import Callable
 import anyio
 
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.mqtt.transport import Broker
+from tomd.daemon.mqtt.broker import Broker
 
 EVERY, SILENT = 0.5, 2.0  # seconds: between echoes, and without one
 GRACE = 3.0  # seconds; after a broker's restart, daemons do not all reconnect at once
 
 
 class BrokerProbe:
+    """Checks that the broker answers this daemon.
+
+    If it answers only the others, this one should leave its work to them.
+    """
+
     def __init__(self, broker: Broker, others_reach_broker: Callable[[], bool]) -> None:
         self._broker, self._others_reach_broker, self._echoed = broker, others_reach_broker, -math.inf
 

@@ -28,8 +28,11 @@ class ChunkedRecord:
         return head.data if head else None
 
     async def write(self, data: bytes, guard: Guard, headers: Mapping[str, str] = {}, sweep: bool = False) -> None:
-        """The revision is always learned before `guard` is passed. So a daemon that is frozen just after it cannot
-        overwrite its successor's record."""
+        """Replaces the record by compare and swap.
+
+        The revision is always learned before `guard` is passed. So a daemon that is frozen just after it cannot
+        overwrite its successor's record.
+        """
         first, sweep = 0, sweep or self._has_parts
         if has_parts := len(data) > MAX_BYTES:
             token, starts = secrets.token_hex(8), range(0, len(data), MAX_BYTES)

@@ -18,8 +18,8 @@ from tomd.clients.messages import Event
 from tomd.daemon.cluster.assignment import PARTITIONS
 from tomd.daemon.cluster.capacity import LogCapacity
 from tomd.daemon.cluster.jetstream import FAILURES, LOG, MAX_BYTES, Guard, JetStream
-from tomd.daemon.inbox import Cleared, Message
 from tomd.daemon.privacy.policy import Identity
+from tomd.daemon.sources.items import Cleared, Decoded
 from tomd.daemon.storage.store import digest
 from tomd.inference.tracking.agent import Agent, StoredEvent
 from tomd.inference.tracking.trips import Arrival
@@ -32,6 +32,8 @@ log = structlog.get_logger()
 
 
 class LogItem(Struct, array_like=True, gc=False):
+    """One event or clearing in the log, with the source that it came from."""
+
     source: str
     retained: bool
     event: StoredEvent | str  # a name alone withdraws that agent's position
@@ -47,18 +49,22 @@ class _Entry(Struct, array_like=True, tag=True):
 
 
 class Events(_Entry, tag="Sightings"):
+    """A log entry with events that arrived together."""
+
     items: list[LogItem]
     epoch: int = 0  # of the MQTT session's holder, if they came that way
 
 
 class Teach(_Entry):
+    """A log entry with past trips of one agent, from `tomd history`."""
+
     agent: str
     items: list[Arrival]
     sealed_name: bytes | None = None
 
 
 class Move(_Entry):
-    """An agent that comes from another partition, because the privacy settings have given it this name."""
+    """A log entry with an agent that comes from another partition, because the privacy settings have renamed it."""
 
     agent: str
     state: Agent
@@ -66,6 +72,8 @@ class Move(_Entry):
 
 
 class Forget(_Entry):
+    """A log entry that erases one agent, from `tomd forget`."""
+
     agent: str
 
 
@@ -74,7 +82,7 @@ _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def decode_entry(data: bytes) -> Entry:
-    """One that cannot be read counts as empty, or it would stop every daemon in turn."""
+    """Reads a log entry. One that cannot be read counts as empty, or it would stop every daemon in turn."""
     try:
         entry: Entry = _decode(data)
         return entry
@@ -105,6 +113,8 @@ def subject_of(partition: int) -> str:
 
 
 class EventLog:
+    """Appends entries to the partitions of `TOMD_LOG`, and carries the answers back to whoever is waiting."""
+
     def __init__(self, jetstream: JetStream) -> None:
         self._jetstream, self.salt = jetstream, b""  # the salt is known once the cluster has been found
         self.capacity = LogCapacity(jetstream)
@@ -112,18 +122,18 @@ class EventLog:
     def partition(self, agent: str) -> int:
         return partition_of(digest(self.salt, agent))
 
-    def entries(self, messages: list[Message], epoch: int = 0) -> list[tuple[int, Entry]]:
-        """The messages have been read, all at one time."""
+    def entries(self, messages: list[Decoded], epoch: int = 0) -> list[tuple[int, Entry]]:
+        """The log entries for messages that were decoded together, each with its partition."""
         shares = defaultdict[int, list[LogItem]](list)
         for message in messages:
             for item in message.items:
                 if isinstance(item, Event | Cleared):
-                    sighting = LogItem(
+                    logged = LogItem(
                         message.source,
                         message.retained,
                         cast(StoredEvent, item) if isinstance(item, Event) else item.agent,
                     )
-                    shares[self.partition(sighting.agent)].append(sighting)
+                    shares[self.partition(logged.agent)].append(logged)
         return [
             (partition, Events(messages[0].arrived, "", part, epoch))
             for partition, share in shares.items()
@@ -131,7 +141,10 @@ class EventLog:
         ]
 
     async def append(self, entries: Iterable[tuple[int, Entry]], guard: Guard | None = None) -> None:
-        """Partitions go side by side. Within one, an entry waits for the last, since a retry could overtake it."""
+        """Stores the entries.
+
+        Partitions go side by side. Within one, an entry waits for the last, since a retry could overtake it.
+        """
         queues = defaultdict[int, list[tuple[Entry, bytes]]](list)
         for partition, entry in entries:
             queues[partition] += _pieces(entry)

@@ -17,7 +17,7 @@ from nats.js.api import Header, StreamConfig, StreamInfo
 from nats.js.errors import APIError
 
 from tomd.clients.errors import TomdError
-from tomd.daemon.settings.sections import Cluster
+from tomd.daemon.settings.sections import ClusterSettings
 
 # Each has a stream, named TOMD_LOG and so on.
 LOG, STATE, SHARED, LEASES = "tomd.log", "tomd.state", "tomd.shared", "tomd.leases"
@@ -43,6 +43,8 @@ Guard = Callable[[], Awaitable[object]]  # awaited before each attempt at a writ
 
 
 class Record(NamedTuple):
+    """A stored message, with its position in the stream as its revision."""
+
     revision: int
     data: bytes
     headers: Mapping[str, str]
@@ -70,7 +72,9 @@ class _Client(Client):
 
 
 class JetStream:
-    def __init__(self, settings: Cluster, on_error: Callable[[str], None] = lambda cause: None) -> None:
+    """A connection to NATS, and the requests that tomd makes on it."""
+
+    def __init__(self, settings: ClusterSettings, on_error: Callable[[str], None] = lambda cause: None) -> None:
         self.nats, self._settings, self.on_error = _Client(), settings, on_error
         self.api = self.nats.jetstream(timeout=TIMEOUT)
 
@@ -140,7 +144,7 @@ class JetStream:
         return await self.persist(request)
 
     async def create_streams(self) -> None:
-        """Streams that exist are left as their operator has set them."""
+        """Creates the streams that are missing. Those that exist are left as their operator has set them."""
 
         async def create(config: StreamConfig) -> None:
             with _expecting(_NAME_IN_USE):  # another daemon came first, and has given the log its limit

@@ -15,9 +15,9 @@ from anyio.from_thread import start_blocking_portal
 from msgspec import Struct, field
 
 from tomd.daemon.cluster.jetstream import LEASES, JetStream
-from tomd.daemon.mqtt.link import WritePermit
-from tomd.daemon.mqtt.transport import new_client_id
-from tomd.daemon.settings.sections import Cluster
+from tomd.daemon.mqtt.broker import new_client_id
+from tomd.daemon.mqtt.external import WritePermit
+from tomd.daemon.settings.sections import ClusterSettings
 
 TERM, RENEWAL, MARGIN = 2.0, 0.3, 0.2  # seconds
 HUNG = 30.0  # seconds for which the event loop may stand still before the lease is let go
@@ -37,12 +37,14 @@ def subject_of(daemon: str) -> str:
 
 
 class Lease(WritePermit):
-    def __init__(self, settings: Cluster) -> None:
+    """This daemon's lease, which it must hold in order to write to NATS or to the MQTT broker."""
+
+    def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
         self.start_anew()
 
     def start_anew(self) -> None:
-        """Under a new name, so that nothing that was said of the old one applies."""
+        """Starts over under a new name, so that nothing that was said of the old one applies."""
         self.name, self._until = new_client_id(), -math.inf
         self.unbroken_since = math.inf  # since when no renewal has failed or been late
 
@@ -54,7 +56,10 @@ class Lease(WritePermit):
             await asyncio.sleep(0.02)
 
     async def confirm(self) -> None:
-        """It rests on no clock's rate, so it holds for a machine that was suspended too."""
+        """Waits for a renewal that was sent after this call.
+
+        It rests on no clock's rate, so it holds for a machine that was suspended too.
+        """
         asked = time.monotonic()
         while self._until < asked + TERM - MARGIN:
             await asyncio.sleep(0.02)
@@ -63,7 +68,10 @@ class Lease(WritePermit):
         self._is_wanted = False
 
     async def keep(self, heartbeat: Callable[[], Heartbeat]) -> None:
-        """Until it is revoked or given up. On a thread and connection of its own, a long batch cannot delay it."""
+        """Renews the lease until it is revoked or given up.
+
+        It uses a thread and a connection of its own, so that a long batch cannot delay it.
+        """
         self._last_seen, self._is_wanted = time.monotonic(), True
         try:
             with start_blocking_portal() as portal:

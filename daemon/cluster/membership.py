@@ -1,4 +1,4 @@
-"""Keeps up with the roster, and strikes from it the daemons whose leases have run out."""
+"""Who is in the cluster."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ from tomd.daemon.cluster.assignment import Assignment
 from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.lease import TERM, Heartbeat, Lease, subject_of
 from tomd.daemon.cluster.settings_digest import MUST_AGREE, unlike
-from tomd.daemon.mqtt.link import ExternalBroker
-from tomd.daemon.mqtt.transport import MqttSession
+from tomd.daemon.mqtt.broker import MqttSession
+from tomd.daemon.mqtt.external import ExternalBroker
 
 ASSIGNMENT = f"{SHARED}.roster"
 TICK = 0.25  # seconds
@@ -36,6 +36,8 @@ async def read_assignment(jetstream: JetStream) -> tuple[Assignment, int]:
 
 
 class Membership:
+    """Follows the assignment and the daemons' heartbeats, and evicts the daemons whose leases have run out."""
+
     def __init__(
         self, jetstream: JetStream, lease: Lease, address: Address, heartbeat: Callable[[], Heartbeat]
     ) -> None:
@@ -54,7 +56,7 @@ class Membership:
 
     @property
     def others_reach_broker(self) -> bool:
-        """A card is believed while its lease is being renewed."""
+        """Whether another daemon says that it reaches the broker. A heartbeat is believed while it is being renewed."""
         since = time.monotonic() - TERM
         others = (name for name, sighting in self._observations.items() if name != self.name and sighting.since > since)
         return self._lease.is_held() and any(
@@ -67,17 +69,20 @@ class Membership:
             await anyio.sleep(TICK)
 
     async def changes(self, known: Assignment) -> None:
-        """Until the roster is another."""
+        """Waits until the assignment differs from the known one."""
         while self.assignment == known:
             await self._news.wait()
 
     async def change(self, amend: Callable[[Assignment], Assignment]) -> None:
-        """`amend` must leave alone a roster that it has already amended."""
+        """Updates the assignment. `amend` must leave alone an assignment that it has already amended."""
         while (wanted := amend(await self._read())) != self.assignment:
             await self.jetstream.swap(ASSIGNMENT, msgspec.msgpack.encode(wanted), self._revision)
 
     async def join(self, is_fit: Callable[[], bool]) -> None:
-        """A daemon that disagrees is waited out, in case it is dead."""
+        """Adds this daemon to the assignment.
+
+        If another has settings that conflict, it first waits to see whether that one is dead.
+        """
         own = self.heartbeat().settings_digest
         await self._lease.wait()
         await self._look()
@@ -97,7 +102,10 @@ class Membership:
         await self.change(lambda assignment: assignment.joined(self.name))
 
     async def _read(self) -> Assignment:
-        """An answer may be overtaken by a newer one. An older revision is believed only if no other has come lately."""
+        """Fetches the assignment.
+
+        An answer may be overtaken by a newer one, so an older revision is believed only if no other has come lately.
+        """
         assignment, revision = await read_assignment(self.jetstream)
         if revision >= self._revision or time.monotonic() - self._confirmed > 5 * TERM:
             self.assignment, self._revision, self._confirmed = assignment, revision, time.monotonic()
@@ -129,7 +137,10 @@ class Membership:
             log.warning("a daemon's lease ran out", daemon=name)
 
     async def _silence(self, name: str) -> None:
-        """The broker drops a client whose id is taken, so what a frozen daemon was about to write goes nowhere."""
+        """Connects under an evicted daemon's client id.
+
+        The broker then drops that daemon, so what it was about to write goes nowhere.
+        """
 
         async def hang_up() -> None:
             connecting.cancel()

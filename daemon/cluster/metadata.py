@@ -1,4 +1,4 @@
-"""What the first daemon sets down for all the others, and the move of a state folder into a new cluster."""
+"""Creating a cluster, or finding the one that is there. A new one can take in a state folder."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from tomd.clients.errors import TomdError
 from tomd.daemon.cluster.jetstream import SHARED, JetStream
 from tomd.daemon.cluster.snapshot import Snapshot
-from tomd.daemon.mqtt.transport import new_client_id
+from tomd.daemon.mqtt.broker import new_client_id
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import DATABASE
 from tomd.daemon.storage.recovery import settle
@@ -33,6 +33,8 @@ log = structlog.get_logger()
 
 
 class ClusterMetadata(Struct):
+    """What the first daemon sets down for all the others."""
+
     format: int = FORMAT
     client_id: str = field(default_factory=new_client_id)  # of the MQTT session
     salt: bytes = field(default_factory=lambda: secrets.token_bytes(16))
@@ -49,7 +51,7 @@ async def read_metadata(jetstream: JetStream) -> tuple[ClusterMetadata | None, i
 
 
 async def update_metadata(jetstream: JetStream, first: ClusterMetadata, **changes: object) -> ClusterMetadata:
-    """`first` stands only if the cluster has no charter yet."""
+    """Changes some fields of the metadata. `first` is used only if the cluster has none yet."""
     while True:
         metadata, revision = await read_metadata(jetstream)
         if (wanted := replace(metadata or first, **changes)) == metadata:
@@ -57,7 +59,7 @@ async def update_metadata(jetstream: JetStream, first: ClusterMetadata, **change
         await jetstream.swap(METADATA, msgspec.json.encode(wanted), revision)
 
 
-async def found(jetstream: JetStream, settings: Settings, model: SiteModel | None) -> ClusterMetadata:
+async def open_cluster(jetstream: JetStream, settings: Settings, model: SiteModel | None) -> ClusterMetadata:
     """Makes the cluster if there is none, from this daemon's state folder if it has one."""
     await jetstream.create_streams()
     path = Path(settings.state.dir)
@@ -75,7 +77,10 @@ async def found(jetstream: JetStream, settings: Settings, model: SiteModel | Non
 
 
 async def _move_in(jetstream: JetStream, folder: SqliteStore, path: Path, repository: AgentRepository) -> None:
-    """The cluster takes over the folder's MQTT session too, with whatever the broker has queued for it."""
+    """Copies a state folder's agents into a new cluster.
+
+    The cluster takes over the folder's MQTT session too, with whatever the broker has queued for it.
+    """
     settle(folder, repository)
     list(repository.checkpoint())
     names, salt = folder.names(), folder.salt

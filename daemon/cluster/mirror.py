@@ -1,4 +1,4 @@
-"""The whole cluster's posteriors, as a robot would see them. It listens only while someone is looking."""
+"""The whole cluster's posteriors, as a robot would see them."""
 
 import asyncio
 import time
@@ -11,8 +11,8 @@ from tomd.clients.address import Address
 from tomd.clients.errors import Unavailable
 from tomd.clients.messages import ENCODERS, GOALS, decode_posterior
 from tomd.daemon.inbox import acknowledge
-from tomd.daemon.mqtt.link import ExternalBroker
-from tomd.daemon.mqtt.transport import MqttSession, new_client_id
+from tomd.daemon.mqtt.broker import MqttSession, new_client_id
+from tomd.daemon.mqtt.external import ExternalBroker
 from tomd.daemon.system import background
 from tomd.daemon.web.cache import PosteriorCache
 
@@ -20,6 +20,8 @@ LINGER, PATIENCE = 30.0, 10.0  # seconds
 
 
 class PosteriorMirror:
+    """A subscriber to every posterior, which listens only while someone is looking."""
+
     def __init__(self, address: Address) -> None:
         self._address, self._broker, self._cache = address, ExternalBroker(address), PosteriorCache("json")
         self._readers, self._last_read, self._is_wanted = 0, 0.0, asyncio.Event()
@@ -51,10 +53,13 @@ class PosteriorMirror:
                 self._broker, self._cache = ExternalBroker(self._address), PosteriorCache("json")
 
     async def _on_connect(self) -> None:
-        """The echo comes after all that is retained. Whoever is not among that was cleared while the link was down."""
+        """Drops the posteriors that were cleared while the connection was down.
+
+        The echo comes after all that is still retained.
+        """
         if await self._broker.sync():
-            for name in self._cache.posteriors.keys() - self._retained:
-                self._cache.post(name, b"")
+            for name in set(self._cache.agents()) - self._retained:
+                self._cache.put(name, b"")
         self._retained = set()
 
     async def _listen(self) -> None:
@@ -65,5 +70,5 @@ class PosteriorMirror:
                     if not broker.is_ready:
                         self._retained.add(name)
                     with suppress(ValueError):
-                        cache.post(name, message.payload and ENCODERS["json"](decode_posterior(message.payload)))
+                        cache.put(name, message.payload and ENCODERS["json"](decode_posterior(message.payload)))
             acknowledge(messages)

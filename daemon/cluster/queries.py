@@ -1,7 +1,8 @@
 """Lets any daemon answer HTTP and questions for the whole cluster."""
 
 import asyncio
-import time
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any
 
@@ -17,9 +18,10 @@ from tomd.daemon.cluster.jetstream import LOG_IS_FULL
 from tomd.daemon.cluster.membership import Membership
 from tomd.daemon.cluster.mirror import PosteriorMirror
 from tomd.daemon.cluster.settings_digest import unlike
-from tomd.daemon.inbox import Message, mark
+from tomd.daemon.inbox import Message
 from tomd.daemon.monitoring.metrics import Metrics, Tallies, Tally
 from tomd.daemon.pipeline import Pipeline
+from tomd.daemon.sources.items import Item, events_in, with_refusals
 from tomd.daemon.web.cache import PosteriorCache
 from tomd.daemon.web.queries import Subject
 
@@ -27,34 +29,38 @@ STORING, JUDGING = 30.0, 10.0  # seconds that a post may wait for each
 
 
 class ClusterQueryService:
+    """Answers for the whole cluster, by way of the event log, the broker and the other daemons."""
+
     def __init__(
         self, membership: Membership, event_log: EventLog, mirror: PosteriorMirror, pipeline: Pipeline, metrics: Metrics
     ) -> None:
         self._membership, self._event_log, self._mirror = membership, event_log, mirror
         self._pipeline, self._metrics = pipeline, metrics
 
-    async def post(self, message: Message) -> bool:
+    async def post(self, topic: str, payload: bytes) -> tuple[Sequence[Item], bool]:
         if not self._membership.is_member:
             raise Unavailable("no events can be taken just now")
         if self._event_log.capacity.is_full:
             raise Unavailable(LOG_IS_FULL)
-        self._pipeline.screen([message], time.time())
-        count_unforwarded([message], self._metrics)
+        message = Message(topic, payload, reply=asyncio.get_running_loop().create_future())
+        batch = self._pipeline.screen(self._pipeline.decode([message]))
+        count_unforwarded(batch, self._metrics)
         try:
             with anyio.fail_after(STORING + JUDGING):
-                outcomes = await self._event_log.order(self._event_log.entries([message]), JUDGING)
+                outcomes = await self._event_log.order(self._event_log.entries(batch), JUDGING)
         except TimeoutError:
             raise Unavailable(LOG_IS_FULL if self._event_log.capacity.is_full else "NATS does not answer") from None
-        refusals, is_judged = dict[int, Refusal](), True
+        # The entries split the events among partitions, but keep each agent's in order.
+        verdicts, is_judged = defaultdict[str, deque[Refusal | None]](deque), True
         for entry, outcome in outcomes:
             assert isinstance(entry, Events)
-            verdicts = msgspec.msgpack.decode(outcome, type=list[Refusal | None]) if outcome else []
-            if len(verdicts) == len(entry.items):
-                refusals |= {id(each.event): refusal for each, refusal in zip(entry.items, verdicts) if refusal}
-            else:
-                is_judged = False
-        mark([message], refusals)
-        return is_judged
+            refusals = msgspec.msgpack.decode(outcome, type=list[Refusal | None]) if outcome else []
+            if len(refusals) != len(entry.items):
+                refusals, is_judged = [None] * len(entry.items), False
+            for item, refusal in zip(entry.items, refusals):
+                verdicts[item.agent].append(refusal)
+        (judged,) = with_refusals(batch, (verdicts[str(event.agent)].popleft() for event in events_in(batch)[0]))
+        return judged.items, is_judged
 
     def everyone(self) -> AbstractAsyncContextManager[PosteriorCache]:
         return self._mirror.cache()

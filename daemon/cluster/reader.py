@@ -24,11 +24,15 @@ AT_ONCE = 2**17  # bytes yielded, unless one message is larger
 
 
 class Delivery(NamedTuple):
+    """A message, and its position in the stream."""
+
     position: int  # in the stream
     message: Msg
 
 
 class Deliveries(NamedTuple):
+    """The messages that one read brought."""
+
     each: list[Delivery]
     is_last: bool  # whether nothing more was waiting
 

@@ -1,4 +1,4 @@
-"""A daemon in a cluster: it holds a lease, and does whatever the roster gives it."""
+"""A daemon in a cluster."""
 
 import socket
 from collections.abc import AsyncIterator
@@ -23,16 +23,16 @@ from tomd.daemon.cluster.event_log import EventLog
 from tomd.daemon.cluster.gateway import Gateway
 from tomd.daemon.cluster.jetstream import LOG_IS_FULL, JetStream
 from tomd.daemon.cluster.lease import Heartbeat, Lease, subject_of
+from tomd.daemon.cluster.maintenance import PartitionMaintenance
 from tomd.daemon.cluster.membership import Membership
-from tomd.daemon.cluster.metadata import found, update_metadata
+from tomd.daemon.cluster.metadata import open_cluster, update_metadata
 from tomd.daemon.cluster.mirror import PosteriorMirror
 from tomd.daemon.cluster.queries import ClusterQueryService
 from tomd.daemon.cluster.settings_digest import digest_settings
 from tomd.daemon.cluster.store import ClusterStore
-from tomd.daemon.cluster.upkeep import PartitionMaintenance
 from tomd.daemon.cluster.worker import PartitionWorker
-from tomd.daemon.mqtt.link import ExternalBroker
-from tomd.daemon.mqtt.transport import MqttSession
+from tomd.daemon.mqtt.broker import MqttSession
+from tomd.daemon.mqtt.external import ExternalBroker
 from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.repository import AgentRepository
@@ -50,38 +50,24 @@ def serve_in_cluster(settings: Settings, model: SiteModel | None, config: Path |
 
 
 class ClusterService(Service):
+    """Holds a lease, and serves the partitions and the MQTT session that the assignment gives it."""
+
     def __init__(self, settings: Settings, model: SiteModel | None, config: Path | None) -> None:
         self._jetstream = jetstream = JetStream(settings.cluster, self._on_nats_error)
-        self._lease, self._event_log, broker = Lease(settings.cluster), EventLog(jetstream), settings.broker()
+        self._lease, self._event_log, address = Lease(settings.cluster), EventLog(jetstream), settings.broker()
         self._store = store = ClusterStore(jetstream, self._event_log, self._lease)
-        super().__init__(
-            settings,
-            config,
-            AgentRepository(store, model, settings),
-            ExternalBroker(broker, self._lease),
-            metrics_for(settings),
-        )
-        self._membership, self._mirror = (
-            Membership(jetstream, self._lease, broker, self._heartbeat),
-            PosteriorMirror(broker),
-        )
-        maintenance = PartitionMaintenance(
-            jetstream, self._event_log, store, self._repository, self._publisher, settings
-        )
-        self._worker = PartitionWorker(
-            jetstream, self._event_log, store, self._repository, self._pipeline, self._publisher, maintenance
-        )
-        self._capacity = self._event_log.capacity
-        self._queries = ClusterQueryService(
-            self._membership, self._event_log, self._mirror, self._pipeline, self._metrics
-        )
+        repository, event_log = AgentRepository(store, model, settings), self._event_log
+        super().__init__(settings, config, repository, ExternalBroker(address, self._lease), metrics_for(settings))
+        self._membership = Membership(jetstream, self._lease, address, self._heartbeat)
+        self._mirror, self._capacity, pipeline = PosteriorMirror(address), event_log.capacity, self._pipeline
+        maintenance = PartitionMaintenance(jetstream, event_log, store, repository, pipeline, settings)
+        self._worker = PartitionWorker(jetstream, event_log, store, repository, pipeline, maintenance)
+        self._queries = ClusterQueryService(self._membership, event_log, self._mirror, pipeline, self._metrics)
         self._probe = BrokerProbe(self._broker, lambda: self._membership.others_reach_broker)
         self._gateway: Gateway | None = None
         self._settings_digest, self._is_leaving = digest_settings(settings), False
-        self._metrics.gauges += [
-            ("partitions", "Partitions that this daemon holds", lambda: len(store.partitions)),
-            ("session", "1 while it holds the MQTT session", lambda: self._gateway is not None),
-        ]
+        self._metrics.add_gauge("partitions", "Partitions that this daemon holds", lambda: len(store.partitions))
+        self._metrics.add_gauge("session", "1 while it holds the MQTT session", lambda: self._gateway is not None)
 
     def _trouble(self) -> str | None:
         if not self._lease.is_held():
@@ -102,16 +88,16 @@ class ClusterService(Service):
     @asynccontextmanager
     async def _taking_events(self, questions: QuestionService) -> AsyncIterator[None]:
         async with system.background() as tasks:
-            for task in (partial(self._take_part, questions), self._mirror.run, self._probe.run):
+            for task in (partial(self._participate, questions), self._mirror.run, self._probe.run):
                 tasks.start_soon(task)
             yield
             with anyio.move_on_after(LEAVING):
                 if self._membership.is_member:
                     await self._leave()
 
-    async def _take_part(self, questions: QuestionService) -> None:
+    async def _participate(self, questions: QuestionService) -> None:
         async with self._jetstream.connected(), system.background() as tasks:
-            self._metadata = await found(self._jetstream, self._settings, self._repository.model)
+            self._metadata = await open_cluster(self._jetstream, self._settings, self._repository.tracker.model)
             self._event_log.salt = self._metadata.salt
             await self._capacity.measure()
             tasks.start_soon(self._keep_room)
@@ -123,7 +109,9 @@ class ClusterService(Service):
                 log.warning("this daemon has lost its lease, and will join again")
                 await self._worker.abandon()
                 self._lease.start_anew()
-                if (await found(self._jetstream, self._settings, self._repository.model)).salt != self._metadata.salt:
+                if (
+                    await open_cluster(self._jetstream, self._settings, self._repository.tracker.model)
+                ).salt != self._metadata.salt:
                     raise TomdError("the cluster's streams have been deleted; start this daemon again")
 
     async def _keep_room(self) -> None:
@@ -134,10 +122,10 @@ class ClusterService(Service):
             await self._capacity.measure()
             if self._capacity.needs_checkpoint(self._worker.applied - saved):
                 saved = self._worker.applied
-                self._housekeeper.save_soon()
+                self._housekeeper.checkpoint_soon()
 
     async def _serve(self, questions: QuestionService) -> None:
-        """For as long as one lease lasts."""
+        """Joins the cluster and does its share, for as long as one lease lasts."""
         name, membership = self._lease.name, self._membership
         async with anyio.create_task_group() as tasks:
             for task in (membership.watch, self._worker.run, partial(peers.serve, self._jetstream, name, self._answer)):
@@ -150,7 +138,7 @@ class ClusterService(Service):
             log.info("joined the cluster", daemon=name, daemons=len(membership.assignment.members))
             try:
                 while True:
-                    await self._obey(membership.assignment, questions, tasks)
+                    await self._follow_assignment(membership.assignment, questions, tasks)
             finally:
                 self._gateway = None
 
@@ -159,14 +147,14 @@ class ClusterService(Service):
         log.warning("other daemons reach the broker, and this one does not")
         self._lease.give_up()
 
-    async def _obey(self, assignment: Assignment, questions: QuestionService, tasks: TaskGroup) -> None:
+    async def _follow_assignment(self, assignment: Assignment, questions: QuestionService, tasks: TaskGroup) -> None:
         name = self._lease.name
         if not (name in assignment.members or self._is_leaving):
             self._lease.give_up()
         if assignment.session == name and not (self._gateway or self._is_leaving):
-            link = ExternalBroker(self._settings.broker(), self._lease)
-            link.on_question = questions.receive
-            self._gateway = Gateway(link, self._event_log, self._lease, self._pipeline, self._metrics)
+            broker = ExternalBroker(self._settings.broker(), self._lease)
+            broker.on_question = questions.receive
+            self._gateway = Gateway(broker, self._event_log, self._lease, self._pipeline, self._metrics)
             tasks.start_soon(self._hold_session, self._gateway, assignment.epoch)
         surplus = assignment.surplus(name)
         for number in {*assignment.partitions(name)} - {*surplus, *self._store.partitions}:
@@ -223,13 +211,13 @@ class ClusterService(Service):
         if verb == "sync":
             return b"yes" if self._gateway and await self._gateway.broker.sync() else None
         if verb == "empty caches":
-            self._empty_caches()
+            self._pipeline.empty_caches()
             await self._worker.prune()
             return b"yes"
         return await self._local_queries.look_up(verb, agent)
 
     def _heartbeat(self) -> Heartbeat:
-        gateway, model = self._gateway, self._repository.model
+        gateway, model = self._gateway, self._repository.tracker.model
         settings_digest = self._settings_digest | {"site.path": model.digest if model else ""}
         return Heartbeat(
             socket.gethostname(), settings_digest, self._probe.reaches_broker, bool(gateway and gateway.broker.is_ready)

@@ -38,6 +38,8 @@ def agents_of(partition: int) -> str:
 
 
 class Snapshot:
+    """This daemon's copy of one agent's saved state, and the events that have been accepted since."""
+
     def __init__(self, jetstream: JetStream, key: bytes) -> None:
         self.key, self.partition = key, partition_of(key)
         self.name = ""  # empty for a stranger, and for someone who was forgotten
@@ -65,7 +67,10 @@ class Snapshot:
         self.position, self.shown, self.heard, self.name = max(position, self.position), shown, agent.heard, agent.name
 
     def erase(self, erasure: Erasure, position: int) -> None:
-        """The log has the forgetting in order with the events, so none of those can still be queued."""
+        """Replaces the agent by its erasure.
+
+        The log has that in order with the events, so none of those can still be queued.
+        """
         self.set(Agent("", heard=erasure.t, erased=replace(erasure, queued=False)), False, position)
         self._is_erased = True
 

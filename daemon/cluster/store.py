@@ -1,7 +1,7 @@
-"""The ledger's store in a cluster.
+"""The repository's store in a cluster.
 
-The ledger never waits, so agents are fetched before it is given their events, and what it saves is written by the next
-`flush`. Events are in the log before the ledger sees them, so a save that never gets there costs only a longer replay.
+The repository never waits, so agents are fetched before it is given their events, and what it saves is written by the
+next `flush`. Events are in the log before it sees them, so a save that never gets there costs only a longer replay.
 """
 
 import asyncio
@@ -28,6 +28,8 @@ AT_ONCE = 250  # requests
 
 @dataclass(eq=False)
 class Partition:
+    """A share of the agents, and how far its log has been applied, saved and trimmed."""
+
     number: int
     position: int = 0  # of the last log entry that has been applied
     saved: int = 0  # the log up to here may go, once all that is unwritten has been written
@@ -39,7 +41,11 @@ class Partition:
     expired: set[bytes] = field(default_factory=set)  # still to be deleted
 
     def takes(self, entry: Events) -> bool:
-        """A former holder's entry that comes late was never acknowledged, so the next holder was sent its events."""
+        """Whether the entry counts.
+
+        Each carries the epoch of the daemon that wrote it, and a late entry from an older epoch is skipped. It was
+        never acknowledged, so the broker sent its events again.
+        """
         if entry.epoch:
             if self.latest and entry.epoch < self.latest.epoch and entry.arrived < self.latest.arrived:
                 return False
@@ -52,6 +58,8 @@ class _Lost(Exception):
 
 
 class ClusterStore:
+    """The snapshots of the partitions that this daemon owns."""
+
     def __init__(self, jetstream: JetStream, event_log: EventLog, lease: Lease) -> None:
         self._jetstream, self._event_log, self._lease = jetstream, event_log, lease
         self.clock: float | None = None
@@ -87,7 +95,7 @@ class ClusterStore:
             del self.snapshots[name]
 
     def drop(self, partition: int) -> None:
-        """Whatever is unwritten is given up."""
+        """Lets go of a partition, and of whatever is unwritten."""
         del self.partitions[partition]
         for name in self.names_in(partition):
             self._unwritten.pop(self.snapshots.pop(name), None)
@@ -118,10 +126,10 @@ class ClusterStore:
             (shown.add if is_shown == "1" else shown.discard)(key)
         return list(shown - {snapshot.key for snapshot in self.snapshots.values()})
 
-    # The ledger's `Store`.
+    # The repository's `Store`.
 
     def append(self, arrived: float, events: Logged) -> None:
-        """The log has them already. They are noted, so that an agent can be rebuilt without waiting for it."""
+        """Notes events that the log already has, so that an agent can be rebuilt without reading it."""
         for logged in events:
             self.snapshots[cast(str, logged[1].agent)].later.append((arrived, [logged]))
 
@@ -156,14 +164,17 @@ class ClusterStore:
             self._changed(snapshot)
 
     def silent(self, since: float) -> list[str]:
-        """None are loadable without waiting, so each partition's `PartitionMaintenance` expires their trips."""
+        """Names none, since they could not be loaded without waiting. `PartitionMaintenance` expires their trips."""
         return []
 
     def note_trips_expired(self, since: float) -> None:
         """`PartitionMaintenance` keeps that note for each partition."""
 
     def unheard(self, since: float, most: int) -> list[str]:
-        """Of those that are fetched. The rest expire without their names being known."""
+        """Some of the fetched agents that were last heard before then.
+
+        The rest expire without their names being known.
+        """
         return list(islice((name for name, each in self.snapshots.items() if each.name and each.heard < since), most))
 
     def expire(self, names: list[str], since: float, now: float) -> None:

@@ -1,4 +1,4 @@
-"""Serves this daemon's partitions: feeds their logs to the pipeline, takes them over, and hands them on."""
+"""Serving the partitions that this daemon owns."""
 
 import asyncio
 from contextlib import aclosing, suppress
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 import structlog
 from anyio.abc import TaskGroup
-from more_itertools import chunked
+from more_itertools import chunked, split_into
 
 from tomd.clients.messages import Refusal
 from tomd.daemon.cluster.event_log import (
@@ -24,13 +24,12 @@ from tomd.daemon.cluster.event_log import (
     subject_of,
 )
 from tomd.daemon.cluster.jetstream import JetStream
+from tomd.daemon.cluster.maintenance import PartitionMaintenance
 from tomd.daemon.cluster.reader import AT_ONCE, Delivery, read
 from tomd.daemon.cluster.store import ClusterStore, Partition
-from tomd.daemon.cluster.upkeep import PartitionMaintenance
-from tomd.daemon.inbox import Cleared, Item, Message
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.privacy.policy import Identity
-from tomd.daemon.publisher import Publisher
+from tomd.daemon.sources.items import Cleared, Decoded, Item
 from tomd.daemon.storage.repository import AgentRepository
 
 PRUNE_EVERY, TRIM_EVERY = 10.0, 0.5  # seconds
@@ -45,6 +44,8 @@ class _Logged(NamedTuple):
 
 
 class PartitionWorker:
+    """Takes partitions over, feeds their logs to the pipeline, and hands them on."""
+
     def __init__(
         self,
         jetstream: JetStream,
@@ -52,23 +53,17 @@ class PartitionWorker:
         store: ClusterStore,
         repository: AgentRepository,
         pipeline: Pipeline,
-        publisher: Publisher,
         maintenance: PartitionMaintenance,
     ) -> None:
         self._jetstream, self._event_log, self._store = jetstream, event_log, store
-        self._repository, self._pipeline, self._publisher, self._maintenance = (
-            repository,
-            pipeline,
-            publisher,
-            maintenance,
-        )
+        self._repository, self._pipeline, self._maintenance = repository, pipeline, maintenance
         self._scopes: dict[Partition, anyio.CancelScope] = {}  # of those that are being followed
         self._replaying: dict[Partition, set[str]] = {}  # with the agents that are withheld meanwhile
         self._offer, self._offered = anyio.create_memory_object_stream[tuple[Partition, list[Delivery]]]()
         self.applied = 0  # bytes of log entries, since the start
 
     async def run(self) -> None:
-        """Whatever has arrived in any partition is one batch."""
+        """Applies log entries until cancelled. Whatever has arrived in any partition is one batch."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._keep_pruning)
             tasks.start_soon(self._keep_trimming)
@@ -85,9 +80,9 @@ class PartitionWorker:
         tasks.start_soon(self._follow, partition, self._scopes[partition])
 
     async def hand_over(self, number: int) -> None:
-        """Saves its agents, so that the next owner has nothing to replay."""
+        """Gives a partition up. Its agents are saved first, so that the next owner has nothing to replay."""
         self._scopes.pop(partition := self._store.partitions[number]).cancel()
-        async with self._store.busy, self._publisher.turn:
+        async with self._store.busy, self._pipeline.lock:
             self._save(partition)
             self._let_go(number)
         await self._store.flush()
@@ -96,9 +91,9 @@ class PartitionWorker:
             self._store.drop(number)
 
     async def abandon(self) -> None:
-        """Everything, and unsaved: it is someone else's by now."""
+        """Gives every partition up without saving, since each has another owner by now."""
         self._scopes.clear()
-        async with self._publisher.turn:
+        async with self._pipeline.lock:
             for number in list(self._store.partitions):
                 self._let_go(number)
                 self._store.drop(number)
@@ -124,7 +119,8 @@ class PartitionWorker:
                     partition.behind_since = None
                     await self._checkpoint(partition)
                     await self._maintenance.reconcile(partition)
-                self._publisher.resume(self._replaying.pop(partition))
+                self._pipeline.publisher.stop_withholding(replayed := self._replaying.pop(partition))
+                self._pipeline.republish(replayed)
                 tasks.start_soon(self._restore, partition)
                 async for deliveries, is_last in entries:
                     if deliveries:
@@ -133,7 +129,7 @@ class PartitionWorker:
                         partition.behind_since = None
 
     async def _restore(self, partition: Partition) -> None:
-        """Those who have been silent are still to be published as `lost`, and then cleared."""
+        """Loads the shown agents that have been silent, since they are still to be published as `lost` and cleared."""
         for keys in chunked(await self._store.scan(partition), 100):
             async with self._store.busy:
                 self._show((await self._store.fetch_keys(keys))[1])
@@ -165,7 +161,7 @@ class PartitionWorker:
             for each in entries if self._replaying else ():
                 if each.partition in self._replaying:
                     self._replaying[each.partition].update(names := agents_in(each.entry))
-                    self._publisher.withhold(names)
+                    self._pipeline.publisher.withhold(names)
             self._show(await self._store.fetch(name for each in entries for name in agents_in(each.entry)))
             for are_events, run in groupby(entries, lambda each: isinstance(each.entry, Events)):
                 await (self._admit if are_events else self._carry_out)(list(run))
@@ -173,17 +169,18 @@ class PartitionWorker:
     async def _admit(self, entries: list[_Logged]) -> None:
         messages = [self._messages(each) for each in entries]
         batch = [message for own in messages for message in own]
-        async with self._publisher.turn:
+        async with self._pipeline.lock:
             for each in entries:
                 each.partition.position = each.position
-            agents = self._pipeline.admit(batch)
-        await self._pipeline.finish(batch, agents)
-        for each, own in zip(entries, messages):
+            admitted = self._pipeline.admit(batch)
+        await self._pipeline.commit()
+        await self._pipeline.answer(admitted)
+        for each, own in zip(entries, split_into(admitted.outcomes, map(len, messages))):
             if each.entry.reply:
                 verdicts = [item if isinstance(item, Refusal) else None for message in own for item in message.items]
                 await self._event_log.answer(each.entry, verdicts)
 
-    def _messages(self, logged: _Logged) -> list[Message]:
+    def _messages(self, logged: _Logged) -> list[Decoded]:
         (partition, position, entry), snapshots = logged, self._store.snapshots
         assert isinstance(entry, Events)
         if not partition.takes(entry):
@@ -192,37 +189,37 @@ class PartitionWorker:
         messages = []
         for (source, retained), run in groupby(new, attrgetter("source", "retained")):
             items: list[Item] = [Cleared(each.event) if isinstance(each.event, str) else each.event for each in run]
-            messages.append(Message("", b"", retained, None, source, items, entry.arrived))
+            messages.append(Decoded(source, retained, entry.arrived, items))
         return messages
 
-    async def _carry_out(self, orders: list[_Logged]) -> None:
-        for partition, position, entry in orders:
+    async def _carry_out(self, commands: list[_Logged]) -> None:
+        for partition, position, entry in commands:
             assert not isinstance(entry, Events)
-            async with self._publisher.turn:
+            async with self._pipeline.lock:
                 snapshot = self._store.snapshots[entry.agent]
                 partition.position = position
                 if isinstance(entry, Teach) and snapshot.position < position:
                     self._repository.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
                 elif isinstance(entry, Move) and snapshot.position < position:
                     self._repository.adopt(entry.state, entry.shown)
-                    self._publisher.publish_again([entry.agent])
+                    self._pipeline.scheduler.enqueue_last([entry.agent])
                 elif isinstance(entry, Forget):
                     if snapshot.position < position:
                         self._repository.erase({entry.agent}, entry.arrived)
-                        self._publisher.clear(entry.agent)
+                        self._pipeline.clear([entry.agent])
                     self._save(partition)  # so that the log, and the agent's events in it, can go at once
                     log.info("agent forgotten")
             await asyncio.sleep(0)
         await self._store.flush()
-        for each in orders:
+        for each in commands:
             if isinstance(each.entry, Forget):
                 await self._store.trim(each.partition)
             await self._event_log.answer(each.entry, True)
 
     def _show(self, names: list[str]) -> None:
         if names:
-            self._repository.shown.update(self._repository.agent(name).name for name in names)
-            self._publisher.publish_again(names)
+            self._repository.show(names)
+            self._pipeline.scheduler.enqueue_last(names)
 
     def _save(self, partition: Partition) -> None:
         self._repository.save_changed(self._store.names_in(partition.number))
@@ -231,7 +228,7 @@ class PartitionWorker:
     def _let_go(self, number: int) -> None:
         withheld = self._replaying.pop(self._store.partitions[number], set())
         self._repository.drop(names := self._store.names_in(number))
-        self._publisher.drop([*names, *withheld])
+        self._pipeline.hand_over([*names, *withheld])
 
     async def _keep_trimming(self) -> None:
         while True:

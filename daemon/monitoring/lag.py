@@ -5,7 +5,7 @@ import time
 import anyio
 import structlog
 
-from tomd.daemon.mqtt.transport import Broker
+from tomd.daemon.mqtt.broker import Broker
 
 EVERY, RETRY_AFTER = 0.5, 30.0  # seconds: between markers, and before one is taken for lost
 BEHIND = 2.0  # seconds of lag past which the daemon is not ready

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from tomd.clients.messages import Event, Reason, Refusal
-from tomd.daemon.inbox import Cleared, Ignored, Message
+from tomd.daemon.sources.items import Cleared, Decoded, Ignored
 
 LOG_EVERY = 10.0  # seconds between lines for one source and reason
 QUIET_EVERY = 600.0  # the same, for what is no error
@@ -40,6 +40,8 @@ log = structlog.get_logger()
 
 
 class Tally(Struct):
+    """How often one source has had one outcome."""
+
     count: int = 0
     hint: str = ""  # the latest
     last: float = 0.0
@@ -53,17 +55,22 @@ def _tallies() -> dict[str, Tally]:
 
 
 class Metrics(Collector):
+    """The daemon's counters and gauges. It also logs refusals and faults, each kind at most every few seconds."""
+
     def __init__(self, sources: Iterable[str]) -> None:
         self.totals = Counter[str]()
         self.sources = defaultdict(_tallies, {source: _tallies() for source in sources})
-        self.gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._gauges: list[tuple[str, str, Callable[[], float]]] = []
         self.provider = ""
         self._quiet_until: dict[tuple[str, ...], float] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
-    def count(self, messages: list[Message], max_age: float) -> None:
+    def add_gauge(self, name: str, about: str, value: Callable[[], float]) -> None:
+        self._gauges.append((name, about, value))
+
+    def count(self, messages: list[Decoded], max_age: float) -> None:
         self.totals["batches"] += any(message.items for message in messages)
         for message in messages:
             now = message.arrived
@@ -83,7 +90,7 @@ class Metrics(Collector):
             self._note(source, "ignored", item.why if isinstance(item, Ignored) else "cleared", now)
 
     def tallies(self) -> Tallies:
-        """Those that are not zero."""
+        """The tallies that are not zero."""
         return {
             source: {outcome: tally for outcome, tally in tallies.items() if tally.count}
             for source, tallies in self.sources.items()
@@ -97,7 +104,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         for name, about in _TOTALS.items():
             yield CounterMetricFamily(f"tomd_{name}", about, self.totals[name])
-        for name, about, value in self.gauges:
+        for name, about, value in self._gauges:
             yield GaugeMetricFamily(f"tomd_{name}", about, value())
         outcomes = {
             outcome: CounterMetricFamily(f"tomd_{name}", about, labels=["source"])

@@ -1,1 +1,1 @@
-"""MQTT: the link to an external broker, and the embedded broker that runs when there is none."""
+"""MQTT: one `Broker` interface, behind which is either an external broker or the embedded one."""

@@ -26,6 +26,8 @@ class _Outgoing(Struct, gc=False):
 
 
 class Client(gmqtt.Client):  # type: ignore[misc]
+    """A gmqtt client that lets its user acknowledge later, and gathers its writes."""
+
     async def reconnect(self, delay: bool = False) -> None:
         """Each connection gets a new client, so an acknowledgement can never go out on the wrong one."""
 
@@ -40,8 +42,11 @@ class Client(gmqtt.Client):  # type: ignore[misc]
         self.on_message = lambda _, topic, payload, qos, flags: receive(Message(topic, payload, bool(flags["retain"])))
 
     def take_over(self, wait: Callable[[], Awaitable[object]], may_speak: Callable[[], bool]) -> None:
-        """Once connected: writes are gathered into one, which is held back until it `may_speak`, and each read waits
-        first. A socket that is not read fills up, and the broker then keeps what it has."""
+        """Changes how a connected client reads and writes.
+
+        Writes are gathered into one, which is held back until it `may_speak`. Each read first waits for `wait`, so the
+        socket fills up and the broker keeps what it has.
+        """
         self._protocol = protocol = self._connection._protocol
         self._may_speak = may_speak
         read, self._write_now = protocol.read, protocol.write_data

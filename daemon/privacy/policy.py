@@ -25,6 +25,8 @@ _PADDING = 32  # bytes; a sealed name's length tells little of the name's
 
 
 class Privacy(Struct):
+    """The `[privacy]` section, as it is written."""
+
     allow: list[str] | None = None
     pseudonym_key_file: str | None = None
     former_key_file: str | None = None

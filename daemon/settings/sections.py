@@ -28,7 +28,9 @@ class _Login(Struct):
     key_file: str | None = None
 
 
-class Mqtt(_Login):
+class MqttSettings(_Login):
+    """`[mqtt]`: the external broker to use, or where the embedded one listens."""
+
     url: str | None = None
     listen: str = "127.0.0.1:1883"  # of the embedded broker, which runs when there is no url
 
@@ -43,7 +45,9 @@ class Mqtt(_Login):
         return _listener(self.listen, "mqtt", None if self.username else "mqtt.username and mqtt.password_file")
 
 
-class Http(Struct):
+class HttpSettings(Struct):
+    """`[http]`: where the page and the API are served."""
+
     listen: str = "127.0.0.1:8080"
     password_file: str | None = None
     cert_file: str | None = None
@@ -59,17 +63,23 @@ class Http(Struct):
         return tls_context(ssl.Purpose.CLIENT_AUTH, None, self.cert_file, self.key_file) if self.cert_file else None
 
 
-class State(Struct):
+class StateSettings(Struct):
+    """`[state]`: where agents are stored, and for how long."""
+
     dir: str = ""  # empty until the default folder has been found
     keep_days: Positive = 365.0
 
 
 class SiteSettings(Struct):
+    """`[site]`: the trained site, and the device that runs its model."""
+
     path: str = ""  # empty when positions are turned off
     device: Literal["auto", "cpu", "cuda", "tensorrt", "webgpu"] = "auto"
 
 
-class Publish(Struct):
+class PublishSettings(Struct):
+    """`[publish]`: what a posterior holds, and how long it is retained."""
+
     top: Annotated[int, Meta(ge=1)] = 5
     format: Format = "json"
     waypoints: bool = False
@@ -77,7 +87,9 @@ class Publish(Struct):
     clear_after: Positive = 3_600.0
 
 
-class Cluster(_Login):
+class ClusterSettings(_Login):
+    """`[cluster]`: the NATS servers through which daemons share the agents."""
+
     nats: str | list[str] = ""  # empty when the daemon runs alone
 
     def password(self) -> str | None:
@@ -101,17 +113,19 @@ class Cluster(_Login):
 
 
 class Settings(Struct):
-    mqtt: Mqtt = field(default_factory=Mqtt)
-    http: Http = field(default_factory=Http)
-    state: State = field(default_factory=State)
+    """The whole settings file."""
+
+    mqtt: MqttSettings = field(default_factory=MqttSettings)
+    http: HttpSettings = field(default_factory=HttpSettings)
+    state: StateSettings = field(default_factory=StateSettings)
     site: SiteSettings = field(default_factory=SiteSettings)
     llm: LlmSettings = field(default_factory=LlmSettings)
     ingest: IngestRules = field(default_factory=IngestRules)
     trips: TripRules = field(default_factory=TripRules)
-    publish: Publish = field(default_factory=Publish)
+    publish: PublishSettings = field(default_factory=PublishSettings)
     privacy: Privacy = field(default_factory=Privacy)
     source: list[Source] = field(default_factory=list)
-    cluster: Cluster = field(default_factory=Cluster)
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
 
     def broker(self) -> Address:
         mqtt, (host, port) = self.mqtt, self.mqtt.address()

@@ -1,1 +1,1 @@
-"""Senders that do not speak tomd's own format."""
+"""Decodes messages into events, from tomd's own format and from other senders'."""

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Refusal, decode_items, to_event
-from tomd.daemon.inbox import Cleared, Ignored, Item, Message
+from tomd.daemon.inbox import Message
+from tomd.daemon.sources.items import Cleared, Ignored, Item
 from tomd.daemon.sources.receivers import Receivers
 from tomd.daemon.sources.source import Conditions, Paths, Source
 from tomd.inference.site.graph import Site
@@ -24,7 +25,9 @@ _LOOKS_STRUCTURED = re.compile(rb"\s*[{\[\x80-\xdf]")
 _PLACEHOLDER, _LEVEL = re.compile(r"\{([^{}]+)\}"), re.compile(r"\$-?[1-9][0-9]*")
 
 
-class Mapping:
+class SourceMapping:
+    """Reads the messages of one source."""
+
     def __init__(self, source: Source, site: Site | None) -> None:
         self.source, self.receivers = source, Receivers()
         self._template = source.agent if _PLACEHOLDER.search(source.agent) else f"{{{source.agent}}}"
@@ -73,7 +76,10 @@ class Mapping:
         return Ignored(_spelled(self.source.skip, "or")) if any(report.meets(self.source.skip)) else None
 
     def _fix(self, report: "_Report") -> dict[str, Any]:
-        """All from one map, so that a gateway's latitude is never paired with a tracker's longitude."""
+        """The message's fix.
+
+        Its fields all come from one map, so that a gateway's latitude is never paired with a tracker's longitude.
+        """
         source = self.source
         for body in report.every(source.position):
             within = _Report(report.levels, body)
@@ -136,7 +142,7 @@ def _walk(value: Any, keys: list[str]) -> Iterator[Any]:
 
 
 def _number(value: Any, scale: float = 1.0) -> Any:
-    """Numbers often come as text. Anything else is left for the event's own checks."""
+    """The value as a number, since those often come as text. Anything else is left for the event's own checks."""
     with suppress(TypeError, ValueError, OverflowError):
         return value if isinstance(value, bool) else float(value) * scale
     return value

@@ -22,6 +22,8 @@ class _Beacon:
 
 
 class Receivers:
+    """The recent distances of each beacon from the receivers that hear it."""
+
     def __init__(self) -> None:
         self._beacons = LRUCache[str, _Beacon](MAX_BEACONS)
 

@@ -19,11 +19,15 @@ Conditions = dict[str, Value | list[Value]]
 
 
 class Hint(Struct, forbid_unknown_fields=True):
+    """Advice to give when a message meets some conditions."""
+
     when: Conditions
     say: str
 
 
 class Source(Struct):
+    """One sender's topics, and the paths to the fields in its messages."""
+
     topic: str
     agent: str
     preset: str = ""

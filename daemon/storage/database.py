@@ -50,7 +50,7 @@ Record = TypeVar("Record")
 
 
 def sealed(record: object) -> tuple[bytes, int]:
-    """SQLite notices damage to its own structure, but not to what it holds."""
+    """A record's bytes and their checksum. SQLite notices damage to its own structure, but not to what it holds."""
     return (data := _encode(record)), zlib.crc32(data)
 
 
@@ -69,6 +69,8 @@ def has_agents(path: Path) -> bool:
 
 
 class Database:
+    """A connection to the file. A write that may work later raises `Unwritable`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
@@ -98,7 +100,10 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Callable[[str, Sequence[object]], object]]:
-        """Inside another transaction, it is part of that one."""
+        """Gives a function that executes statements, all or none.
+
+        Inside another transaction, it is part of that one.
+        """
         if self._connection.in_transaction:
             yield self._connection.execute
             return
@@ -110,21 +115,24 @@ class Database:
             raise self._explained(error) from None
 
     def wait_at_most(self, seconds: float) -> None:
-        """For another process to finish writing."""
+        """Sets how long to wait for another process to finish writing."""
         self.read(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
     def empty_journal(self) -> None:
-        """The write-ahead log holds old pages, and so deleted events, until it is emptied."""
+        """Empties the write-ahead log, which until then holds old pages, and so deleted events."""
         self.write("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def scrub(self) -> None:
-        """Deleted rows are zeroed, but copies can linger where SQLite once moved them from."""
+        """Rewrites the file. Deleted rows are zeroed, but copies can linger where SQLite once moved them from."""
         self.write("VACUUM")
         self.empty_journal()
 
     @classmethod
     def _create(cls, path: Path) -> None:
-        """It gets its name only when it is whole, so an empty file is always damage. Its mode is 0600."""
+        """Makes a new file, with mode 0600.
+
+        It gets its name only when it is whole, so an empty file is always damage.
+        """
         with NamedTemporaryFile(dir=path.parent) as draft:
             with closing(cls(Path(draft.name))) as database:
                 database._connection.executescript(f"{_FORMAT_2} PRAGMA journal_mode = WAL")

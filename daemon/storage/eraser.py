@@ -13,13 +13,15 @@ PATIENCE = 30.0  # seconds
 
 
 class FolderEraser:
+    """The `Eraser` of a state folder."""
+
     def __init__(self, settings: Settings) -> None:
         self._path, self._is_running = Path(settings.state.dir), False
         self._is_external = bool(settings.mqtt.url)
 
     @property
     def has_broker(self) -> bool:
-        """The embedded broker keeps nothing once it has stopped."""
+        """Whether a broker is holding retained messages. The embedded broker keeps nothing once it has stopped."""
         return self._is_running or self._is_external
 
     def identities(self) -> tuple[list[Identity], bytes]:

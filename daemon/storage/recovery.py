@@ -15,7 +15,7 @@ from tomd.inference.hivae.site_model import SiteModel
 
 
 def recover(folder: SqliteStore, model: SiteModel | None, settings: Settings) -> AgentRepository:
-    """The ledger of a folder that has been claimed."""
+    """Opens the repository of a folder that has been claimed."""
     repository, policy = AgentRepository(folder, model, settings), PrivacyPolicy(settings.privacy)
     _erase_forgotten(folder, repository)
     if folder.note("privacy") == policy.fingerprint:
@@ -39,7 +39,7 @@ def _erase_forgotten(folder: SqliteStore, repository: AgentRepository) -> None:
 
 
 def _apply_privacy(folder: SqliteStore, policy: PrivacyPolicy, keep: float) -> None:
-    """Each agent is changed in one transaction, and the settings are noted last, so a crash is harmless."""
+    """Reconciles every stored agent. The settings are noted last, so after a crash it is just done again."""
     now, counts = time.time(), Counter[str]()
     names = [agent.name for agent in folder.states() if reconcile(agent, policy, folder.salt, keep, now)]
     for part in chunked(names, 1_000):

@@ -1,22 +1,23 @@
 """Keeps the agents in memory and the agents in the store in step."""
 
 import time
-from collections.abc import Iterator, Sequence
-from itertools import chain
-from typing import cast
+from collections.abc import Iterator, Mapping
+from itertools import chain, count, groupby
+from operator import attrgetter
+from typing import NamedTuple, cast
 
 import structlog
 from more_itertools import chunked
 
 from tomd.clients.errors import fault
-from tomd.clients.messages import Event, Refusal
+from tomd.clients.messages import Event
 from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.settings.sections import Settings
+from tomd.daemon.sources.items import Cleared, Decoded, events_in, with_refusals
 from tomd.daemon.storage.store import Logged, Store
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.agent import Agent
-from tomd.inference.tracking.agents import AgentTable
-from tomd.inference.tracking.episodes import EpisodeSegmenter
 from tomd.inference.tracking.trips import Arrival, TripState
 
 AT_ONCE = 50  # agents written between two turns of the event loop
@@ -24,17 +25,38 @@ AT_ONCE = 50  # agents written between two turns of the event loop
 log = structlog.get_logger()
 
 
+class Admitted(NamedTuple):
+    """What became of a batch of messages."""
+
+    outcomes: list[Decoded]  # the messages, with a refusal in the place of each event that did not count
+    agents: list[Agent]  # those that have news to publish
+    withdrawn: list[str]  # those whose posterior their sender has cleared
+
+
 class AgentRepository:
+    """The daemon's `GoalTracker`, backed by a store.
+
+    An admitted event changes its agent in memory at once, and `commit` appends it to the store's log. A checkpoint
+    later saves the agents that changed, and trims the log. An agent is *shown* while the broker may be retaining its
+    posterior.
+    """
+
     def __init__(self, store: Store, model: SiteModel | None, settings: Settings) -> None:
         """Recovers whatever was logged and not yet saved."""
         self.store, self._settings = store, settings
-        self._tracker = AgentTable(None, settings.ingest)
-        self._tracker.load = self._load
-        self.use(model)
-        self.agents = self._tracker
-        self.shown = set(store.shown())  # whose posterior the broker may be retaining
+        self.tracker = GoalTracker(
+            model,
+            top=settings.publish.top,
+            waypoints=settings.publish.waypoints,
+            ingest=settings.ingest,
+            trips=settings.trips,
+            text=bool(settings.llm.model),
+        )
+        self._agents = self.tracker.agents
+        self._agents.load = self._load
         self.logged = 0  # events since the last checkpoint
-        self._unsaved, self._hidden = set[str](), set[str]()
+        self._shown, self._unsaved = set(store.shown()), set[str]()
+        self._withdrawn = set[str]()  # no event in the log says so, and so the next commit saves them
         self._uncommitted: list[tuple[float, Logged]] = []
         for arrived, seq, event in self._log():
             agent = self.agent(cast(str, event.agent))
@@ -42,46 +64,54 @@ class AgentRepository:
                 self._note(agent)
 
     @property
-    def is_stalled(self) -> bool:
-        """A batch is committed as soon as it is recorded, unless the disk refuses."""
-        return bool(self._uncommitted or self._hidden)
+    def agents(self) -> Mapping[str, Agent]:
+        """The agents in memory."""
+        return self._agents
 
-    def use(self, model: SiteModel | None) -> None:
-        self.model, settings, site = model, self._settings, model.site if model else None
-        episodes = EpisodeSegmenter(settings.trips.silence, site) if settings.llm.model else None
-        self._tracker.use(model.segmenter(settings.trips) if model else None, episodes)
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the disk is refusing a commit."""
+        return bool(self._uncommitted or self._withdrawn)
 
     def agent(self, name: str) -> Agent:
-        """Brings it into memory."""
-        return self.agents.get(name) or self.agents.setdefault(name, self._tracker.find(name))
+        """The agent, brought into memory if need be."""
+        return self._agents.get(name) or self._agents.setdefault(name, self._agents.find(name))
 
-    def record(
-        self, events: Sequence[Event], retained: Sequence[bool], now: float
-    ) -> tuple[list[str], dict[int, Refusal]]:
-        """Applies the acceptable events, which `commit` makes durable. Returns the agents with fresh news."""
-        accepted, refusals, touched = self._tracker.admit(events, retained, now)
-        if accepted:
-            self._uncommitted.append((now, accepted))
-            self.logged += len(accepted)
-        return [name for name, agent in touched.items() if self._note(agent)], refusals
+    def is_shown(self, name: str) -> bool:
+        return name in self._shown
 
-    def hide(self, name: str) -> None:
-        if name in self.shown:
-            self.shown.remove(name)
-            self._hidden.add(name)
+    def shown_names(self) -> list[str]:
+        return list(self._shown)
+
+    def show(self, names: list[str]) -> None:
+        """Brings agents into memory that another daemon was showing."""
+        self._shown.update(self.agent(name).name for name in names)
+
+    def admit(self, batch: list[Decoded]) -> Admitted:
+        """Applies the acceptable events. Each is judged as of its arrival, so that a replay judges it alike."""
+        outcomes, fresh = list[Decoded](), dict[str, None]()
+        for arrived, messages in groupby(batch, attrgetter("arrived")):
+            events, retained = events_in(together := list(messages))
+            accepted, refusals, changed = self._agents.admit(events, retained, arrived)
+            if accepted:
+                self._uncommitted.append((arrived, accepted))
+                self.logged += len(accepted)
+            fresh |= dict.fromkeys(name for name, agent in changed.items() if self._note(agent))
+            outcomes += with_refusals(together, map(refusals.get, count())) if refusals else together
+        return Admitted(outcomes, [self.agent(name) for name in fresh], self._withdraw(outcomes))
 
     def commit(self) -> None:
-        """If the disk refuses, it may be called again."""
+        """Appends the admitted events to the log. If the disk refuses, it may be called again."""
         while self._uncommitted:
             self.store.append(*self._uncommitted[0])
             del self._uncommitted[0]
-        if self._hidden:
-            self.save(list(self._hidden))
+        if self._withdrawn:
+            self.save(list(self._withdrawn))
 
     def save(self, names: list[str]) -> None:
-        self.store.save([(self.agent(name), name in self.shown) for name in names])
+        self.store.save([(self.agent(name), name in self._shown) for name in names])
         self._unsaved.difference_update(names)
-        self._hidden.difference_update(names)
+        self._withdrawn.difference_update(names)
 
     def save_changed(self, names: list[str]) -> None:
         self.save([name for name in names if name in self._unsaved])
@@ -89,16 +119,16 @@ class AgentRepository:
     def checkpoint(self) -> Iterator[None]:
         """Saves the agents that changed, then drops the log that led to them. Events may be recorded between steps."""
         trim, self.logged = self.store.plan_trim(), 0
-        changed = [name for name in self.agents if name in self._unsaved]  # in this order, neighbours share pages
+        changed = [name for name in self._agents if name in self._unsaved]  # in this order, neighbours share pages
         for names in chunked(changed, AT_ONCE):
             self.save_changed(names)
             yield
         yield from trim
 
-    def release(self, names: list[str]) -> None:
+    def evict(self, names: list[str]) -> None:
         """Lets agents leave memory, once their posteriors are cleared. What they said goes, if it is over."""
-        self._unsaved |= self.shown.intersection(names)
-        self.shown.difference_update(names)
+        self._unsaved |= self._shown.intersection(names)
+        self._shown.difference_update(names)
         for name in names:
             if (episode := (agent := self.agent(name)).episode) and not episode.pending:
                 is_over = episode.label is None and time.time() - episode.t > self._settings.trips.silence
@@ -118,17 +148,17 @@ class AgentRepository:
 
     def silent(self, since: float) -> list[str]:
         """The agents that were last heard before then, and may still have an open trip."""
-        live = [name for name, agent in self.agents.items() if agent.heard < since and agent.journey.steps]
+        live = [name for name, agent in self._agents.items() if agent.heard < since and agent.journey.steps]
         return list(dict.fromkeys([*live, *self.store.silent(since)]))
 
     def expire_trips(self, names: list[str], since: float) -> list[str]:
         """Ends the trips of those who have not been heard since then. Returns whose they were."""
-        agents = [agent for agent in map(self._tracker.find, names) if agent.heard < since and agent.journey.steps]
+        agents = [agent for agent in map(self._agents.find, names) if agent.heard < since and agent.journey.steps]
         for agent in agents:
-            self._tracker.expire(agent)
+            self._agents.expire(agent)
             agent.journey = TripState()  # with no site to judge the trip by, it is just dropped
-        self._unsaved.update(agent.name for agent in agents if agent.name in self.agents)
-        self.store.save((agent, agent.name in self.shown) for agent in agents)
+        self._unsaved.update(agent.name for agent in agents if agent.name in self._agents)
+        self.store.save((agent, agent.name in self._shown) for agent in agents)
         return [agent.name for agent in agents]
 
     def erase(self, names: set[str], now: float) -> None:
@@ -137,38 +167,48 @@ class AgentRepository:
         self.drop(list(names))
 
     def teach(self, identity: Identity, arrivals: list[Arrival], now: float) -> None:
-        """Learning the same trips again after a crash changes nothing."""
-        agent = self._tracker.find(identity.name)
+        """Adds past trips to an agent's habits. Doing so again after a crash changes nothing."""
+        agent = self._agents.find(identity.name)
         if arrivals := [each for each in arrivals if not agent.erased or each.steps[0].t > agent.erased.t]:
-            self._tracker.teach(agent, arrivals)
+            self._agents.teach(agent, arrivals)
             agent.heard, agent.sealed_name = now, identity.sealed
-            self.store.save([(agent, agent.name in self.shown)])
+            self.store.save([(agent, agent.name in self._shown)])
 
     def adopt(self, agent: Agent, shown: bool) -> None:
         """Stores an agent that had another name, together with whatever is stored under this one."""
-        merged = agent.merged(self._tracker.find(agent.name))
-        shown = (shown or agent.name in self.shown) and merged.heard_before_exclusion is None
+        merged = agent.merged(self._agents.find(agent.name))
+        shown = (shown or agent.name in self._shown) and merged.heard_before_exclusion is None
         self.drop([agent.name])
         self.store.save([(merged, shown)])
         if shown:
-            self.shown.add(self.agent(agent.name).name)
+            self._shown.add(self.agent(agent.name).name)
 
     def drop(self, names: list[str]) -> None:
-        """From memory alone, and without saving."""
+        """Removes the agents from memory alone, without saving them."""
         for name in names:
-            self.agents.pop(name, None)
-        for members in (self.shown, self._unsaved, self._hidden):
+            self._agents.pop(name, None)
+        for members in (self._shown, self._unsaved, self._withdrawn):
             members.difference_update(names)
 
+    def _withdraw(self, outcomes: list[Decoded]) -> list[str]:
+        """Stops showing the agents whose last word in the batch, after any accepted event, is a clearing."""
+        if not any(isinstance(item, Cleared) for message in outcomes for item in message.items):
+            return []
+        last = {item.agent: item for each in outcomes for item in each.items if isinstance(item, Event | Cleared)}
+        names = [item.agent for item in last.values() if isinstance(item, Cleared) and item.agent in self._shown]
+        self._shown.difference_update(names)
+        self._withdrawn.update(names)
+        return names
+
     def _note(self, agent: Agent) -> bool:
-        """Returns whether the agent's newest event came soon enough to be published."""
+        """Marks the agent as changed. Returns whether its newest event came soon enough to be published."""
         self._unsaved.add(agent.name)
         if fresh := agent.heard - agent.t <= self._settings.ingest.max_age:
-            self.shown.add(agent.name)
+            self._shown.add(agent.name)
         return fresh
 
     def _load(self, name: str) -> Agent | None:
-        """An unsaved agent is missing from memory only when an event has failed on it. The log then has the rest."""
+        """The stored agent. An unsaved one is asked for only after an event failed on it, and the log has the rest."""
         agent = self.store.load(name)
         if name in self._unsaved:
             agent = agent or Agent(name)
@@ -184,7 +224,7 @@ class AgentRepository:
     def _replay(self, agent: Agent, seq: int, event: Event, arrived: float) -> bool:
         if is_new := seq > agent.seq:
             try:
-                self._tracker.apply(agent, event, arrived)
+                self._agents.apply(agent, event, arrived)
             except Exception as error:  # it was accepted once, but by another site or version
                 log.warning("logged event set aside", detail=fault(error))
             agent.seq = seq

@@ -42,6 +42,8 @@ _IS_STORED = "SELECT 1 FROM memories INDEXED BY memories_stamp WHERE name = ? AN
 
 
 class SqliteStore:
+    """The `Store` of a daemon that runs alone, and the inboxes through which commands reach it."""
+
     def __init__(self, database: Database, lock: filelock.BaseFileLock) -> None:
         self.database, self._lock = database, lock
         self.salt: bytes = self.note("salt")
@@ -92,7 +94,7 @@ class SqliteStore:
             yield row, arrived, cast(Logged, checked(events, StoredLog))
 
     def _trim(self, end: int) -> Iterator[None]:
-        """A little at each step, since what is deleted is overwritten too."""
+        """Deletes the log up to `end`, a little at each step, since what is deleted is overwritten too."""
         oldest = "SELECT id, length(events) FROM log WHERE id <= ? ORDER BY id LIMIT 500"
         while rows := self.database.read(oldest, end).fetchall():
             last = bisect_left(list(accumulate(size for _, size in rows)), TRIMMED_AT_ONCE, hi=len(rows) - 1)
@@ -145,7 +147,7 @@ class SqliteStore:
                 self._delete(name)
 
     async def flush(self) -> None:
-        """Every write is synced as it is made."""
+        """Does nothing, since every write is synced as it is made."""
 
     def names(self) -> list[str]:
         return [name for (name,) in self.database.read("SELECT name FROM agents")]
@@ -173,12 +175,15 @@ class SqliteStore:
             self.post_forgetting(were_shown - {agent.name} if is_served else were_shown, erased=True)
 
     def erasures(self) -> dict[bytes, Erasure]:
-        """By the digest of the name."""
+        """What is left of each forgotten agent, by the digest of its name."""
         rows = self.database.read("SELECT digest, queued, state, checksum FROM erased")
         return {key: replace(checked(row, Erasure), queued=bool(queued)) for key, queued, *row in rows}
 
     def post_history(self, identity: Identity, arrivals: list[Arrival]) -> None:
-        """The command's privacy settings may not be the daemon's, so those are applied again at its next start."""
+        """Leaves past trips for the daemon.
+
+        The command's privacy settings may not be the daemon's, so those are applied again at its next start.
+        """
         with self.database.transaction() as write:
             self.set_note("privacy", None)
             insert = "INSERT INTO history (agent, sealed_name, arrivals, checksum) VALUES (?, ?, ?, ?)"
@@ -188,7 +193,7 @@ class SqliteStore:
         return bool(self.database.read("SELECT 1 FROM history").fetchone())
 
     def take_history(self) -> Iterator[tuple[Identity, list[Arrival]]]:
-        """An entry is deleted once the next is asked for."""
+        """Yields the trips that have been left. An entry is deleted once the next is asked for."""
         oldest = "SELECT id, agent, sealed_name, arrivals, checksum FROM history ORDER BY id LIMIT 1"
         while row := self.database.read(oldest).fetchone():
             yield Identity(*row[1:3]), checked(row[3:], list[Arrival])
@@ -200,7 +205,10 @@ class SqliteStore:
                 write("REPLACE INTO forgetting VALUES (?, ?)", (name, erased))
 
     def forgetting(self, erased: bool) -> list[str]:
-        """A name stays here after its agent is erased, until the broker has been cleared of it too."""
+        """The names that are waiting to be erased, or have been.
+
+        One stays here until the broker has been cleared of it too.
+        """
         return [name for (name,) in self.database.read("SELECT name FROM forgetting WHERE erased = ?", erased)]
 
     def drop_forgetting(self, names: Iterable[str]) -> None:

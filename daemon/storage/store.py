@@ -1,4 +1,4 @@
-"""What the ledger asks of the place where agents are kept: a state folder, or a cluster's JetStream."""
+"""The interface of the place where agents are kept: a state folder, or a cluster's JetStream."""
 
 import hmac
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ class Unwritable(TomdError):
 
 
 class Store(Protocol):
-    """An agent is its last saved state, plus its logged events with a higher `seq`."""
+    """Durable storage for agents. An agent is its last saved state, plus its logged events with a higher `seq`."""
 
     @property
     def clock(self) -> float | None:
@@ -31,13 +31,13 @@ class Store(Protocol):
         """The steps that delete the log as it stands now, to be taken once its agents are saved."""
 
     def load(self, name: str) -> Agent | None:
-        """Someone who was forgotten comes back blank, but for their erasure."""
+        """The agent as it was last saved. Someone who was forgotten comes back blank, but for their erasure."""
 
     def shown(self) -> list[str]:
         """Agents whose posterior the broker may be retaining."""
 
     def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
-        """Each agent comes with whether it is shown."""
+        """Saves the agents, each with whether it is shown."""
 
     def erase(self, names: set[str], now: float) -> None: ...
 
@@ -53,7 +53,7 @@ class Store(Protocol):
         """Deletes the agents, and whatever else is from before `since`. The clock is then `now`."""
 
     async def flush(self) -> None:
-        """Until every change so far would outlive this machine's crash."""
+        """Waits until every change so far would outlive this machine's crash."""
 
 
 def digest(salt: bytes, name: str) -> bytes:

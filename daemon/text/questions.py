@@ -25,6 +25,8 @@ PATIENCE = 900.0  # seconds
 
 
 class QuestionService:
+    """Takes questions from HTTP and MQTT, and answers a limited number at once."""
+
     def __init__(self, text_worker: TextWorker | None, queries: QueryService, metrics: Metrics) -> None:
         self._text_worker, self._queries, self._metrics = text_worker, queries, metrics
         self._asking, self._requests = 0, asyncio.Queue[Message](2 * MAX_QUESTIONS)
@@ -34,7 +36,7 @@ class QuestionService:
         return self._text_worker is not None
 
     def receive(self, message: Message) -> None:
-        """A retained question would be answered again at each connection."""
+        """Queues a question from MQTT. A retained one is ignored, or it would be answered again at each connection."""
         if not (message.retained or self._requests.full() or len(message.topic) > MAX_TOPIC):
             self._requests.put_nowait(message)
 
@@ -48,7 +50,7 @@ class QuestionService:
                 tasks.start_soon(reply, await self._requests.get())
 
     async def ask(self, payload: bytes) -> tuple[int, Answer | Failure]:
-        """With the HTTP status that suits it."""
+        """The answer or the failure, with the HTTP status that suits it."""
         question, self._asking = None, self._asking + 1
         try:
             question = _decode(payload)
@@ -78,7 +80,7 @@ class QuestionService:
         return answered
 
     async def _about(self, name: str, question: Question) -> Question:
-        """A story given beside the agent is what the agent's own events leave out, and comes first."""
+        """The question, with the live agent's episode as its story. A story that was given too comes first."""
         if not (told := await self._queries.look_up("story", name)):
             raise TomdError("that agent is not being followed, or has done and said nothing lately")
         events = [question.story, *msgspec.json.decode(told)]

@@ -1,4 +1,4 @@
-"""What HTTP answers."""
+"""The HTTP API: health, metrics, posteriors, events and questions."""
 
 import asyncio
 import time
@@ -15,16 +15,14 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tomd.clients.errors import Unavailable
 from tomd.clients.messages import ENCODERS, EVENTS, Refusal
 from tomd.clients.schemas import SCHEMAS
-from tomd.daemon.inbox import Message
 from tomd.daemon.monitoring.metrics import Metrics
-from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.text.questions import QuestionService
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache, Watcher
 from tomd.daemon.web.queries import QueryService, Subject
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracker import GoalTracker
 
-HTTP = "http"
 PAGE = Path(__file__).with_name("page")
 MAX_STREAMS, MAX_POSTS = 100, 256  # at once
 STUCK = 60.0  # seconds for which a stream's reader may take nothing
@@ -32,15 +30,17 @@ HEARTBEAT, PAUSE = 15.0, 0.02  # seconds: between signs of life on a quiet strea
 
 
 class Api:
+    """The handlers of HTTP's routes."""
+
     def __init__(
         self,
         queries: QueryService,
-        repository: AgentRepository,
+        tracker: GoalTracker,
         metrics: Metrics,
         questions: QuestionService,
         trouble: Callable[[], str | None],
     ) -> None:
-        self._repository = repository
+        self._tracker = tracker
         self._queries, self._metrics, self._questions, self._trouble, self._posts = (
             queries,
             metrics,
@@ -79,7 +79,7 @@ class Api:
     async def _everyone(self, _: web.Request) -> web.Response:
         posteriors = list[bytes]()
         async with self._queries.everyone() as cache:
-            for names in chunked(list(cache.posteriors), 2_000):
+            for names in chunked(cache.agents(), 2_000):
                 posteriors += filter(None, map(cache.json, names))
                 await asyncio.sleep(0)
         return web.Response(body=b"[%b]" % b",".join(posteriors), content_type="application/json")
@@ -99,7 +99,7 @@ class Api:
         """Server-sent events: everyone's latest, then each change."""
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         async with self._queries.everyone() as cache:
-            if len(cache.watchers) >= MAX_STREAMS:
+            if cache.watcher_count >= MAX_STREAMS:
                 raise Unavailable(f"{MAX_STREAMS} streams are open already")
             with cache.watch() as watcher:
                 await response.prepare(request)
@@ -114,15 +114,15 @@ class Api:
         self._posts += 1
         try:
             topic = f"{EVENTS}/{request.match_info.get('agent', '')}"
-            is_judged = await self._queries.post(message := Message(topic, await request.read() or b" ", source=HTTP))
+            items, is_judged = await self._queries.post(topic, await request.read() or b" ")
         finally:
             self._posts -= 1
         refused = [
             {"index": index, "reason": item.reason, "hint": item.detail}
-            for index, item in enumerate(message.items)
+            for index, item in enumerate(items)
             if isinstance(item, Refusal)
         ]
-        accepted = len(message.items) - len(refused)
+        accepted = len(items) - len(refused)
         return _json(
             {"accepted": accepted, "refused": refused}, 400 if refused and not accepted else 200 if is_judged else 202
         )
@@ -136,7 +136,7 @@ class Api:
         return _json({**state, **await self._queries.status(), "now": time.time()})
 
     async def _site(self, _: web.Request) -> web.Response:
-        if not (model := self._repository.model):
+        if not (model := self._tracker.model):
             return _json(None)
         if not self._sketch or self._sketch[0] is not model:
             self._sketch = model, ENCODERS["json"](await anyio.to_thread.run_sync(views.sketch, model.site))
@@ -144,13 +144,12 @@ class Api:
 
 
 async def _send_news(response: web.StreamResponse, cache: PosteriorCache, watcher: Watcher, only: str | None) -> None:
+    changed = None
     with anyio.move_on_after(HEARTBEAT):
-        await watcher.has_news.wait()
-    if not watcher.has_news.is_set():
+        changed = await watcher.changes()
+    if changed is None:
         await response.write(b":\n\n")
-    changed, watcher.changed = watcher.changed, {}
-    watcher.has_news.clear()
-    for names in chunked(changed if only is None else changed.keys() & {only}, 2_000):
+    for names in chunked((name for name in changed or () if only in (None, name)), 2_000):
         with anyio.move_on_after(STUCK) as writing:
             await response.write(b"".join(_server_event(cache, name) for name in names))
         if writing.cancelled_caught:

@@ -1,7 +1,7 @@
-"""What HTTP and questions need of the rest of the daemon, and how one daemon gives it from what it holds itself."""
+"""The interface between the daemon and those who post to it or ask about agents."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Literal, Protocol
 
@@ -9,6 +9,7 @@ from tomd.clients.errors import Unavailable
 from tomd.clients.messages import ENCODERS
 from tomd.daemon.inbox import Inbox, Message
 from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.sources.items import Item
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache
@@ -18,27 +19,31 @@ Subject = Literal["posterior", "detail", "past", "story"]
 
 
 class QueryService(Protocol):
-    async def post(self, message: Message) -> bool:
-        """Stores its events, and marks those that are refused. Returns whether all have been judged."""
+    """What HTTP and questions need of the daemon, whether it runs alone or in a cluster."""
+
+    async def post(self, topic: str, payload: bytes) -> tuple[Sequence[Item], bool]:
+        """Stores a message's events. Returns what became of each, and whether all have been judged."""
 
     def everyone(self) -> AbstractAsyncContextManager[PosteriorCache]: ...
 
     async def look_up(self, about: Subject, name: str) -> bytes | None:
-        """As JSON, if the agent is being followed."""
+        """One aspect of an agent as JSON, or None if the agent is not being followed."""
 
     async def status(self) -> dict[str, Any]: ...
 
 
 class LocalQueryService:
+    """Answers from what this daemon holds itself."""
+
     def __init__(self, inbox: Inbox, cache: PosteriorCache, repository: AgentRepository, metrics: Metrics) -> None:
         self._inbox, self._cache, self._repository, self._metrics = inbox, cache, repository, metrics
 
-    async def post(self, message: Message) -> bool:
+    async def post(self, topic: str, payload: bytes) -> tuple[Sequence[Item], bool]:
         if not self._inbox.has_room.is_set() or self._repository.is_stalled:
             raise Unavailable("no events can be taken just now")
-        message.acknowledge = (committed := asyncio.Event()).set
-        self._inbox.put(message)
-        return await committed.wait()
+        reply: asyncio.Future[list[Item]] = asyncio.get_running_loop().create_future()
+        self._inbox.put(Message(topic, payload, reply=reply))
+        return await reply, True
 
     @asynccontextmanager
     async def everyone(self) -> AsyncIterator[PosteriorCache]:
@@ -47,15 +52,15 @@ class LocalQueryService:
     async def look_up(self, about: Subject, name: str) -> bytes | None:
         if about == "posterior":
             return self._cache.json(name)
-        if name not in self._repository.shown:
+        if not self._repository.is_shown(name):
             return None
         agent = self._repository.agent(name)
         if about == "story":
             episode = agent.episode
             return ENCODERS["json"]([*story(episode, episode.weighed + 50), episode.state]) if episode else None
-        past = await views.past(agent, self._repository.model) if about == "past" else None
+        past = await views.past(agent, self._repository.tracker.model) if about == "past" else None
         # It may have been forgotten meanwhile.
-        return ENCODERS["json"](views.detail(agent) | {"past": past}) if name in self._repository.shown else None
+        return ENCODERS["json"](views.detail(agent) | {"past": past}) if self._repository.is_shown(name) else None
 
     async def status(self) -> dict[str, Any]:
         return {"sources": self._metrics.tallies()}

@@ -18,7 +18,7 @@ from aiohttp.typedefs import Handler
 
 from tomd.clients.errors import TomdError, Unavailable, fault
 from tomd.clients.messages import MAX_MESSAGE_BYTES
-from tomd.daemon.settings.sections import Http, is_loopback, joined
+from tomd.daemon.settings.sections import HttpSettings, is_loopback, joined
 
 _OPEN = ("/healthz", "/readyz")
 _HEADERS = {
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def http_server(settings: Http, routes: list[web.AbstractRouteDef]) -> AsyncIterator[None]:
+async def http_server(settings: HttpSettings, routes: list[web.AbstractRouteDef]) -> AsyncIterator[None]:
     password, (host, port), tls = settings.password(), settings.address(), settings.tls()
 
     @web.middleware

@@ -17,7 +17,10 @@ MOMENTS, GOALS_A_MOMENT = 60, 8
 
 
 def sketch(site: Site) -> dict[str, Any]:
-    """Shapes are flat lists of metres north and east of `centre`, and `scale` is the metres in a degree of each."""
+    """The site, for the page to draw.
+
+    Shapes are flat lists of metres north and east of `centre`, and `scale` is the metres in a degree of each.
+    """
     xy, spots = site.xy.round(1), site.projection.to_metres(site.footprints).round(1)
     footprints = np.split(spots, np.searchsorted(site.footprint_of, np.arange(1, len(site.places))))
     return {

@@ -39,8 +39,8 @@ from tests.support import (
 from tests.trials import deliver, differences, killing
 from tomd.clients import Address, Event, Robot, Sensor
 from tomd.clients.messages import MAX_MESSAGE_BYTES
-from tomd.daemon.mqtt.link import ExternalBroker
-from tomd.daemon.mqtt.transport import MqttSession
+from tomd.daemon.mqtt.broker import MqttSession
+from tomd.daemon.mqtt.external import ExternalBroker
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.daemon.system import background
 

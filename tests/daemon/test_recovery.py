@@ -11,10 +11,11 @@ from more_itertools import chunked
 
 from tests.support import DAY, MONDAY, fixes, sit, walk
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import Event
+from tomd.clients.messages import Event, Refusal
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.cluster.store import ClusterStore, Partition
 from tomd.daemon.settings.sections import Settings
+from tomd.daemon.sources.items import Decoded
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.inference.tracking.admission import IngestRules
@@ -33,10 +34,15 @@ def life(agent, seed):
 EVENTS = sorted(life("ada", 1) + life("bo", 2), key=lambda event: event.t)
 
 
+def admit(repository, events):
+    (outcome,) = repository.admit([Decoded("", False, NOW, events)]).outcomes
+    return [item.reason for item in outcome.items if isinstance(item, Refusal)]
+
+
 def take(repository, events):
-    refusals = repository.record(events, [False] * len(events), NOW)[1]
+    refusals = admit(repository, events)
     repository.commit()
-    return [refusal.reason for refusal in refusals.values()]
+    return refusals
 
 
 def everyone(repository):
@@ -63,7 +69,7 @@ def test_any_crashes_and_redeliveries_end_as_an_undisturbed_run(model, undisturb
             repository, events = AgentRepository(store, model, SETTINGS), EVENTS[max(sent - again, 0) : sent + more]
             saving = repository.checkpoint()
             list(islice(saving, checkpoint_steps // 2))
-            repository.record(events, [False] * len(events), NOW)
+            admit(repository, events)
             if commits:
                 repository.commit()
                 sent += more
@@ -103,7 +109,7 @@ def test_a_clusters_store_also_rebuilds_an_agent_without_the_event_that_threw(mo
     store.partitions[0], store.snapshots = Partition(0), {name: Snapshot(None, bytes(16)) for name in ("ada", "bo")}
     repository = AgentRepository(store, model, SETTINGS)
     for number, part in enumerate(chunked(poisoned, 4)):
-        assert len(repository.record(part, [False] * len(part), NOW)[1]) == len(part) // 2
+        assert len(admit(repository, part)) == len(part) // 2
         if number % 2:
             repository.commit()
             list(repository.checkpoint() if number % 3 == 1 else ())

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from tests.fuzzing import fuzz
 from tests.support import MONDAY, eventually, failure, latlon, publish, retained
 from tomd.clients.messages import Event, Refusal
-from tomd.daemon.inbox import Cleared, Ignored, Message
+from tomd.daemon.inbox import Message
 from tomd.daemon.mqtt.topics import overlap
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.sources.decoder import Decoder
+from tomd.daemon.sources.items import Cleared, Ignored
 from tomd.daemon.sources.source import PRESETS
 
 LAT, LON = latlon(60, 120)
@@ -46,7 +47,7 @@ def read(matcher, tmp_path_factory):
     decoder = Decoder(load_settings(config), matcher.site)
 
     def read(topic, body, now=MONDAY):
-        decoder.read([message := Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode())], now)
+        message = decoder.decode(Message(topic, body if isinstance(body, bytes) else json.dumps(body).encode()), now)
         return message.items[0] if len(message.items) == 1 else message.items
 
     return read

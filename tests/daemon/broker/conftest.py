@@ -7,8 +7,8 @@ from anyio.lowlevel import checkpoint
 from tests.support import free_port
 from tomd.daemon.inbox import acknowledge
 from tomd.daemon.monitoring.metrics import Metrics
-from tomd.daemon.mqtt.broker.server import EmbeddedBroker
-from tomd.daemon.settings.sections import Mqtt
+from tomd.daemon.mqtt.embedded.server import EmbeddedBroker
+from tomd.daemon.settings.sections import MqttSettings
 
 
 @pytest.fixture(params=[4, 5], ids=["3.1.1", "5"])
@@ -20,7 +20,7 @@ def version(request):
 async def served():
     """The broker alone. In place of the pipeline, a loop notes each message and acknowledges it while `disk` is set."""
     port, metrics, disk, committed = free_port(), Metrics([]), asyncio.Event(), []
-    broker = EmbeddedBroker(Mqtt(listen=f"127.0.0.1:{port}"), metrics)
+    broker = EmbeddedBroker(MqttSettings(listen=f"127.0.0.1:{port}"), metrics)
 
     async def commit():
         while messages := await broker.inbox.take():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.fuzzing import fuzz_broker
 from tests.wire import packet, publish, subscribe, wire
 from tomd.daemon import inbox
-from tomd.daemon.mqtt.broker import connection, packets, retained, router, server
+from tomd.daemon.mqtt.embedded import connection, packets, retained, router, server
 
 
 async def test_senders_are_held_back_while_the_disk_is_stuck_and_then_all_counts(served, version, monkeypatch):

@@ -7,7 +7,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from tests.wire import connect, packet, publish, subscribe, text, wire
-from tomd.daemon.mqtt.broker import sessions
+from tomd.daemon.mqtt.embedded import sessions
 
 PUBACK, PUBREC, PUBREL, PUBCOMP, DISCONNECT = 0x40, 0x50, 0x62, 0x70, 0xE0
 

@@ -124,7 +124,7 @@ async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_l
     monkeypatch.setattr(commands, "REACHING", 0.5)
     async with cluster.jetstream() as jetstream, running_here(cluster) as (member, settings):
         assert member._lag() == 0
-        async with member._publisher.turn:  # which stalls the worker
+        async with member._pipeline.lock:  # which stalls the worker
             await send_rounds(broker, 1)
             await to_thread(eventually, member._lag)
             before = member._lag()

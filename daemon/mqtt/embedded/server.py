@@ -18,13 +18,13 @@ from tomd.clients.messages import STATUS
 from tomd.clients.questions import ASK
 from tomd.daemon.inbox import Message
 from tomd.daemon.monitoring.metrics import Metrics
-from tomd.daemon.mqtt.broker.connection import Connection
-from tomd.daemon.mqtt.broker.outbox import ENTRY
-from tomd.daemon.mqtt.broker.packets import Connect, ProtocolError, Publish, Reason
-from tomd.daemon.mqtt.broker.router import Router
-from tomd.daemon.mqtt.broker.sessions import ClientSession, Sessions
-from tomd.daemon.mqtt.transport import SYNC, Broker, MqttSession
-from tomd.daemon.settings.sections import Mqtt, joined
+from tomd.daemon.mqtt.broker import SYNC, Broker, MqttSession
+from tomd.daemon.mqtt.embedded.connection import Connection
+from tomd.daemon.mqtt.embedded.outbox import ENTRY
+from tomd.daemon.mqtt.embedded.packets import Connect, ProtocolError, Publish, Reason
+from tomd.daemon.mqtt.embedded.router import Router
+from tomd.daemon.mqtt.embedded.sessions import ClientSession, Sessions
+from tomd.daemon.settings.sections import MqttSettings, joined
 
 MAX_CONNECTIONS = 20_000
 SPARE_FILES = 512  # that the store and HTTP can always open
@@ -35,7 +35,7 @@ FINISHING, RESPITE = 5.0, 1.0  # seconds: for the last commit, and without holdi
 class EmbeddedBroker(Broker):
     """Every client's message passes through the daemon's inbox. It is routed and acknowledged after the commit."""
 
-    def __init__(self, settings: Mqtt, metrics: Metrics) -> None:
+    def __init__(self, settings: MqttSettings, metrics: Metrics) -> None:
         super().__init__()
         self.router = Router()
         self.sessions = Sessions(self.router, self._publish_will)
@@ -45,7 +45,7 @@ class EmbeddedBroker(Broker):
         self._held_back, self._has_held_back = OrderedDict[Connection, None](), asyncio.Event()
         self._first_held = self._last_held = -math.inf
         self._max_connections = _allow_open_files(MAX_CONNECTIONS + SPARE_FILES) - SPARE_FILES
-        metrics.gauges.append(("broker_connections", "Clients of the embedded broker", lambda: len(self._sizes)))
+        metrics.add_gauge("broker_connections", "Clients of the embedded broker", lambda: len(self._sizes))
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
@@ -138,10 +138,8 @@ class EmbeddedBroker(Broker):
         message.received = time.monotonic()
         if message.topic.startswith(f"{ASK}/") or message.topic == ASK:
             self.on_question(Message(message.topic, message.payload))
-        self.inbox.put(
-            Message(message.topic, message.payload, False, partial(self._on_commit, message, sender, then)),
-            len(message.properties),
-        )
+        on_commit = partial(self._on_commit, message, sender, then)
+        self.inbox.put(Message(message.topic, message.payload, False, on_commit, len(message.properties)))
 
     def note_size(self, connection: Connection, size: int) -> None:
         self._size, self._sizes[connection] = self._size + size - self._sizes[connection], size

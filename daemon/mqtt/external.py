@@ -1,4 +1,4 @@
-"""The link to an external broker. It uses gmqtt, which is fast and can hold an acknowledgement back."""
+"""The connection to an external broker. It uses gmqtt, which is fast and can hold an acknowledgement back."""
 
 import asyncio
 import secrets
@@ -19,8 +19,8 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import STATUS
 from tomd.clients.questions import ASK
 from tomd.daemon.inbox import Message
+from tomd.daemon.mqtt.broker import MAX_PACKET_BYTES, SYNC, Broker, MqttSession
 from tomd.daemon.mqtt.client import Client
-from tomd.daemon.mqtt.transport import MAX_PACKET_BYTES, SYNC, Broker, MqttSession
 
 QUESTIONS = f"{ASK}/#"  # at QoS 0, since nobody is waiting for the answer to one that was queued
 KEEPALIVE = 15
@@ -35,13 +35,16 @@ log = structlog.get_logger()
 
 
 class WritePermit:
-    """A daemon on its own may always speak. One in a cluster needs its lease."""
+    """The right to write to the broker.
+
+    A daemon on its own always has it, and one in a cluster while it holds its lease.
+    """
 
     def is_held(self) -> bool:
         return True
 
     async def confirm(self) -> None:
-        """Until it is known to have been held at some time after this call."""
+        """Waits until the permit is known to have been held at some time after this call."""
 
 
 class ExternalBroker(Broker):
@@ -78,10 +81,10 @@ class ExternalBroker(Broker):
         return echo
 
     def discard_unsent(self) -> None:
-        """Subscribers are the external broker's."""
+        """Does nothing, since the subscribers' queues are the external broker's."""
 
     async def finish(self) -> None:
-        """The broker keeps whatever has not been acknowledged."""
+        """Does nothing, since the broker keeps whatever has not been acknowledged."""
 
     async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]] = checkpoint) -> None:
         delays, ever_online, version = retry_delays(), False, MQTTv50
@@ -153,7 +156,10 @@ class ExternalBroker(Broker):
         return client
 
     async def _subscribe(self, client: Client, session: MqttSession, closed: anyio.Event) -> None:
-        """The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive."""
+        """Subscribes to the session's topics.
+
+        The answer comes after whatever the broker had queued, so it has no deadline but the keep-alive.
+        """
         granted, answered = list[int](), anyio.Event()
         topics = [*session.topics, SYNC, *([QUESTIONS] if session.takes_events else [])]
 

@@ -5,8 +5,8 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 
-from tomd.daemon.mqtt.broker import packets
-from tomd.daemon.mqtt.broker.packets import Publish
+from tomd.daemon.mqtt.embedded import packets
+from tomd.daemon.mqtt.embedded.packets import Publish
 
 WRITE_AT = 2**16  # bytes gathered, after which they are written without waiting for more
 SOCKET_BUFFER = 2**17  # bytes that the socket has not taken, after which messages are queued instead

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Protocol, cast
 
 from tomd.daemon.inbox import OVERHEAD, Inbox
-from tomd.daemon.mqtt.broker import packets
-from tomd.daemon.mqtt.broker.outbox import Outbox
-from tomd.daemon.mqtt.broker.packets import Property, ProtocolError, Reason, encode_property
-from tomd.daemon.mqtt.broker.router import Router
-from tomd.daemon.mqtt.broker.sessions import MAX_EXPIRY, ClientSession, Sessions
-from tomd.daemon.mqtt.transport import MAX_PACKET_BYTES, new_client_id
+from tomd.daemon.mqtt.broker import MAX_PACKET_BYTES, new_client_id
+from tomd.daemon.mqtt.embedded import packets
+from tomd.daemon.mqtt.embedded.outbox import Outbox
+from tomd.daemon.mqtt.embedded.packets import Property, ProtocolError, Reason, encode_property
+from tomd.daemon.mqtt.embedded.router import Router
+from tomd.daemon.mqtt.embedded.sessions import MAX_EXPIRY, ClientSession, Sessions
 
 MAX_CONNECT_BYTES = 2**14
 MAX_FILTER_BYTES = 2**18  # of a SUBSCRIBE or an UNSUBSCRIBE

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from paho.mqtt.matcher import MQTTMatcher
 
-from tomd.daemon.mqtt.broker.outbox import Outbox
-from tomd.daemon.mqtt.broker.packets import Publish, Reason, Subscription
-from tomd.daemon.mqtt.broker.retained import RetainedMessages
+from tomd.daemon.mqtt.embedded.outbox import Outbox
+from tomd.daemon.mqtt.embedded.packets import Publish, Reason, Subscription
+from tomd.daemon.mqtt.embedded.retained import RetainedMessages
 from tomd.daemon.mqtt.topics import is_filter
 
 MAX_LEVELS = 64  # of a filter

@@ -81,6 +81,8 @@ class ProtocolError(Exception):
 
 
 class Publish(Struct, gc=False):
+    """An application message: a PUBLISH packet, or a will."""
+
     topic: str
     payload: bytes
     retain: bool = False
@@ -96,6 +98,8 @@ class Publish(Struct, gc=False):
 
 
 class Connect(Struct):
+    """A client's first packet."""
+
     client_id: str
     clean_start: bool
     keep_alive: int  # seconds, or 0 for none
@@ -108,6 +112,8 @@ class Connect(Struct):
 
 
 class Subscription(Struct, frozen=True, gc=False):
+    """A topic filter and its options."""
+
     filter: str
     no_local: bool = False
     retain_as_published: bool = False
@@ -115,24 +121,32 @@ class Subscription(Struct, frozen=True, gc=False):
 
 
 class Subscribe(Struct):
+    """A request for subscriptions."""
+
     packet_id: int
     subscriptions: list[Subscription]
 
 
 class Unsubscribe(Struct):
+    """A request to end subscriptions."""
+
     packet_id: int
     filters: list[str]
 
 
 class PubRel(Struct):
+    """The release of a QoS 2 message's identifier."""
+
     packet_id: int
 
 
 class PingReq(Struct):
-    pass
+    """A sign of life."""
 
 
 class Disconnect(Struct):
+    """A client's last packet."""
+
     keeps_will: bool
     session_expiry: int | None
 

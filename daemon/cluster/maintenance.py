@@ -1,4 +1,4 @@
-"""Work on all the stored agents of a partition, in memory or not: applying the privacy settings, and expiring trips."""
+"""Work on all the stored agents of a partition, whether or not they are in memory."""
 
 import asyncio
 import time
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from tomd.daemon.cluster.event_log import Entry, EventLog, Move
 from tomd.daemon.cluster.jetstream import MAX_BYTES, STATE, JetStream
 from tomd.daemon.cluster.store import ClusterStore, Partition
+from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.privacy.reconcile import Change, reconcile, report
-from tomd.daemon.publisher import Publisher
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.inference.hivae.features.habits import DAY
@@ -24,24 +24,26 @@ AT_ONCE = 100  # agents
 
 
 class Progress(Struct):
-    """A partition's record of the upkeep that has been done, so that its next owner need not read every agent."""
+    """A partition's record of the maintenance that has been done, so that its next owner need not read every agent."""
 
     privacy: str = ""  # the fingerprint of the settings that its agents are stored under
     trips_expired: float = 0.0  # no agent that was last heard before then has an open trip
 
 
 class PartitionMaintenance:
+    """Applies the privacy settings to a partition's stored agents, and expires their trips."""
+
     def __init__(
         self,
         jetstream: JetStream,
         event_log: EventLog,
         store: ClusterStore,
         repository: AgentRepository,
-        publisher: Publisher,
+        pipeline: Pipeline,
         settings: Settings,
     ) -> None:
         self._jetstream, self._event_log, self._store = jetstream, event_log, store
-        self._repository, self._publisher, self._settings = repository, publisher, settings
+        self._repository, self._pipeline, self._settings = repository, pipeline, settings
         self._policy = PrivacyPolicy(settings.privacy)
 
     async def is_reconciled(self, partition: Partition) -> bool:
@@ -67,7 +69,7 @@ class PartitionMaintenance:
         report(counts)
 
     async def keep_expiring_trips(self, partition: Partition) -> None:
-        """For a partition that has been scanned."""
+        """Ends the silent trips of a partition that has been scanned, until cancelled."""
         limit, done = self._settings.trips.expire_after, (await self._progress(partition)).trips_expired
         while True:
             await asyncio.sleep(min(limit / 3, 60))
@@ -83,16 +85,16 @@ class PartitionMaintenance:
     async def _load(self, keys: list[bytes]) -> list[str]:
         """Makes the agents loadable, and returns their names. The caller holds the store's `busy`."""
         names, shown = await self._store.fetch_keys(keys)
-        self._repository.shown.update(self._repository.agent(name).name for name in shown)
-        self._publisher.publish_again(shown)
+        self._repository.show(shown)
+        self._pipeline.scheduler.enqueue_last(shown)
         return names
 
     def _changes(self, names: list[str]) -> dict[str, Change]:
-        """The agents that change are withheld, since they must not be published as they are."""
+        """What is to change, by name. Those agents are withheld, since they must not be published as they are."""
         keep, now, salt = self._settings.state.keep_days * DAY, time.time(), self._event_log.salt
         agents = filter(None, map(self._store.load, names))
         changes = {each.name: change for each in agents if (change := reconcile(each, self._policy, salt, keep, now))}
-        self._publisher.withhold(self._repository.shown.intersection(changes))
+        self._pipeline.publisher.withhold(filter(self._repository.is_shown, changes))
         return changes
 
     def _moves(self, changes: dict[str, Change]) -> list[tuple[int, Entry]]:
@@ -101,18 +103,17 @@ class PartitionMaintenance:
             if len(msgspec.msgpack.encode(agent)) > MAX_BYTES - 1_000:  # habits alone always fit
                 agent = replace(agent, episode=None, seen={}, journey=TripState())
             if agent.name != name:
-                is_shown = kind == "renamed" and name in self._repository.shown
+                is_shown = kind == "renamed" and self._repository.is_shown(name)
                 moves.append(
                     (self._event_log.partition(agent.name), Move(time.time(), "", agent.name, agent, is_shown))
                 )
         return moves
 
     def _apply(self, changes: dict[str, Change]) -> None:
-        shown = self._repository.shown.intersection(changes)
+        shown = list(filter(self._repository.is_shown, changes))
         self._repository.drop(list(changes))
-        self._publisher.drop(list(changes))
-        for name in shown:
-            self._publisher.clear(name)
+        self._pipeline.hand_over(changes)
+        self._pipeline.clear(shown)
         self._store.save((agent, False) for name, (_, agent) in changes.items() if agent.name == name)
         self._store.remove([name for name, (_, agent) in changes.items() if agent.name != name])
 
@@ -126,4 +127,4 @@ class PartitionMaintenance:
 
 
 def _subject(partition: Partition) -> str:
-    return f"{STATE}.upkeep.{partition.number}"
+    return f"{STATE}.maintenance.{partition.number}"
