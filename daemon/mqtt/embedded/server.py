@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import anyio
+import structlog
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import STATUS
@@ -30,6 +31,8 @@ MAX_CONNECTIONS = 20_000
 SPARE_FILES = 512  # that the store and HTTP can always open
 MAX_CLIENT_BYTES, MAX_BUFFERED_BYTES = 32 * 2**20, 512 * 2**20  # that one client may hold up, and all together
 FINISHING, RESPITE = 5.0, 1.0  # seconds: for the last commit, and without holding anyone back
+
+log = structlog.get_logger()
 
 
 class EmbeddedBroker(Broker):
@@ -82,6 +85,7 @@ class EmbeddedBroker(Broker):
         await on_connect()
         self.is_ready = True
         self.publish(STATUS, b"online")
+        log.info("online", broker=f"mqtt://{joined(*self._settings.address())}", embedded=True)
         while await self._has_held_back.wait():
             while await self.inbox.has_room.wait() and self._held_back and self.is_ready:
                 self._held_back.popitem(last=False)[0].resume()
