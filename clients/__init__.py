@@ -1,4 +1,8 @@
-"""For sensors and robots. It needs only aiomqtt, msgspec and msgpack."""
+"""The client library, for programs that talk to a tomd daemon over MQTT.
+
+`Sensor` sends events, `Robot` receives posteriors, and `Asker` puts questions. They use asyncio, and `blocking` has the
+same three for other programs. This package imports nothing else of tomd, so it can be installed alone.
+"""
 
 from tomd.clients.address import Address
 from tomd.clients.asker import Asker

@@ -1,4 +1,4 @@
-"""Where a broker is, and how to prove oneself to it. The daemon and the clients share this, as they do the messages."""
+"""The address of an MQTT broker, with its credentials. The daemon and the clients both use it."""
 
 import ssl
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 @dataclass(frozen=True)
 class Address:
+    """A broker's host and port, with the account and the TLS settings to use there."""
+
     host: str
     port: int
     tls: ssl.SSLContext | None = None
@@ -28,6 +30,7 @@ class Address:
         cert_file: str | None = None,
         key_file: str | None = None,
     ) -> "Address":
+        """Reads an mqtt:// or mqtts:// URL, which may hold the account. Raises ValueError if it is unusable."""
         parts = urlsplit(url)
         try:
             port = parts.port or _PORTS[parts.scheme]
@@ -59,4 +62,5 @@ def tls_context(
 
 
 def retry_delays() -> Iterator[float]:
+    """The seconds to wait before each attempt to reconnect."""
     return chain([0.1, 0.25, 0.5, 1.0], repeat(2.0))

@@ -1,4 +1,4 @@
-"""Asks tomd what someone believes, wants or will do."""
+"""The client that asks tomd what someone believes, wants or will do."""
 
 import asyncio
 import secrets
@@ -14,12 +14,14 @@ from tomd.clients.questions import ANSWERS, ASK, Answer, Question
 
 
 class Asker(Connection):
+    """A client that puts questions to the daemon, one at a time."""
+
     def __init__(self, broker: str | Address = LOCAL) -> None:
         super().__init__(broker)
         self._turn = asyncio.Lock()
 
     async def ask(self, question: Question, timeout: float = 600) -> Answer:
-        """Raises TomdError with the cause if there is no answer. One question is asked at a time."""
+        """Returns the daemon's answer. Raises TomdError with the cause if there is none."""
         try:
             async with self._turn, asyncio.timeout(timeout):
                 reply = msgspec.json.decode(await self._request(ENCODERS["json"](question)))

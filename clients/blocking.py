@@ -1,5 +1,6 @@
 """`Sensor`, `Robot` and `Asker` for programs without asyncio. Each runs its connection in a thread of its own."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -23,7 +24,9 @@ class _Blocking(Generic[Inner]):
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            self._portal = stack.enter_context(start_blocking_portal())
+            # Windows' default loop cannot watch a socket as aiomqtt needs.
+            options = {"loop_factory": asyncio.SelectorEventLoop}
+            self._portal = stack.enter_context(start_blocking_portal(backend_options=options))
             stack.enter_context(self._portal.wrap_async_context_manager(self._inner))
             self._stack = stack.pop_all()
         return self
@@ -42,6 +45,8 @@ def _blocking(
 
 
 class Sensor(_Blocking[clients.Sensor]):
+    """A client that sends events. It is `tomd.clients.Sensor` with calls that block."""
+
     def __init__(self, broker: str | Address = LOCAL) -> None:
         super().__init__(clients.Sensor(broker))
 
@@ -53,6 +58,8 @@ class Sensor(_Blocking[clients.Sensor]):
 
 
 class Asker(_Blocking[clients.Asker]):
+    """A client that puts questions. It is `tomd.clients.Asker` with calls that block."""
+
     def __init__(self, broker: str | Address = LOCAL) -> None:
         super().__init__(clients.Asker(broker))
 
@@ -61,6 +68,8 @@ class Asker(_Blocking[clients.Asker]):
 
 
 class Robot(_Blocking[clients.Robot]):
+    """A client that receives posteriors. It is `tomd.clients.Robot` with calls that block."""
+
     def __init__(self, broker: str | Address = LOCAL, agent: str | None = None, *, expired: bool = False) -> None:
         super().__init__(clients.Robot(broker, agent, expired=expired))
 
@@ -68,7 +77,7 @@ class Robot(_Blocking[clients.Robot]):
         return iter(self.next, None)
 
     def next(self, timeout: float | None = None) -> Posterior | None:
-        """None if the seconds run out."""
+        """Waits for the next posterior. Returns None if `timeout` seconds pass first."""
         return self._portal.call(self._next, timeout)
 
     def current(self) -> dict[str, Posterior]:

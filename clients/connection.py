@@ -1,7 +1,8 @@
-"""A connection to a broker that mends itself."""
+"""The connection to an MQTT broker that every client is built on."""
 
 import asyncio
 import socket
+from asyncio.proactor_events import BaseProactorEventLoop
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
@@ -12,13 +13,21 @@ from tomd.clients.errors import TomdError
 
 
 class Connection:
-    """Entering it fails at once if the broker cannot be reached. After that, a lost connection is made again."""
+    """A connection to a broker, used as an async context manager.
+
+    Entering it fails at once if the broker cannot be reached. After that, it reconnects by itself.
+    """
 
     def __init__(self, broker: str | Address = LOCAL) -> None:
         self._address = Address.parse(broker) if isinstance(broker, str) else broker
         self._stack, self._mending = AsyncExitStack(), asyncio.Lock()
 
     async def __aenter__(self) -> Self:
+        if isinstance(asyncio.get_running_loop(), BaseProactorEventLoop):  # aiomqtt would only time out on it
+            raise TomdError(
+                "MQTT cannot use Windows' default event loop; use tomd.clients.blocking, "
+                "or run your program with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop)"
+            )
         try:
             await self._connect()
         except aiomqtt.MqttError as error:

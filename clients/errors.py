@@ -1,4 +1,4 @@
-"""The one exception that users are meant to read, and what may be said of the others."""
+"""tomd's exceptions, and safe descriptions of unexpected ones."""
 
 import traceback
 from pathlib import Path
@@ -9,11 +9,11 @@ class TomdError(Exception):
 
 
 class Unavailable(TomdError):
-    """The request is sound, and may be made again later."""
+    """A passing failure: the request is sound, and may be made again later."""
 
 
 def first_error(error: BaseException) -> BaseException:
-    """Task groups wrap what their tasks raise, at any depth."""
+    """The first exception inside any depth of groups, which is how task groups wrap what their tasks raise."""
     return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 

@@ -39,4 +39,5 @@ async def main(*broker: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:  # not the default on Windows
+        runner.run(main(*sys.argv[1:]))

@@ -22,7 +22,7 @@ Point = tuple[float, float]
 
 
 def choose(posterior: Posterior, robot: Point, plan: str | None = None) -> Goal | None:
-    """`plan` is the id of the place that the robot is already making for."""
+    """The goal at which to meet, or None to wait. `plan` is the id of the goal that the robot is making for."""
     places = [goal for goal in posterior.goals if goal.lat is not None] if posterior.status != "lost" else []
     worth = {goal.id: chance(goal, places, robot) + LOYALTY * (goal.id == plan) for goal in places}
     return max((goal for goal in places if worth[goal.id] >= WORTH_GOING), key=lambda g: worth[g.id], default=None)

@@ -1,4 +1,4 @@
-"""What goes over MQTT: events in, posteriors out, and their topics."""
+"""The messages that go over MQTT: events in, posteriors out, their topics, and how to decode them."""
 
 import re
 from codecs import BOM_UTF8
@@ -72,13 +72,15 @@ class Event(Struct, omit_defaults=True, gc=False):
 
 
 class Refusal(Struct, frozen=True):
-    """Why an event was not accepted. `detail` never quotes the event, so it is safe to log."""
+    """The reason that an event was not accepted. `detail` never quotes the event, so it is safe to log."""
 
     reason: Reason
     detail: str
 
 
 class Position(Struct, frozen=True, gc=False):
+    """A point on the earth, in WGS84 degrees."""
+
     lat: float
     lon: float
 

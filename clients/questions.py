@@ -11,7 +11,7 @@ MAX_STORY, MAX_CHOICES = 20_000, 32
 
 
 class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """How the agent model is found. Each change from the defaults is one of the AutoToM paper's ablations."""
+    """The options for finding a model of the agent. Each change from the defaults is an ablation of AutoToM."""
 
     reduce_hypotheses: bool = True
     model: Literal["discover", "initial", "pomdp"] = "discover"
@@ -19,7 +19,7 @@ class Search(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 class Question(Struct, omit_defaults=True):
-    """It is about a `story`, or about what a live `agent` has lately done and said."""
+    """A question about a `story`, or about what a live `agent` has lately done and said."""
 
     question: Annotated[str, Meta(min_length=1, max_length=MAX_TEXT)]
     story: Annotated[str, Meta(max_length=MAX_STORY)] = ""
@@ -33,7 +33,10 @@ class Question(Struct, omit_defaults=True):
 
 
 class Variable(Struct):
-    """`table` has a row for each combination of the parents' hypotheses, the last parent's changing fastest."""
+    """One variable of the agent's model, such as a belief or a goal, with its hypotheses and their posterior.
+
+    `table` has a row for each combination of the parents' hypotheses, the last parent's changing fastest.
+    """
 
     name: str
     parents: list[str]
@@ -43,16 +46,22 @@ class Variable(Struct):
 
 
 class Timestep(Struct):
+    """One step of a story: the state of the world, and what the agent did or said in it."""
+
     state: list[str]
     deed: str | None
 
 
 class Trial(Struct):
+    """A model that the search tried, and its utility."""
+
     variables: list[str]
     utility: float
 
 
 class Cost(Struct):
+    """The language model's work for one answer."""
+
     tokens: int = 0
     calls: int = 0
     depth: int = 0  # the most calls that had to wait for one another
@@ -60,7 +69,7 @@ class Cost(Struct):
 
 
 class Answer(Struct):
-    """`answer` indexes `choices`, and `p` is how likely each is to be right."""
+    """The answer to a question, with its reasoning. `answer` indexes `choices`, and `p` is how likely each is."""
 
     id: Name | None
     answer: int
@@ -76,5 +85,7 @@ class Answer(Struct):
 
 
 class Failure(Struct):
+    """The reply to a question that could not be answered."""
+
     id: Name | None
     error: str

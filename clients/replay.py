@@ -1,4 +1,4 @@
-"""`tomd replay`: publishes recorded events."""
+"""The command `tomd replay`, which publishes recorded events."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""Hears from tomd where people are heading."""
+"""The client that receives posteriors from tomd."""
 
 import asyncio
 import time
@@ -18,7 +18,10 @@ BACKLOG = 10_000  # posteriors; a reader further behind than this skips to each 
 
 
 class Robot(Connection):
-    """Iterates over posteriors: first everyone's latest, then each new one. Or just ask for the `current` ones."""
+    """A client that receives the posteriors of every agent, or of one.
+
+    Iterating over it gives everyone's latest posterior, and then each new one. A control loop can call `current`.
+    """
 
     def __init__(self, broker: str | Address = LOCAL, agent: str | None = None, *, expired: bool = False) -> None:
         """A posterior past its `expires` that does not say `lost` is dropped, unless `expired` asks for it."""

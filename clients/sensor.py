@@ -1,4 +1,4 @@
-"""Tells tomd where people are, and what they do and say."""
+"""The client that tells tomd where people are, and what they do and say."""
 
 import time
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from tomd.clients.messages import AGENT_RULE, ENCODERS, EVENTS, Event, is_agent_
 
 
 class Sensor(Connection):
-    """Each call returns once the broker has the event. Events are timed, so one that is sent twice counts once."""
+    """A client that sends events.
+
+    Each call returns once the broker has the event. Events are timed, so one that is sent twice counts once.
+    """
 
     async def fix(
         self,
@@ -23,6 +26,7 @@ class Sensor(Connection):
         trip: str | None = None,
         end: bool = False,
     ) -> None:
+        """Sends a GPS fix. `accuracy` is in metres, and `t` is Unix seconds, by default now."""
         event = Event(t=_time(t), lat=float(lat), lon=float(lon), trip=trip, end=end or None)
         event.accuracy = accuracy and float(accuracy)
         await self._publish(_topic(agent), event)
@@ -30,19 +34,22 @@ class Sensor(Connection):
     async def visit(
         self, agent: str, node: str, *, t: float | None = None, trip: str | None = None, end: bool = False
     ) -> None:
+        """Sends a visit to a node of the site's map."""
         await self._publish(_topic(agent), Event(t=_time(t), node=node, trip=trip, end=end or None))
 
     async def act(
         self, agent: str, action: str, *, context: str | None = None, goals: Sequence[str] = (), trip: str | None = None
     ) -> None:
+        """Sends something that the agent did, in words."""
         event = Event(t=time.time(), action=action, context=context, goals=list(goals) or None, trip=trip)
         await self._publish(_topic(agent), event)
 
     async def say(self, agent: str, utterance: str, *, trip: str | None = None) -> None:
+        """Sends something that the agent said."""
         await self._publish(_topic(agent), Event(t=time.time(), utterance=utterance, trip=trip))
 
     async def send(self, events: Sequence[Event]) -> None:
-        """Many events, each naming its agent, in one message. That is far cheaper than a message for each."""
+        """Sends many events, each naming its agent, in one message. That is far cheaper than a message for each."""
         await self._publish(EVENTS, list(events))
 
     async def _publish(self, topic: str, body: Event | list[Event]) -> None:

@@ -1,4 +1,4 @@
-"""`tomd watch`: a line for each posterior."""
+"""The command `tomd watch`, which prints a line for each posterior."""
 
 import time
 
@@ -23,7 +23,7 @@ def describe(posterior: Posterior) -> str:
 
 
 def printable(line: str) -> str:
-    """Text comes from senders, maps and models, and must not be able to steer the terminal."""
+    """The line without control codes, so that text from senders, maps and models cannot steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in line)
 
 

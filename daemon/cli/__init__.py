@@ -14,6 +14,8 @@ _EXTRAS = {"ask": "llm", "map": "map", "train": "train", "eval": "train"}
 
 def main() -> None:
     arguments = _parser().parse_args()
+    if sys.platform == "win32":  # it has no SIGHUP, uvloop or `resource`
+        sys.exit("tomd: this command needs Linux, macOS or WSL; on Windows, use tomd.clients or tomd.inference")
     try:
         from tomd.daemon.cli import commands
 

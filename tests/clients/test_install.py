@@ -1,0 +1,73 @@
+"""The client as a package of its own, and what Windows gets."""
+
+import asyncio
+import shutil
+import subprocess
+import sys
+import tomllib
+from asyncio.proactor_events import BaseProactorEventLoop
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import Mock
+from zipfile import ZipFile
+
+import pytest
+
+from tests.support import ROOT
+from tomd.clients import Robot, blocking
+from tomd.clients.errors import TomdError
+from tomd.daemon.cli import main
+
+IMPORTS = """
+import sys
+from importlib import import_module
+sys.path[:0] = sys.argv[1:3]
+for name in sys.argv[3:]:
+    print(import_module(name).__file__)
+"""
+DEPENDENCIES = ("aiomqtt", "anyio", "idna", "msgpack", "msgspec", "paho", "typing_extensions")
+
+
+def test_the_wheel_holds_only_the_client_and_imports_only_its_dependencies(tmp_path):
+    source = shutil.copytree(ROOT / "clients", tmp_path / "clients")
+    build = "import setuptools.build_meta as backend; backend.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    modules = [path.stem for path in (ROOT / "clients").glob("*.py")]
+    files = {name for name in ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert files == {"tomd/clients/py.typed", *(f"tomd/clients/{name}.py" for name in modules)}
+    assert len(list(source.rglob("*.py"))) == len(modules), "the build left copies for the linters to find"
+
+    (packages := tmp_path / "packages").mkdir()
+    for name in DEPENDENCIES:
+        spec = find_spec(name)
+        path = Path((spec.submodule_search_locations or [spec.origin])[0])
+        (packages / path.name).symlink_to(path)
+    names = [f"tomd.clients.{name}" for name in modules]
+    found = subprocess.check_output([sys.executable, "-ISc", IMPORTS, wheel, packages, *names], text=True)
+    assert found.count(str(wheel)) == len(modules)
+
+
+def test_the_client_has_the_daemons_version_and_requirements():
+    client, daemon = (tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in ("clients", ""))
+    assert (client["version"], client["requires-python"]) == (daemon["version"], daemon["requires-python"])
+    assert set(client["dependencies"]) < set(daemon["dependencies"])
+
+
+def test_an_async_client_on_windows_default_loop_says_what_to_do(mosquitto, monkeypatch):
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: Mock(BaseProactorEventLoop))
+    with pytest.raises(TomdError, match="SelectorEventLoop"):
+        Robot(mosquitto.url).__aenter__().send(None)
+
+
+def test_a_blocking_client_does_not_use_the_default_loop(mosquitto, monkeypatch):
+    monkeypatch.setattr(asyncio.events, "new_event_loop", Mock(side_effect=NotImplementedError))
+    with blocking.Robot(mosquitto.url) as robot:
+        assert robot.current() == {}
+
+
+def test_on_windows_the_command_stops_with_one_line(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["tomd", "pseudonym", "ada"])
+    monkeypatch.setattr(sys, "platform", "win32")
+    with pytest.raises(SystemExit, match=r"^tomd: this command needs Linux, macOS or WSL.*$"):
+        main()
