@@ -1,57 +1,109 @@
 """pandas frames in and out of a `GoalTracker`."""
 
+import math
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
+import msgspec
 import pandas as pd
-from more_itertools import map_reduce
+from more_itertools import chunked, map_reduce
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.files.tables import column_namer
 from tomd.inference.files.tracks import COLUMNS
-from tomd.inference.tracker import GoalTracker, RefusedEventsWarning, warn_of_refusals
+from tomd.inference.tracker import GoalTracker, RefusedEventsWarning, read_event, warn_of_refusals
+from tomd.inference.tracking.agent import Agent
 
-_RESULT = ["agent", "time", "seq", "status", "goal", "name", "p", "eta"]
+_POSITION = ("lat", "lon", "node")
+_RESULT = {
+    "agent": "string",
+    "time": float,
+    "seq": int,
+    "status": "string",
+    "goal": "string",
+    "name": "string",
+    "p": float,
+    "eta": float,
+}
+
+Run = list[tuple[int, Agent, Event, float]]  # each accepted fix's row, the agent's copy, the fix, and its arrival time
 
 
 def track_frame(tracker: GoalTracker, fixes: pd.DataFrame) -> pd.DataFrame:
-    """Agents go side by side, each with one fix in an update, so that they share the network's calls."""
-    events = tracker.check(_records(fixes))
-    in_time = sorted(range(len(events)), key=lambda row: events[row].t or 0)
-    posteriors, refusals = dict[int, Posterior](), dict[int, Refusal]()
-    with warnings.catch_warnings(action="ignore", category=RefusedEventsWarning):
-        for together in zip_longest(*map_reduce(in_time, lambda row: events[row].agent).values()):
-            rows = [row for row in together if row is not None]
-            newest = {each.agent: each for each in tracker.update([events[row] for row in rows])}
-            refusals |= {rows[index]: refusal for index, refusal in tracker.refusals.items()}
-            posteriors |= {row: newest[str(events[row].agent)] for row in rows if row not in refusals}
-    tracker.refusals = refusals
-    warn_of_refusals(refusals.values(), len(events))
-    lines = [(row, *line) for row in in_time if row in posteriors for line in _lines(posteriors[row])]
-    result = pd.DataFrame(lines, columns=["row", *_RESULT])
+    """The posterior after each fix, as `GoalTracker.track` describes it.
+
+    A call of the network has a high fixed cost, so each agent's fixes are cut into runs. The tracker first takes the
+    runs without estimating. Then they are all replayed side by side, each on a copy of the agent as it was before it.
+    """
+    if not isinstance(fixes, pd.DataFrame):
+        raise TomdError("track takes a pandas DataFrame; for a list of events, use update")
+    events = dict(sorted(_events(tracker, fixes), key=lambda each: cast(float, each[1].t)))
+    runs = _admit(tracker, events)
+    warn_of_refusals(tracker.refusals.values(), len(events))
+    posteriors = dict(_replay(tracker.blank(), runs))
+    lines = [(row, each.agent, *line) for row, each in events.items() for line in _lines(posteriors.get(row))]
+    result = pd.DataFrame(lines, columns=["row", *_RESULT]).astype(_RESULT)
     result.index = fixes.index[result.pop("row").to_numpy(int)]
-    times = pd.to_datetime(result["time"].astype(float), unit="s", utc=True).dt.round("us")
+    times = pd.to_datetime((result["time"] * 1e6).round().astype("int64"), unit="us", utc=True)
     return result.assign(time=times.dt.tz_convert(tracker.site.zone) if tracker.site else times)
 
 
-def _records(fixes: pd.DataFrame) -> list[dict[str, Any]]:
-    """The rows as events. Columns go by the same names as in a trips file, and a named index counts as one."""
-    name_of = column_namer(dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | COLUMNS)
-    if any(name and name not in fixes for name in fixes.index.names):
-        fixes = fixes.reset_index()
-    known = {heading: name for heading in fixes.columns if (name := name_of(str(heading)))}
-    if len(set(known.values())) < len(known) or not {"agent", "time"} <= set(known.values()):
-        raise TomdError("the frame needs one column each for agent, time, and lat and lon or node")
-    table = fixes[list(known)].rename(columns=known).rename(columns={"time": "t"}).convert_dtypes()
-    if table["t"].isna().any():
-        raise TomdError(f"row {table['t'].isna().idxmax()} of the frame has no time")
-    return [{str(name): value for name, value in row.items() if value is not None} for row in table.to_dict("records")]
+def _admit(tracker: GoalTracker, events: dict[int, Event]) -> list[Run]:
+    runs, refusals = list[Run](), dict[int, Refusal]()
+    length = math.isqrt(len(events)) + 1  # balances the number of calls against the number of copies
+    with warnings.catch_warnings(action="ignore", category=RefusedEventsWarning):
+        for name, all_rows in map_reduce(events, lambda row: str(events[row].agent)).items():
+            for rows in chunked(all_rows, length):
+                copy = msgspec.msgpack.decode(msgspec.msgpack.encode(tracker.agents.find(name)), type=Agent)
+                copy.name = str(len(runs))
+                tracker.admit([events[row] for row in rows])
+                refusals |= {rows[index]: refusal for index, refusal in tracker.refusals.items()}
+                now = tracker.agents.find(name).heard
+                runs.append([(row, copy, events[row], now) for row in rows if row not in refusals])
+    tracker.refusals = refusals
+    return runs
 
 
-def _lines(posterior: Posterior) -> Iterator[tuple[object, ...]]:
-    about = posterior.agent, posterior.t, posterior.seq, posterior.status
-    yield from ((*about, goal.id, goal.name, goal.p, goal.eta) for goal in posterior.goals)
-    yield *about, None, "other", posterior.other, None
+def _replay(tracker: GoalTracker, runs: list[Run]) -> Iterator[tuple[int, Posterior]]:
+    for together in zip_longest(*runs):
+        agents = {row: tracker.agents.apply(agent, event, now) for row, agent, event, now in filter(None, together)}
+        yield from zip(agents, tracker.estimate(list(agents.values())))
+
+
+def _events(tracker: GoalTracker, fixes: pd.DataFrame) -> Iterator[tuple[int, Event]]:
+    """Each row's number and event. As in a trips file, a row with no position is skipped."""
+    columns, zone = _columns(fixes), tracker.site.zone if tracker.site else None
+    for row, cells in enumerate(zip(*columns.values())):
+        fields = {name: cell for name, cell in zip(columns, cells) if cell is not None}
+        if not (fields.get("end") or any(name in fields for name in _POSITION)):
+            continue
+        if "time" not in fields:
+            raise TomdError(f"row {fixes.index[row]} of the frame has no time")
+        fields["t"] = fields.pop("time")
+        if isinstance(event := read_event(fields, zone), Refusal):
+            raise TomdError(f"row {fixes.index[row]} of the frame: {event.detail}")
+        yield row, event
+
+
+def _columns(fixes: pd.DataFrame) -> dict[str, list[Any]]:
+    """The columns that tomd reads, found by the same headings as in a trips file. A named index counts as a column."""
+    name_of = column_namer({name: aliases for name, aliases in COLUMNS.items() if name != "goal"} | {"end": ()})
+    levels = [(name, fixes.index.get_level_values(name)) for name in fixes.index.names if name and name not in fixes]
+    found = [(name, cells) for heading, cells in [*fixes.items(), *levels] if (name := name_of(str(heading)))]
+    counts = Counter(name for name, _ in found)
+    for name in ("agent", "time", *(() if counts["node"] else ("lat", "lon")), *counts):
+        if counts[name] != 1:
+            problem = "more than one column" if counts[name] else "no column"
+            raise TomdError(f"the frame has {problem} for {name}; it needs agent, time, and lat and lon or node")
+    return {name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in found}
+
+
+def _lines(posterior: Posterior | None) -> Iterator[tuple[object, ...]]:
+    if posterior:
+        about = posterior.t, posterior.seq, posterior.status
+        yield from ((*about, goal.id, goal.name, goal.p, goal.eta) for goal in posterior.goals)
+        yield *about, None, "other", posterior.other, None

@@ -5,19 +5,23 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from copy import copy
+from datetime import datetime, tzinfo
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
+from uuid import UUID
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal, to_event
 from tomd.inference.estimator import PosteriorEstimator
 from tomd.inference.files.tracks import Trip, load_trips
+from tomd.inference.hivae.devices import PROVIDERS
 from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
@@ -69,6 +73,8 @@ class GoalTracker:
         """
         if top < 1:
             raise TomdError("top must be 1 or more")
+        if device not in ("auto", *PROVIDERS):
+            raise TomdError(f"device must be auto or one of {', '.join(PROVIDERS)}")
         self.agents = AgentTable(None, ingest)
         self.refusals: dict[int, Refusal] = {}  # of the last update, by the event's index
         self._top, self._waypoints, self._ingest, self._trips, self._text = top, waypoints, ingest, trips, text
@@ -76,10 +82,18 @@ class GoalTracker:
 
     def use(self, site: UntrainedSite | None) -> None:
         """Goes on with the same agents on another site, or with another model."""
+        self._source = site
         self.site, self.model = site.site if site else None, site if isinstance(site, SiteModel) else None
         episodes = EpisodeSegmenter(self._trips.silence, self.site) if self._text else None
         self.estimator = PosteriorEstimator(self.model, self._trips, self._top, self._waypoints)
         self.agents.use(site.segmenter(self._trips) if site else None, episodes)
+
+    def blank(self) -> Self:
+        """A tracker with the same site, model and options, and no agents."""
+        twin = copy(self)
+        twin.agents, twin.refusals = AgentTable(None, self._ingest), {}
+        twin.use(self._source)
+        return twin
 
     def update(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Posterior]:
         """Takes events of any age, in order, and returns the newest posterior of each agent among them.
@@ -116,8 +130,10 @@ class GoalTracker:
         """Teaches habits from a file of past trips or raw tracks. Returns how many trips it found."""
         if not (segmenter := self.agents.trips):
             raise TomdError("trips need a site")
+        if hasattr(trips, "columns"):
+            raise TomdError("load_history takes a file; for a frame of past fixes, use track, which teaches habits too")
         if isinstance(trips, str | PathLike):
-            trips = load_trips(Path(trips), segmenter.matcher, self._ingest, segmenter)
+            trips = load_trips(Path(trips).expanduser(), segmenter.matcher, self._ingest, segmenter)
         arrivals = [(trip.agent, arrival) for trip in trips if (arrival := trip.follow(segmenter)[2])]
         for name, arrival in arrivals:
             self.agents.teach(self.agents.setdefault(name, self.agents.find(name)), [arrival])
@@ -152,25 +168,40 @@ class GoalTracker:
         """Copies of the events, read as the daemon reads a message. Raises TomdError at the first malformed one."""
         if isinstance(events, Event | Mapping):
             raise TomdError("update takes a list of events; put a single one in a list")
+        if hasattr(events, "columns"):
+            raise TomdError("update takes a list of events; for a frame, use track")
         zone, checked = self.site.zone if self.site else None, []
         for index, given in enumerate(events):
-            fields = msgspec.to_builtins(given, enc_hook=_as_builtin)
-            if isinstance(event := to_event(fields, "", zone), Refusal):
+            if isinstance(event := read_event(given, zone), Refusal):
                 raise TomdError(f"event {index}: {event.detail}")
             checked.append(event)
         return checked
 
 
 def warn_of_refusals(refusals: Iterable[Refusal], events: int) -> None:
+    """Gives one warning for all the refusals, at the line that called `update` or `track`."""
     if counts := Counter(refusals):
         causes = "; ".join(f"{count} as {each.reason}: {each.detail}" for each, count in counts.items())
         warnings.warn(f"of {events} events, {counts.total()} were refused: {causes}", RefusedEventsWarning, 4)
 
 
+def read_event(given: object, zone: tzinfo | None) -> Event | Refusal:
+    """A new event from an `Event`, a map or a frame's row. The values may be NumPy's or pandas'."""
+    if isinstance(given, Event):
+        given = msgspec.structs.asdict(given)
+    if type(given) is dict and "time" not in given and isinstance(event := to_event(given, "", zone), Event):
+        return event  # plain values need no conversion
+    if not hasattr(given, "items"):
+        return Refusal("malformed", f"an event is a map or an Event, not a {type(given).__name__}")
+    fields = {name: _as_builtin(value) for name, value in given.items()}
+    t = fields.get("t", fields.get("time"))  # a NaN here is an error, and must not come to mean now
+    present = {name: value for name, value in fields.items() if not (isinstance(value, float) and math.isnan(value))}
+    return to_event(present | {"t": t}, "", zone)
+
+
 def _as_builtin(value: Any) -> object:
-    """NumPy's numbers, pandas' times and other mappings, as plain Python."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, datetime):
-        return value.isoformat()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if isinstance(value, datetime | np.datetime64):
+        return str(value)
+    if type(value).__name__ == "NAType":  # pandas' missing value, known by name since pandas is optional
+        return math.nan
+    return value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, UUID) else value

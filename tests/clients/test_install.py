@@ -21,8 +21,8 @@ from tomd.daemon.cli import main
 IMPORTS = """
 import sys
 from importlib import import_module
-sys.path[:0] = sys.argv[1:3]
-for name in sys.argv[3:]:
+sys.path.insert(0, sys.argv[1])
+for name in sys.argv[2:]:
     print(import_module(name).__file__)
 """
 DEPENDENCIES = ("aiomqtt", "anyio", "idna", "msgpack", "msgspec", "paho", "typing_extensions")
@@ -38,18 +38,20 @@ def test_the_wheel_holds_only_the_client_and_imports_only_its_dependencies(tmp_p
     assert files == {"tomd/clients/py.typed", *(f"tomd/clients/{name}.py" for name in modules)}
     assert len(list(source.rglob("*.py"))) == len(modules), "the build left copies for the linters to find"
 
-    (packages := tmp_path / "packages").mkdir()
+    ZipFile(wheel).extractall(packages := tmp_path / "packages")
     for name in DEPENDENCIES:
         spec = find_spec(name)
         path = Path((spec.submodule_search_locations or [spec.origin])[0])
         (packages / path.name).symlink_to(path)
     names = [f"tomd.clients.{name}" for name in modules]
-    found = subprocess.check_output([sys.executable, "-ISc", IMPORTS, wheel, packages, *names], text=True)
-    assert found.count(str(wheel)) == len(modules)
+    found = subprocess.check_output([sys.executable, "-ISc", IMPORTS, packages, *names], text=True)
+    assert found.count(str(packages)) == len(modules)
 
 
 def test_the_client_has_the_daemons_version_and_requirements():
-    client, daemon = (tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in ("clients", ""))
+    client, daemon = (
+        tomllib.loads((ROOT / each / "pyproject.toml").read_text())["project"] for each in ("clients", "")
+    )
     assert (client["version"], client["requires-python"]) == (daemon["version"], daemon["requires-python"])
     assert set(client["dependencies"]) < set(daemon["dependencies"])
 
