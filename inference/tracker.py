@@ -106,11 +106,13 @@ class GoalTracker:
     def admit(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Agent]:
         """The first stage of `update`. Returns the agents that the events are about, except strangers left unknown."""
         checked = self.check(events)
-        # An event cannot be from the future when its caller keeps the time.
-        now = max([time.time(), *(t for each in checked if (t := cast(float, each.t or 0)) < LATEST_TIME)])
+        names = dict.fromkeys(cast(str, event.agent) for event in checked)
+        latest = max((t for each in checked if (t := cast(float, each.t or 0)) < LATEST_TIME), default=0)
+        # The caller keeps the time, so an event is never from the future, and the clock does not run back there.
+        if latest > (now := time.time()):
+            now = max([latest, *(self.agents[name].t for name in names if name in self.agents)])
         self.refusals = self.agents.admit(checked, [False] * len(checked), now).refusals
         warn_of_refusals(self.refusals.values(), len(checked))
-        names = dict.fromkeys(cast(str, event.agent) for event in checked)
         return [self.agents[name] for name in names if name in self.agents and self.agents[name].seq]
 
     def estimate(self, agents: Sequence[Agent], now: float = -math.inf) -> list[Posterior]:

@@ -76,6 +76,13 @@ def test_events_of_any_age_get_an_answer(tracker, t):
     assert (posterior.status, posterior.t) == ("tracking", pytest.approx(t or time.time(), abs=60))
 
 
+@pytest.mark.parametrize("t", [MONDAY, 4e9])
+def test_an_event_out_of_order_is_late_at_any_age(tracker, t):
+    tracker.update([FIX | {"t": t}])
+    with pytest.warns(RefusedEventsWarning, match="late"):
+        assert tracker.update([FIX | {"t": t - 1_000}])[0].t == t
+
+
 def test_the_posteriors_are_the_daemons(tracker, daemon):
     events, service = life("ada", 1) + life("bo", 2), daemon(**REPLAY).start()
     assert service.post(msgspec.to_builtins(events))["accepted"] == len(events)
