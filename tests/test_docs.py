@@ -1,4 +1,4 @@
-"""The guide's commands and the README's examples, as they are written but for their ports."""
+"""The manual's commands and examples, as they are written but for their ports."""
 
 import asyncio
 import getpass
@@ -12,8 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
-from tests.support import ROOT, Daemon, eventually, free_port, get, latlon, program
+from tests.support import ROOT, Daemon, eventually, free_port, get, latlon, program, tomd
+from tomd.inference.tracker import RefusedEventsWarning
 
 
 def blocks(page, language):
@@ -89,18 +91,35 @@ def test_the_readmes_fixes_give_the_posterior_that_it_shows(campus):
         assert {each["id"]: each["p"] for each in got["goals"]}[goal["id"]] == pytest.approx(goal["p"], abs=0.05)
 
 
-@pytest.mark.parametrize(
-    "code", [block for page in ("README.md", "docs/robots.md") for block in blocks(page, "python")], ids=lambda _: ""
-)
-async def test_a_python_example_prints_what_a_robot_hears(campus, code):
+async def test_each_python_example_prints_adas_posterior(campus):
     campus.post({"agent": "ada", "lat": 60.1704, "lon": 24.9456})
-    code = code.replace("127.0.0.1:1883", f"127.0.0.1:{campus.port}")
-    example = await asyncio.create_subprocess_exec(sys.executable, "-uc", code, stdout=subprocess.PIPE, cwd="/")
-    try:
-        assert b"ada" in await asyncio.wait_for(example.stdout.readline(), 20)
-    finally:
-        example.kill()
-        await example.wait()
+    for code in blocks("README.md", "python") + blocks("docs/robots.md", "python"):
+        code = code.replace("127.0.0.1:1883", f"127.0.0.1:{campus.port}")
+        example = await asyncio.create_subprocess_exec(sys.executable, "-uc", code, stdout=subprocess.PIPE, cwd="/")
+        try:
+            assert b"ada" in await asyncio.wait_for(example.stdout.readline(), 20), code
+        finally:
+            with suppress(ProcessLookupError):
+                example.kill()
+            await example.wait()
+
+
+def test_the_librarys_page_runs_from_top_to_bottom_and_draws_a_trip(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "deploy").symlink_to(ROOT / "deploy")
+    tomd(*blocks("docs/library.md", "sh")[0].split()[1:])
+    pyplot.switch_backend("agg")
+    examples, names = blocks("docs/library.md", "python"), {}
+    with pytest.warns(RefusedEventsWarning, match="swapped") as caught:
+        exec("".join(examples), names)
+    assert len(caught) == 1
+    assert len(pyplot.gca().collections) == names["last_trip"].name.nunique() > 5
+    pyplot.close()
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name}) |" not in readme] == []
 
 
 def test_every_link_between_pages_leads_somewhere():
@@ -109,4 +128,5 @@ def test_every_link_between_pages_leads_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings], (page.name, anchor)
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert not anchor or anchor in anchors, (page.name, anchor)
