@@ -16,24 +16,26 @@ from scipy.special import softmax
 
 from tomd.export.evaluation.scores import outcomes
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.paraphrases import gist
-from tomd.inference.autotom.particle_filter import advance, beliefs
+from tomd.inference.autotom.paraphrases import content_words
+from tomd.inference.autotom.particle_filter import advance, goal_probabilities
 from tomd.inference.autotom.token_likelihood import TokenLikelihood, ending, prompt
 from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.tracking.episode_state import Episode
 
 
-async def follow(reasoner, case, goals):
+async def follow(likelihood, case, goals):
     episode = Episode(0, context=case["context"], goals=goals)
     for action in case["actions"]:
         episode.observations.append(action)
-        await advance(episode, "agent", reasoner)
-    return beliefs(episode)
+        await advance(episode, "agent", likelihood)
+    return goal_probabilities(episode)
 
 
-async def ask_directly(reasoner, context, actions, goals):
+async def ask_directly(likelihood, context, actions, goals):
     """The model's own probability of each goal, once it has read the actions."""
-    return softmax(await reasoner.completer.score("agent", prompt(context, actions), [ending(goal) for goal in goals]))
+    return softmax(
+        await likelihood.completer.score("agent", prompt(context, actions), [ending(goal) for goal in goals])
+    )
 
 
 def report(name, cases, rows):
@@ -63,15 +65,15 @@ async def main(arguments):
     cases = [json.loads(line) for line in arguments.file.read_text().splitlines()]
     cases = cases if arguments.half is None else cases[arguments.half :: 2]
     cases = [case | {"actions": case["actions"][: arguments.actions]} for case in cases[: arguments.episodes]]
-    async with open_likelihood_model(LlmSettings(arguments.model, url=arguments.url)) as reasoner:
-        print(f"{len(cases)} episodes; {arguments.model}, by {reasoner.method}")
+    async with open_likelihood_model(LlmSettings(arguments.model, url=arguments.url)) as likelihood:
+        print(f"{len(cases)} episodes; {arguments.model}, by {likelihood.method}")
         ours, direct, seconds = [], [], []
         for case in cases:
             began = time.perf_counter()
-            ours.append(list((await follow(reasoner, case, case["candidate_goals"])).values()))
+            ours.append(list((await follow(likelihood, case, case["candidate_goals"])).values()))
             seconds.append((time.perf_counter() - began) / len(case["actions"]))
-            if isinstance(reasoner, TokenLikelihood):
-                direct.append(await ask_directly(reasoner, case["context"], case["actions"], case["candidate_goals"]))
+            if isinstance(likelihood, TokenLikelihood):
+                direct.append(await ask_directly(likelihood, case["context"], case["actions"], case["candidate_goals"]))
         report("tomd", cases, ours)
         if direct:
             report("asking the model directly", cases, direct)
@@ -80,9 +82,12 @@ async def main(arguments):
             plain = seconds_with_no_cache(arguments.model, cases[: arguments.plain])
             print(f"{plain:.3f} s with a pass for each goal and no cache: {plain / np.mean(seconds):.1f} times as long")
         if some := cases[:: max(len(cases) // max(arguments.open, 1), 1)][: arguments.open]:
-            began, found = time.perf_counter(), [await follow(reasoner, case, []) for case in some]
+            began, found = time.perf_counter(), [await follow(likelihood, case, []) for case in some]
             pace = (time.perf_counter() - began) / sum(len(case["actions"]) for case in some)
-            shared = [[bool(gist(goal) & gist(case["true_goal"])) for goal in own] for case, own in zip(some, found)]
+            shared = [
+                [bool(content_words(goal) & content_words(case["true_goal"])) for goal in own]
+                for case, own in zip(some, found)
+            ]
             first, any_of_five = (np.mean([any(own[:count]) for own in shared]) for count in (1, 5))
             print(f"with no list, on {len(some)} episodes: {pace:.2f} s an action")
             print(f"the first goal shares a word with the truth in {first:.2f}, and one of five in {any_of_five:.2f}")

@@ -15,14 +15,14 @@ from tomd.clients import Goal
 from tomd.clients.helper import errands
 from tomd.export.simulation.household import CONTEXT, GOALS, Household
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.particle_filter import WINDOW, advance, beliefs
+from tomd.inference.autotom.particle_filter import WINDOW, advance, goal_probabilities
 from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
 from tomd.inference.tracking.episode_state import Episode
 
 HELPERS = ("tomd", "asking the model directly", "a random goal", "the true goal")
 
 
-async def steps(seed, helper, reasoner):
+async def steps(seed, helper, likelihood):
     home, guess = Household(np.random.default_rng(seed)), Household(np.random.default_rng([*seed, 1]))
     episode, count = Episode(0, context=CONTEXT, goals=GOALS), 0
     believed = {"a random goal": {guess.task.goal: 1}, "the true goal": {home.task.goal: 1}}.get(helper, {})
@@ -32,19 +32,19 @@ async def steps(seed, helper, reasoner):
         if action:
             episode.observations.append(action)
             if helper == "tomd":
-                await advance(episode, "resident", reasoner)
-                believed = beliefs(episode)
+                await advance(episode, "resident", likelihood)
+                believed = goal_probabilities(episode)
             elif helper == "asking the model directly":
                 believed = dict(
-                    zip(GOALS, await ask_directly(reasoner, CONTEXT, episode.observations[-WINDOW:], GOALS))
+                    zip(GOALS, await ask_directly(likelihood, CONTEXT, episode.observations[-WINDOW:], GOALS))
                 )
     return count
 
 
 async def main(arguments):
     seeds = [[arguments.seed, task] for task in range(arguments.tasks)]
-    async with open_likelihood_model(LlmSettings(arguments.model)) as reasoner:
-        counts = np.array([[await steps(seed, helper, reasoner) for helper in (None, *HELPERS)] for seed in seeds])
+    async with open_likelihood_model(LlmSettings(arguments.model)) as likelihood:
+        counts = np.array([[await steps(seed, helper, likelihood) for helper in (None, *HELPERS)] for seed in seeds])
     for helper, speedups in zip(HELPERS, (counts[:, :1] / counts[:, 1:] - 1).T):
         print(f"{helper:28} {speedups.mean():6.1%} ± {speedups.std() / len(seeds) ** 0.5:.1%}")
 

@@ -20,12 +20,12 @@ from scipy.stats import pearsonr
 from tomd.clients.questions import Question, Search
 from tomd.daemon.settings.file import load_settings
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.call_cache import CallCache
-from tomd.inference.autotom.discovery import answer
-from tomd.inference.autotom.english import sentences
-from tomd.inference.autotom.factors import normalised
-from tomd.inference.autotom.inverse_planning import answers
-from tomd.inference.autotom.scorers import scorer_for
+from tomd.inference.autotom.questions.call_cache import CallCache
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.english import sentences
+from tomd.inference.autotom.questions.factors import normalised
+from tomd.inference.autotom.questions.inverse_planning import score_choices
+from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.llm.settings import DEFAULT_MODEL
 
 
@@ -59,10 +59,12 @@ def study(path):
 
 async def directly(question, scorer):
     """The same back end, prompt and choices, with the whole story and no model of anyone."""
-    inquiry = CallCache(scorer)
-    with inquiry.counting():
-        (scores,) = await answers(inquiry, sentences(question.story), [()], question.question, tuple(question.choices))
-    return {"p": normalised(scores).tolist(), "cost": msgspec.to_builtins(inquiry.cost)}
+    cache = CallCache(scorer)
+    with cache.counting():
+        (scores,) = await score_choices(
+            cache, sentences(question.story), [()], question.question, tuple(question.choices)
+        )
+    return {"p": normalised(scores).tolist(), "cost": msgspec.to_builtins(cache.cost)}
 
 
 def report(name, rows, results):
@@ -92,8 +94,8 @@ async def main(arguments):
     llm.model = arguments.model or llm.model or DEFAULT_MODEL
     search = msgspec.json.decode(arguments.search, type=Search)
     arguments.results.mkdir(parents=True, exist_ok=True)
-    async with open_likelihood_model(llm) as reasoner:
-        scorer = scorer_for(reasoner)
+    async with open_likelihood_model(llm) as likelihood:
+        scorer = scorer_for(likelihood)
         for path in arguments.files:
             rows = study(path) if path.suffix == ".json" else question_set(path, arguments.sample, arguments.seed)
             kept = arguments.results / (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from tomd.clients.messages import DIGITS, Engine, Goal, Position, Posterior, Status
-from tomd.inference.autotom.particle_filter import beliefs
+from tomd.inference.autotom.particle_filter import goal_probabilities
 from tomd.inference.hivae.destinations import DestinationEstimator, Forecast, open_trip
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
@@ -77,7 +77,9 @@ class PosteriorEstimator:
         )
 
     def _from_text(self, episode: Episode | None) -> Forecast:
-        best = sorted(beliefs(episode).items() if episode else (), key=itemgetter(1), reverse=True)[: self._top]
+        best = sorted(goal_probabilities(episode).items() if episode else (), key=itemgetter(1), reverse=True)[
+            : self._top
+        ]
         goals = [Goal(goal, goal, round(p, DIGITS)) for goal, p in best]
         return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 
-from tomd.inference.autotom import prompts
+from tomd.inference.autotom.questions import prompts
 
 TASKS = {name: task for name, task in vars(prompts).items() if name.isupper()}
 KINDS = {
@@ -19,7 +19,7 @@ def rate(task, context, case, options):
     """The probability of each option."""
     if task == "ASKED":
         picked = next((kind for word, kind in KINDS.items() if word in case.partition("One answer")[0]), options[0])
-    elif task == "DEEDS":
+    elif task == "ACTION_LABELS":
         sentence, name = re.fullmatch(r"Sentence: (.*) It tells what (.*)", case).groups()
         picked = options[2] if not sentence.lower().startswith(name.lower()) else options["says" in sentence]
     elif task == "WITNESSED":
@@ -29,7 +29,7 @@ def rate(task, context, case, options):
     elif task == "ANSWER":
         told = " ".join([*context, *re.findall(r"^Suppose: .*(?=Question)", case)])
         picked = max(options, key=lambda option: told.rfind(option.split()[-1].rstrip(".")))
-    elif task == "DEED":
+    elif task == "ACTION_LIKELIHOOD":
         return [0.9 if options[0].split()[-1].rstrip(".") in case else 0.05]
     else:
         picked = options[0]
@@ -45,7 +45,7 @@ def is_there(context, case):
 def imagine(task, context, case):
     if task == "WHOSE":
         return [*re.findall(r"\b[A-Z][a-z]+", case.partition(" One answer")[0])[2:], "nobody"]
-    if task == "PLAINLY":
+    if task == "FACTUAL":
         return ["How are things?"]
     return ["it is in the box", "it is in the basket"] if "thinks" in case else ["get on with the day"]
 
@@ -56,13 +56,13 @@ class Sage:
     def __init__(self, overrule=lambda task, context, case, options: None):
         self.asked, self._overrule = [], overrule
 
-    async def choose(self, asker, task, context, cases):
+    async def choose(self, caller, task, context, cases):
         await asyncio.sleep(0.002)
         questions = [(name_of(task.instruction), context, " ".join([*c.lines, c.cue]), c.options) for c in cases]
         self.asked += questions
         return [[math.log(p) for p in self._overrule(*each) or rate(*each)] for each in questions]
 
-    async def write(self, asker, task, context, case, count):
+    async def write(self, caller, task, context, case, count):
         await asyncio.sleep(0.002)
         self.asked.append(question := (name_of(task.instruction), context, " ".join([*case.lines, case.cue])))
         return imagine(*question)[:count]

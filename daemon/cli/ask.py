@@ -16,9 +16,9 @@ from tomd.clients.watch import printable
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.discovery import answer
-from tomd.inference.autotom.extraction import read_story
-from tomd.inference.autotom.scorers import scorer_for
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.extraction import read_story
+from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.files.tables import open_table
 from tomd.inference.llm.settings import DEFAULT_MODEL
 

@@ -14,9 +14,9 @@ from tomd.daemon.inbox import Message
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.text.worker import TextWorker
 from tomd.daemon.web.queries import QueryService
-from tomd.inference.autotom.discovery import answer
-from tomd.inference.autotom.extraction import PERSON
-from tomd.inference.autotom.likelihood import LlmError
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.extraction import PERSON
+from tomd.inference.llm.errors import LlmError
 
 MAX_QUESTIONS = 32  # at once
 MAX_QUESTION_BYTES = 2**18

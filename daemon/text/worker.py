@@ -15,10 +15,11 @@ from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.store import Unwritable
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.likelihood import LikelihoodModel, LlmError
+from tomd.inference.autotom.likelihood import LikelihoodModel
 from tomd.inference.autotom.online_discovery import reconsider
 from tomd.inference.autotom.particle_filter import advance
-from tomd.inference.autotom.scorers import LlmScorer, scorer_for
+from tomd.inference.autotom.questions.scorers import LlmScorer, scorer_for
+from tomd.inference.llm.errors import LlmError
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.tracking.agent import Agent
 

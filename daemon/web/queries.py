@@ -13,7 +13,7 @@ from tomd.daemon.sources.items import Item
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache
-from tomd.inference.autotom.online_discovery import story
+from tomd.inference.autotom.questions.live_agent import story
 
 Subject = Literal["posterior", "detail", "past", "story"]
 

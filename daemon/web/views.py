@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tomd.inference.autotom.particle_filter import beliefs, posterior, prior
+from tomd.inference.autotom.particle_filter import goal_probabilities, posterior, prior
 from tomd.inference.estimator import STEPS_AT_ONCE
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.graph import Site
@@ -43,7 +43,7 @@ def detail(agent: Agent) -> dict[str, Any]:
         "context": episode.context,
         "observations": episode.observations[: episode.weighed + 50],
         "weighed": episode.weighed,
-        "particles": beliefs(episode),
+        "particles": goal_probabilities(episode),
     }
 
 

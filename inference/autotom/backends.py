@@ -1,69 +1,45 @@
-"""Opens the back end that the settings name, and finds out how it is best used."""
+"""Opens the language model that the settings name, and chooses the best likelihood method that it supports."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from importlib import import_module
-
-import aiohttp
-import anyio
-import anyio.to_thread
 
 from tomd.inference.autotom.chat_likelihood import ChatLikelihood, ChatTokenLikelihood
-from tomd.inference.autotom.likelihood import LikelihoodModel, Scene
-from tomd.inference.autotom.token_likelihood import Completer, TokenLikelihood, ending, prompt
-from tomd.inference.llm.client import OpenAiClient, Unsupported
-from tomd.inference.llm.completions import Echo, Forced
+from tomd.inference.autotom.likelihood import ActionHistory, LikelihoodModel
+from tomd.inference.autotom.token_likelihood import TokenLikelihood, ending, prompt
+from tomd.inference.llm.backends import open_client, open_local_model
+from tomd.inference.llm.client import OpenAiClient
+from tomd.inference.llm.completer import Completer
+from tomd.inference.llm.completions import EchoCompleter, GrammarCompleter
+from tomd.inference.llm.errors import UnsupportedCall
 from tomd.inference.llm.settings import LlmSettings
 
-_TRIAL = Scene("", "A person is in a kitchen.", ["fills the kettle"])
+_PROBE = ActionHistory("", "A person is in a kitchen.", ["fills the kettle"])
 
 
 @asynccontextmanager
-async def open_likelihood_model(settings: LlmSettings) -> AsyncIterator[LikelihoodModel]:
-    """Raises LlmError if a server cannot be used just now."""
-    async with _remote(settings) if settings.url else _local(settings) as reasoner:
-        yield reasoner
+async def open_likelihood_model(settings: LlmSettings, key: str | None = None) -> AsyncIterator[LikelihoodModel]:
+    """Opens the server at `settings.url`, or else the local model. Raises LlmError if a server cannot be used now."""
+    if settings.url:
+        async with open_client(settings, key) as client:
+            yield await _best_method(client)
+    else:
+        async with open_local_model(settings) as completer:
+            yield TokenLikelihood(completer)
 
 
-@asynccontextmanager
-async def _local(settings: LlmSettings) -> AsyncIterator[LikelihoodModel]:
-    # Importing torch takes seconds, and a first download may take minutes.
-    local = await anyio.to_thread.run_sync(import_module, "tomd.inference.llm.local")
-    load = partial(local.LocalModel, settings.model, settings.cache_mb * 2**20)
-    model = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(model.run)
-        yield TokenLikelihood(model)
-        tasks.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def _remote(settings: LlmSettings) -> AsyncIterator[LikelihoodModel]:
-    key, timeout = settings.key(), aiohttp.ClientTimeout(settings.timeout)
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
-    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, timeout=timeout)
-    async with session, anyio.create_task_group() as tasks:
-        server = OpenAiClient(session, settings)
-        for _ in range(settings.concurrency):
-            tasks.start_soon(server.work)
-        yield await _best_use(server)
-        tasks.cancel_scope.cancel()
-
-
-async def _best_use(server: OpenAiClient) -> LikelihoodModel:
-    """Servers ignore options that they lack without saying so, so each way is tried for real."""
-    completers: list[Completer] = [Echo(server), Forced(server)]
+async def _best_method(client: OpenAiClient) -> LikelihoodModel:
+    """Servers ignore options that they lack without saying so, so each method is tried with a real call."""
+    completers: list[Completer] = [EchoCompleter(client), GrammarCompleter(client)]
     for completer in completers:
-        with suppress(Unsupported):
-            (score,) = await completer.score("", prompt(*_TRIAL[1:]), [ending("juggle nine purple anvils")])
+        with suppress(UnsupportedCall):
+            (score,) = await completer.score("", prompt(*_PROBE[1:]), [ending("juggle nine purple anvils")])
             if score < -1:  # a server that reports probabilities after the grammar finds anything certain
                 return TokenLikelihood(completer)
-    with suppress(Unsupported):
-        return await _tried(ChatTokenLikelihood(server))
-    return await _tried(ChatLikelihood(server))
+    with suppress(UnsupportedCall):
+        return await _tried(ChatTokenLikelihood(client))
+    return await _tried(ChatLikelihood(client))
 
 
-async def _tried(judge: ChatLikelihood) -> ChatLikelihood:
-    await judge.weigh(_TRIAL, {"make tea": 0})
-    return judge
+async def _tried(likelihood: ChatLikelihood) -> ChatLikelihood:
+    await likelihood.log_ratios(_PROBE, {"make tea": 0})
+    return likelihood

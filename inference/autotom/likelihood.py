@@ -1,69 +1,42 @@
-"""All that the filter asks of a language model."""
+"""The interface between the goal filter and a language model."""
 
-import asyncio
-from collections.abc import Coroutine, Iterable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Protocol
 
-from tomd.clients.errors import TomdError
 from tomd.clients.messages import MAX_NAME
 
 PROPOSALS = 8
 
 
-class LlmError(TomdError):
-    """No usable answer came. Its text never quotes a prompt, a reply or a key, so it is safe to log."""
+class ActionHistory(NamedTuple):
+    """What an agent has been seen to do and say, oldest first, and the context in which it happened."""
 
-
-@dataclass
-class Usage:
-    tokens: int = 0
-    calls: int = 0
-
-
-USAGE = ContextVar[Usage | None](
-    "bill", default=None
-)  # what is asked in this context, and not remembered, is added to it
-
-
-def charge(bill: Usage | None, tokens: int, calls: int = 1) -> None:
-    if bill:
-        bill.tokens, bill.calls = bill.tokens + tokens, bill.calls + calls
-
-
-class Scene(NamedTuple):
-    agent: str  # only for taking turns: no prompt names the agent
+    agent: str  # only for fair scheduling: no prompt names the agent
     context: str
     observations: list[str]
 
 
 class LikelihoodModel(Protocol):
+    """A source of the two things that the goal filter needs: likelihood ratios, and proposals of new goals."""
+
     method: str
 
-    async def weigh(self, scene: Scene, wanted: Mapping[str, int]) -> dict[str, list[float]]:
-        """For each goal, log P(observation | goal) / P(observation), from the observation that `wanted` gives on.
-        Both probabilities are given the observations before."""
+    async def log_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> dict[str, list[float]]:
+        """For each goal, log P(observation | goal, past) / P(observation | past) of a run of observations.
 
-    async def propose(self, scene: Scene, known: list[str]) -> list[str]:
-        """Goals that might explain the scene."""
+        `wanted` maps each goal to the index of the first observation to score. The run goes on to the last one.
+        """
 
-
-async def together(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
-    """Runs the calls at once. The first to fail cancels the rest."""
-    tasks = [asyncio.create_task(call) for call in calls]
-    try:
-        return list(await asyncio.gather(*tasks))
-    finally:
-        for task in tasks:
-            task.cancel()
+    async def propose(self, history: ActionHistory, known: list[str]) -> list[str]:
+        """Proposes goals that might explain the history. `known` lists those that the filter already has."""
 
 
 def one_line(text: str | None) -> str:
-    """So that no text can pass for another part of a prompt."""
+    """Collapses all whitespace, so that a user's text cannot pass for another line of a prompt."""
     return " ".join((text or "").split())
 
 
 def as_goals(proposals: Iterable[str]) -> list[str]:
+    """Tidies a model's proposals, and drops those that are empty, too long or unprintable."""
     goals = (one_line(proposal).rstrip(".") for proposal in proposals)
     return [goal for goal in goals if 0 < len(goal) <= MAX_NAME and goal.isprintable()]

@@ -1,4 +1,4 @@
-"""Tells whether two goals are the same goal in other words."""
+"""Detects goals that are paraphrases of one another, by comparing their stemmed content words."""
 
 import re
 from collections.abc import Iterable
@@ -7,26 +7,29 @@ import snowballstemmer
 
 _stem = snowballstemmer.stemmer("english").stemWord
 # Words that say nothing of which goal it is. "On", "off", "in" and "out" often do, and so are not here.
-_EMPTY = {
+_STOP_WORDS = {
     *("a", "an", "the", "some", "any", "their", "his", "her", "my", "themselves", "himself", "herself", "up"),
     *("to", "of", "for", "and", "they", "want", "try", "go", "do", "get", "have", "take", "cup", "glass", "piece"),
 }
-_ALIKE = {"prepar": "make", "cook": "make", "brew": "make", "televis": "tv", "refriger": "fridg", "couch": "sofa"}
+_SYNONYMS = {"prepar": "make", "cook": "make", "brew": "make", "televis": "tv", "refriger": "fridg", "couch": "sofa"}
 
 
-def gist(goal: str) -> frozenset[str]:
+def content_words(goal: str) -> frozenset[str]:
     words = re.findall(r"\w+", goal.casefold())
-    stems = (_stem(word) for word in words if word not in _EMPTY)
-    return frozenset(_ALIKE.get(stem, stem) for stem in stems if stem not in _EMPTY)
+    stems = (_stem(word) for word in words if word not in _STOP_WORDS)
+    return frozenset(_SYNONYMS.get(stem, stem) for stem in stems if stem not in _STOP_WORDS)
 
 
-def new_ideas(proposed: Iterable[str], known: Iterable[str], observations: Iterable[str]) -> list[str]:
-    """The first wording of each proposed goal that is not already known. One that only names something observed, as
-    "have a mug" does after "takes a mug", would explain it perfectly and say nothing."""
-    echoes = (frozenset([word]) for observation in observations for word in gist(observation))
-    seen, ideas = {frozenset[str](), *echoes, *map(gist, known)}, []
+def distinct_goals(proposed: Iterable[str], known: Iterable[str], observations: Iterable[str]) -> list[str]:
+    """The first wording of each proposed goal that is not already known.
+
+    A goal that only names something observed, as "have a mug" does after "takes a mug", is dropped. It would explain
+    the action perfectly and tell nothing.
+    """
+    echoes = (frozenset([word]) for observation in observations for word in content_words(observation))
+    seen, proposals = {frozenset[str](), *echoes, *map(content_words, known)}, []
     for goal in proposed:
-        if gist(goal) not in seen:
-            seen.add(gist(goal))
-            ideas.append(goal)
-    return ideas
+        if content_words(goal) not in seen:
+            seen.add(content_words(goal))
+            proposals.append(goal)
+    return proposals

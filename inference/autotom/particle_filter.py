@@ -1,15 +1,16 @@
-"""The filter over an episode's goals: Algorithm 2 of the AutoToM paper, mended.
+"""The goal filter: sequential Monte Carlo over an episode's goals, after Algorithm 2 of the AutoToM paper.
 
-The goal is a hidden state that is drawn again from the prior, with a small chance, before each observation:
+The goal g is a hidden state. Before each observation o, it is drawn again from the prior with probability SWITCH:
 
-    P(g) ← ((1 - SWITCH) · P(g) + SWITCH · prior(g)) · P(observation | g) / P(observation),  normalised
+    P(g) ← ((1 - SWITCH) · P(g) + SWITCH · prior(g)) · P(o | g, past) / P(o | past),  then normalised
 
-Every goal that has no particle is part of `other`, whose ratio is 1. So an observation that no particle explains moves
-mass there, and with a closed list the filter is exact.
+A particle is one goal, with its log likelihood ratio for each observation. All goals that have no particle are pooled
+in `other`, whose ratio is 1. An observation that no particle explains therefore moves probability to `other`. With a
+closed list of goals, the filter is exact.
 
-A proposal decides only which goals get a particle. A new particle takes its prior share out of `other` and is scored
-on every observation still kept, so each counts once, and being proposed counts for nothing. Older observations are
-folded into the particles' starting probabilities, which bounds the cost of a long episode.
+A proposal decides only which goals get a particle. A new particle takes its prior share out of `other`, and is scored
+on every observation that is still kept. So each observation counts once, and being proposed is not evidence. Older
+observations are folded into the particles' starting probabilities, which bounds the cost of a long episode.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -19,20 +20,26 @@ import numpy as np
 from msgspec.structs import replace
 
 from tomd.inference.arrays import Array
-from tomd.inference.autotom.likelihood import PROPOSALS, LikelihoodModel, Scene, together
-from tomd.inference.autotom.paraphrases import new_ideas
+from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, LikelihoodModel
+from tomd.inference.autotom.paraphrases import distinct_goals
+from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.tracking.episode_state import Episode, Particle
 
 PARTICLES = 20
 SWITCH = 0.02
 UNLISTED = 0.1  # the prior probability that a closed list lacks the goal
 OPEN_PRIOR = 1 / (PARTICLES + PROPOSALS + 4)  # of any one proposed goal
-DOUBT, EARLY = 0.2, 3  # goals are proposed while `other` is likelier than this, and for the first few observations
+# Goals are proposed while `other` is likelier than this, and for this many observations at the start.
+PROPOSE_ABOVE, PROPOSE_FIRST = (
+    0.2,
+    3,
+)
 NEGLIGIBLE, FEWEST = 0.005, 3  # a less likely particle is pruned, unless it is among the few best
-WINDOW, WINDOW_BYTES = 16, 4_000  # of observations weighed in one step, and kept before it
+WINDOW, WINDOW_BYTES = 16, 4_000  # of observations scored in one step, and kept before it
 
 
 def prior(episode: Episode) -> float:
+    """The prior probability of any one of the episode's goals."""
     return (1 - UNLISTED) / len(episode.candidates) if episode.candidates else OPEN_PRIOR
 
 
@@ -45,8 +52,8 @@ def posterior(particles: Sequence[Particle], each: float, observations: int | No
     return p
 
 
-def beliefs(episode: Episode) -> dict[str, float]:
-    """Nothing is believed of a closed list until its particles have been weighed."""
+def goal_probabilities(episode: Episode) -> dict[str, float]:
+    """The posterior probability of each goal. It is empty while a new closed list is waiting to be scored."""
     particles = episode.particles  # the filter may replace them meanwhile
     if episode.candidates and episode.candidates != [particle.goal for particle in particles]:
         return {}
@@ -56,41 +63,45 @@ def beliefs(episode: Episode) -> dict[str, float]:
 async def advance(
     episode: Episode,
     agent: str,
-    reasoner: LikelihoodModel,
-    second_thoughts: Callable[[Episode], Awaitable[None]] | None = None,
+    likelihood: LikelihoodModel,
+    refine: Callable[[Episode], Awaitable[None]] | None = None,
 ) -> None:
-    """Weighs the waiting observations, in at most two rounds of calls. Events may extend the episode meanwhile, and a
-    failure leaves it as it was. `second_thoughts` may change the result before it counts."""
+    """Takes one step of the filter: scores up to WINDOW pending observations, in at most two rounds of calls.
+
+    Call it until the episode is no longer due. Events may extend the episode meanwhile, and a failure leaves the
+    posterior as it was. `refine`, if given, may change the step's result before it is stored.
+    """
     _fold(episode)
-    most = 1 if second_thoughts else WINDOW  # each action may need its own
+    most = 1 if refine else WINDOW  # each action may need its own
     count = episode.weighed + _fitting(episode.observations[episode.weighed : episode.weighed + most], WINDOW_BYTES)
-    scene, each = Scene(agent, episode.context, episode.observations[:count]), prior(episode)
+    history, each = ActionHistory(agent, episode.context, episode.observations[:count]), prior(episode)
     particles, is_open = episode.particles, not episode.candidates
     if not is_open and episode.candidates != [particle.goal for particle in particles]:
         scores = {particle.goal: particle.scores for particle in particles}
         particles = [Particle(goal, each, scores.get(goal, [])) for goal in episode.candidates]
 
     goals = [particle.goal for particle in particles]
-    in_doubt = is_open and (episode.weighed < EARLY or posterior(particles, each)[-1] > DOUBT)
-    particles, proposed = await together(
-        _weighed(particles, scene, reasoner), reasoner.propose(scene, goals) if in_doubt else _nothing()
+    needs_proposals = is_open and (episode.weighed < PROPOSE_FIRST or posterior(particles, each)[-1] > PROPOSE_ABOVE)
+    particles, proposed = await gather_or_cancel(
+        _scored(particles, history, likelihood), likelihood.propose(history, goals) if needs_proposals else _nothing()
     )
     if is_open:
         share = _with_other([particle.start for particle in particles])[-1] * each / (1 - each * len(particles))
-        newcomers = [
-            Particle(goal, float(share), []) for goal in new_ideas(proposed, goals, scene.observations)[:PROPOSALS]
+        added = [
+            Particle(goal, float(share), [])
+            for goal in distinct_goals(proposed, goals, history.observations)[:PROPOSALS]
         ]
-        particles = _pruned(particles + await _weighed(newcomers, scene, reasoner), each)
+        particles = _pruned(particles + await _scored(added, history, likelihood), each)
     draft = replace(episode, particles=particles, weighed=count, beliefs=[])
-    if second_thoughts:
-        await second_thoughts(draft)
+    if refine:
+        await refine(draft)
     episode.particles, episode.weighed, episode.beliefs = draft.particles, count, draft.beliefs
 
 
-async def _weighed(particles: list[Particle], scene: Scene, reasoner: LikelihoodModel) -> list[Particle]:
+async def _scored(particles: list[Particle], history: ActionHistory, likelihood: LikelihoodModel) -> list[Particle]:
     wanted = {particle.goal: len(particle.scores) for particle in particles}
-    scores = await reasoner.weigh(
-        scene, {goal: first for goal, first in wanted.items() if first < len(scene.observations)}
+    scores = await likelihood.log_ratios(
+        history, {goal: first for goal, first in wanted.items() if first < len(history.observations)}
     )
     return [Particle(old.goal, old.start, old.scores + scores.get(old.goal, [])) for old in particles]
 
@@ -106,7 +117,10 @@ def _pruned(particles: list[Particle], each: float) -> list[Particle]:
 
 
 def _fold(episode: Episode) -> None:
-    """Half a window goes at a time, so that most steps find their prompt's beginning in a cache."""
+    """Folds the oldest scored observations into the particles' starting probabilities, and drops their text.
+
+    Half a window goes at a time, so that most steps find the beginning of their prompt in a cache.
+    """
     weighed = episode.observations[: episode.weighed]
     if len(weighed) < WINDOW and _fitting(weighed, WINDOW_BYTES) == len(weighed):
         return

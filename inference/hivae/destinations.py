@@ -7,7 +7,7 @@ import numpy as np
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS, Goal, Waypoint
 from tomd.inference.arrays import Array
-from tomd.inference.autotom.particle_filter import UNLISTED, beliefs, prior
+from tomd.inference.autotom.particle_filter import UNLISTED, goal_probabilities, prior
 from tomd.inference.hivae.network import HORIZONS
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
 from tomd.inference.hivae.site_model import SiteModel
@@ -63,7 +63,7 @@ class DestinationEstimator:
 
     def _likelihoods(self, episode: Episode) -> Array:
         """Of the episode under each goal, up to a factor: the filter's posterior over its prior."""
-        believed = beliefs(episode)
+        believed = goal_probabilities(episode)
         unlisted = max(1 - sum(believed.values()), 1e-12) / UNLISTED
         listed = (believed[goal] / prior(episode) if goal in believed else unlisted for goal in self._as_goals)
         return np.array([*listed, unlisted])

@@ -1,4 +1,4 @@
-"""Calls to an OpenAI-compatible server: in turns, under a limit and a budget, retried, and remembered."""
+"""An HTTP client for OpenAI-compatible servers."""
 
 import asyncio
 import hashlib
@@ -12,26 +12,23 @@ import aiohttp
 import msgspec
 from cachetools import LRUCache
 
-from tomd.inference.autotom.likelihood import USAGE, LlmError, Usage, charge
-from tomd.inference.llm.fair_queue import FairQueue, settle
+from tomd.inference.llm.errors import LlmError, UnsupportedCall
+from tomd.inference.llm.fair_queue import FairQueue, resolve
 from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.llm.usage import USAGE, Usage, record_usage
 
 ATTEMPTS = 3
 LONGEST_WAIT = 60.0  # seconds; asked to wait longer, a call fails now, and its agent tries again later
-REMEMBERED = 50_000  # answers
+CACHED_REPLIES = 50_000  # answers
 
-Answer = TypeVar("Answer")
-
-
-class Unsupported(LlmError):
-    """The server works, but not for this call: it refused it, or its reply made no sense."""
+Result = TypeVar("Result")
 
 
 class _Call(NamedTuple):
     path: str
     body: bytes
     read: Callable[[Any], Any]
-    bill: Usage | None
+    usage: Usage | None
 
     @property
     def key(self) -> bytes:
@@ -39,45 +36,51 @@ class _Call(NamedTuple):
 
 
 class OpenAiClient:
+    """A client that queues, retries and caches calls to one server.
+
+    Agents are served in round-robin order. The calls keep to the settings' concurrency and hourly token budget, and to
+    the server's `Retry-After`.
+    """
+
     def __init__(self, session: aiohttp.ClientSession, settings: LlmSettings) -> None:
         self._session, self._settings = session, settings
-        self._turns, self._answers = FairQueue[_Call, Any](), LRUCache[bytes, Any](REMEMBERED)
+        self._queue, self._answers = FairQueue[_Call, Any](), LRUCache[bytes, Any](CACHED_REPLIES)
         self._not_before = 0.0  # as the server last asked
         self._tokens, self._tokens_at = settings.tokens_an_hour, time.monotonic()
 
-    async def ask(self, agent: str, path: str, read: Callable[[Any], Answer], **body: object) -> Answer:
-        """`read` finds the answer in the reply, and may raise whatever it meets in a malformed one."""
+    async def ask(self, agent: str, path: str, read: Callable[[Any], Result], **body: object) -> Result:
+        """Posts `body` to `path`, and returns what `read` finds in the reply. If `read` raises, the reply is malformed."""
         call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read, USAGE.get())
-        answer: Answer = (
-            self._answers[key] if (key := call.key) in self._answers else await self._turns.ask(agent, call)
+        answer: Result = (
+            self._answers[key] if (key := call.key) in self._answers else await self._queue.ask(agent, call)
         )
         return answer
 
     async def work(self) -> None:
-        """Makes one call at a time, until cancelled. As many of these run as calls may."""
+        """Makes queued calls one at a time, until cancelled. One worker runs for each call that may be in flight."""
         while True:
-            call, answer = await self._turns.next()
+            call, answer = await self._queue.next()
             try:
                 # Another agent may have asked the same while this call waited.
                 if (key := call.key) not in self._answers:
                     self._answers[key] = await self._fetch(call)
-                settle(answer, self._answers[key])
+                resolve(answer, self._answers[key])
             except LlmError as error:
-                settle(answer, error)
+                resolve(answer, error)
 
     async def _fetch(self, call: _Call) -> Any:
         body = await self._post(call)
         try:
             reply = msgspec.json.decode(body)
             self._spend(tokens := (reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
-            charge(call.bill, tokens)
+            record_usage(call.usage, tokens)
             return call.read(reply)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
-            raise Unsupported(f"the server's reply from /{call.path} is malformed") from None
+            raise UnsupportedCall(f"the server's reply from /{call.path} is malformed") from None
 
     async def _post(self, call: _Call) -> bytes:
         for attempt in range(1, ATTEMPTS + 1):
-            await self._wait_for_leave()
+            await self._wait_for_rate_limit()
             try:
                 url = f"{self._settings.base_url}/{call.path}"
                 async with self._session.post(url, data=call.body, allow_redirects=False) as response:
@@ -92,7 +95,7 @@ class OpenAiClient:
             await asyncio.sleep(random.uniform(0.05, 0.1) * 3**attempt)
         raise failure
 
-    async def _wait_for_leave(self) -> None:
+    async def _wait_for_rate_limit(self) -> None:
         while (wait := self._not_before - time.monotonic()) > 0:
             if wait > LONGEST_WAIT:
                 raise LlmError(f"the server asks for a wait of {wait:.0f} s")
@@ -114,7 +117,7 @@ def _failure(status: int) -> tuple[LlmError, bool]:
         return LlmError(f"the server answered {status}; is the key right?"), True
     if status in (408, 409, 429) or status > 501:
         return LlmError(f"the server answered {status}"), False
-    return Unsupported(f"the server answered {status}; are llm.url and llm.model right?"), status != 500
+    return UnsupportedCall(f"the server answered {status}; are llm.url and llm.model right?"), status != 500
 
 
 def _retry_at(header: str) -> float:

@@ -1,47 +1,49 @@
-"""A queue in which agents take turns, so that one with much to ask cannot keep the others waiting."""
+"""A round-robin queue, which keeps an agent with many requests from delaying the others."""
 
 import asyncio
 from collections import OrderedDict, deque
 from typing import Any, Generic, TypeVar
 
-Question = TypeVar("Question")
-Answer = TypeVar("Answer")
+Request = TypeVar("Request")
+Result = TypeVar("Result")
 
 
-def settle(answer: asyncio.Future[Any], result: object) -> None:
-    """Its asker may have given up meanwhile."""
-    if answer.done():
+def resolve(future: asyncio.Future[Any], result: object) -> None:
+    """Sets the future's result or exception, unless its caller has already given up."""
+    if future.done():
         return
     if isinstance(result, Exception):
-        answer.set_exception(result)
+        future.set_exception(result)
     else:
-        answer.set_result(result)
+        future.set_result(result)
 
 
-class FairQueue(Generic[Question, Answer]):
+class FairQueue(Generic[Request, Result]):
+    """A queue of requests that serves each agent in turn. Each request comes with a future for its result."""
+
     def __init__(self) -> None:
-        self._queues = OrderedDict[str, deque[tuple[Question, asyncio.Future[Answer]]]]()
+        self._queues = OrderedDict[str, deque[tuple[Request, asyncio.Future[Result]]]]()
         self._asked = asyncio.Event()
 
-    def ask(self, agent: str, question: Question) -> asyncio.Future[Answer]:
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._queues.setdefault(agent, deque()).append((question, answer))
+    def ask(self, agent: str, request: Request) -> asyncio.Future[Result]:
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._queues.setdefault(agent, deque()).append((request, future))
         self._asked.set()
-        return answer
+        return future
 
-    async def next(self) -> tuple[Question, asyncio.Future[Answer]]:
+    async def next(self) -> tuple[Request, asyncio.Future[Result]]:
         while (turn := self.next_now()) is None:
             self._asked.clear()
             await self._asked.wait()
         return turn
 
-    def next_now(self) -> tuple[Question, asyncio.Future[Answer]] | None:
-        """A question whose asker has given up is skipped."""
+    def next_now(self) -> tuple[Request, asyncio.Future[Result]] | None:
+        """The next request, or None if there is none. A request whose caller has given up is skipped."""
         while self._queues:
             agent, queue = self._queues.popitem(last=False)
-            question, answer = queue.popleft()
+            request, future = queue.popleft()
             if queue:
                 self._queues[agent] = queue
-            if not answer.done():
-                return question, answer
+            if not future.done():
+                return request, future
         return None

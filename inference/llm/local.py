@@ -1,4 +1,4 @@
-"""A language model in this process, on transformers. It works in a thread, on all waiting agents' prompts at once."""
+"""A language model that runs in this process, on Hugging Face transformers."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,12 +11,13 @@ from more_itertools import chunked
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from tomd.clients.errors import TomdError
-from tomd.inference.autotom.likelihood import USAGE, LlmError, Usage, charge
-from tomd.inference.autotom.token_likelihood import FRAMED, Lines, split_frame
-from tomd.inference.llm.fair_queue import FairQueue, settle
-from tomd.inference.llm.prefix_cache import Line, PrefixTree
+from tomd.inference.llm.completer import PLACEHOLDER_CHAT, Lines, split_frame
+from tomd.inference.llm.errors import LlmError
+from tomd.inference.llm.fair_queue import FairQueue, resolve
+from tomd.inference.llm.prefix_cache import PrefixNode, PrefixTree
+from tomd.inference.llm.usage import USAGE, Usage, record_usage
 
-ENDINGS_A_TURN = 32
+ENDINGS_A_JOB = 32
 # Every new token of a pass looks at every token of it, so a pass that is too wide costs more than it saves.
 NEW_TOKENS, ALL_TOKENS = 512, 2_048
 
@@ -24,13 +25,13 @@ NEW_TOKENS, ALL_TOKENS = 512, 2_048
 class _Job(NamedTuple):
     prompt: Lines
     endings: list[str]
-    bill: Usage | None
+    usage: Usage | None
     samples: int = 0
     max_tokens: int = 0
 
 
 def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    """`name` is a model on the Hugging Face hub, or a folder."""
+    """Loads a model and its tokenizer. `name` is a model on the Hugging Face hub, or a folder."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     device, can = "cuda" if torch.cuda.is_available() else "cpu", torch.cpu.get_capabilities()
@@ -50,32 +51,34 @@ def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
 
 
 class LocalModel:
+    """A completer that batches the requests of all waiting agents into one forward pass, which runs in a thread."""
+
     def __init__(self, name: str, cache_bytes: float) -> None:
         model, tokenizer = load_model(name)
         chat = tokenizer.chat_template and tokenizer.apply_chat_template(
-            FRAMED, tokenize=False, add_generation_prompt=True
+            PLACEHOLDER_CHAT, tokenize=False, add_generation_prompt=True
         )
         self.tree, self._frame = PrefixTree(model, tokenizer, cache_bytes), split_frame(str(chat))
         self.method = f"token scoring on {self.tree.device}"
-        self._turns = FairQueue[_Job, list[Any]]()
+        self._queue = FairQueue[_Job, list[Any]]()
 
     async def frame(self) -> tuple[str, str]:
         return self._frame
 
     async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
-        parts = chunked(endings, ENDINGS_A_TURN)
-        answers = [self._turns.ask(agent, _Job(prompt, part, USAGE.get())) for part in parts]
+        parts = chunked(endings, ENDINGS_A_JOB)
+        answers = [self._queue.ask(agent, _Job(prompt, part, USAGE.get())) for part in parts]
         return [score for part in await asyncio.gather(*answers) for score in part]
 
     async def sample(self, agent: str, prompt: Lines, count: int, max_tokens: int) -> list[str]:
-        return await self._turns.ask(agent, _Job(prompt, [], USAGE.get(), count, max_tokens))
+        return await self._queue.ask(agent, _Job(prompt, [], USAGE.get(), count, max_tokens))
 
     async def run(self) -> None:
-        """Answers until cancelled."""
+        """Serves requests until cancelled."""
         while True:
-            turns, lines = [await self._turns.next()], set[Line]()
+            turns, lines = [await self._queue.next()], set[PrefixNode]()
             paths = [self._add(lines, turns[0][0])]
-            while _has_room(lines, turns[-1][0]) and (turn := self._turns.next_now()):
+            while _has_room(lines, turns[-1][0]) and (turn := self._queue.next_now()):
                 turns.append(turn)
                 paths.append(self._add(lines, turn[0]))
             results: Sequence[list[Any] | LlmError]
@@ -84,27 +87,27 @@ class LocalModel:
             except (RuntimeError, IndexError) as error:  # out of memory, or past the model's last position
                 results = [LlmError(f"the model failed with {type(error).__name__}")] * len(turns)
             for (_, answer), result in zip(turns, results):
-                settle(answer, result)
+                resolve(answer, result)
             self.tree.trim()
 
-    def _add(self, lines: set[Line], job: _Job) -> list[list[Line]]:
+    def _add(self, lines: set[PrefixNode], job: _Job) -> list[list[PrefixNode]]:
         """Adds the job's lines to those of the pass, and returns its paths. A pass counts as one call."""
         paths = [self.tree.path((*job.prompt, ending)) for ending in job.endings]
         added = {line for path in paths for line in path} - lines
-        charge(job.bill, sum(len(line) for line in added if line.state is None), calls=not lines)
+        record_usage(job.usage, sum(len(line) for line in added if line.state is None), calls=not lines)
         lines |= added
         return paths
 
-    def _answer(self, jobs: list[_Job], paths: list[list[list[Line]]]) -> list[list[Any]]:
+    def _answer(self, jobs: list[_Job], paths: list[list[list[PrefixNode]]]) -> list[list[Any]]:
         self.tree.read(path for own in paths for path in own)
         return [self._sample(job) if job.samples else [path[-1].log_p for path in own] for job, own in zip(jobs, paths)]
 
     def _sample(self, job: _Job) -> list[str]:
         before, endings = self.tree.tokens_read, self.tree.sample(job.prompt, job.samples, job.max_tokens)
-        charge(job.bill, self.tree.tokens_read - before, calls=0)
+        record_usage(job.usage, self.tree.tokens_read - before, calls=0)
         return endings
 
 
-def _has_room(lines: set[Line], last: _Job) -> bool:
+def _has_room(lines: set[PrefixNode], last: _Job) -> bool:
     new = sum(len(line) for line in lines if line.state is None)
     return not last.samples and new < NEW_TOKENS and sum(map(len, lines)) < ALL_TOKENS

@@ -16,14 +16,16 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 
-from tomd.inference.autotom.token_likelihood import Control, Lines
+from tomd.inference.llm.completer import ControlText, Lines
 
 MAX_LINE = 1_500  # tokens; only text in a script that the model cannot read comes to more
 
 
 @dataclass(eq=False)
-class Line:
-    parent: "Line | None"
+class PrefixNode:
+    """One line of text in the prefix tree, with its log-probability and its part of the KV cache."""
+
+    parent: "PrefixNode | None"
     tokens: list[int]  # as fed, and then its own last
     start: int  # its position in the text
     log_p: float = 0.0
@@ -34,14 +36,16 @@ class Line:
 
 
 class PrefixTree:
+    """A KV cache for a causal language model, kept as a tree of lines. The least recently used are evicted first."""
+
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_bytes: float) -> None:
         self._model, self._tokenizer, self._max_bytes = model, tokenizer, max_bytes
-        self._lines = OrderedDict[Lines, Line]()  # least recently used first, and so every line before its parent
+        self._lines = OrderedDict[Lines, PrefixNode]()  # least recently used first, and so every line before its parent
         self.device, self.bytes, self.tokens_read = model.device, 0, 0
 
-    def path(self, text: Lines) -> list[Line]:
+    def path(self, text: Lines) -> list[PrefixNode]:
         """The text's lines, added to the tree if they are new."""
-        path = list[Line]()
+        path = list[PrefixNode]()
         for n in range(1, len(text) + 1):
             if (line := self._lines.get(text[:n])) is None:
                 line = self._lines[text[:n]] = self._new_line(path[-1] if path else None, text[n - 1])
@@ -51,7 +55,7 @@ class PrefixTree:
         return path
 
     @torch.inference_mode()
-    def read(self, paths: Iterable[list[Line]]) -> None:
+    def read(self, paths: Iterable[list[PrefixNode]]) -> None:
         """Gives every new line of the paths its probability and its state, in one pass."""
         lines = dict.fromkeys(line for path in paths if path[-1].state is None for line in path)
         old, new = ([line for line in lines if (line.state is None) == is_new] for is_new in (False, True))
@@ -94,21 +98,23 @@ class PrefixTree:
             state = self._lines.popitem(last=False)[1].state
             self.bytes -= 0 if state is None else state.nbytes
 
-    def _new_line(self, parent: Line | None, text: str) -> Line:
+    def _new_line(self, parent: PrefixNode | None, text: str) -> PrefixNode:
         # What a user wrote stays text, even if it spells one of the model's control tokens.
-        is_text = not isinstance(text, Control)
+        is_text = not isinstance(text, ControlText)
         tokens = self._tokenizer.encode(text, add_special_tokens=is_text and not parent, split_special_tokens=is_text)
         tokens = tokens[-MAX_LINE:]
         return (
-            Line(parent, [parent.tokens[-1], *tokens], parent.start + len(parent)) if parent else Line(None, tokens, 0)
+            PrefixNode(parent, [parent.tokens[-1], *tokens], parent.start + len(parent))
+            if parent
+            else PrefixNode(None, tokens, 0)
         )
 
-    def _cache(self, lines: Sequence[Line]) -> DynamicCache:
+    def _cache(self, lines: Sequence[PrefixNode]) -> DynamicCache:
         states = [line.state for line in lines if line.state is not None]
         return DynamicCache([tuple(layer) for layer in torch.cat(states, 3).unsqueeze(2)] if states else None)
 
 
-def _mask(old: list[Line], new: list[Line]) -> Tensor:
+def _mask(old: list[PrefixNode], new: list[PrefixNode]) -> Tensor:
     """[new token, every token]: whether the one may attend to the other."""
     index = {line: n for n, line in enumerate(old + new)}
     ancestry = torch.eye(len(index), dtype=torch.bool)

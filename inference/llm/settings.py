@@ -11,6 +11,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class LlmSettings(Struct):
+    """The settings that say which language model to use, where it runs, and how much it may be asked."""
+
     model: str = ""  # empty when text is turned off
     cache_mb: Annotated[float, Meta(ge=0)] = 2_048.0
     discovery: bool = False
@@ -31,7 +33,12 @@ class LlmSettings(Struct):
         return url if urlsplit(url).path else f"{url}/v1"
 
     def key(self) -> str:
-        key = (Path(self.key_file).read_text() if self.key_file else os.environ.get("TOMD_LLM_KEY", "")).strip()
-        if not (key.isascii() and key.isprintable()):
-            raise ValueError("the LLM's key must be one line of ASCII")
-        return key
+        return checked_key(Path(self.key_file).read_text() if self.key_file else os.environ.get("TOMD_LLM_KEY", ""))
+
+
+def checked_key(key: str) -> str:
+    """The key without the space around it. Raises ValueError if it cannot go in an HTTP header."""
+    key = key.strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("the LLM's key must be one line of ASCII")
+    return key

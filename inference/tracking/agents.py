@@ -85,7 +85,7 @@ class AgentTable(dict[str, Agent]):
         if self.trips:
             self._move(self.trips, agent, event, t)
         if self._episodes:
-            self._episodes.hear(agent, event, t)
+            self._episodes.observe(agent, event, t)
         else:
             agent.episode = None  # from before text was turned off
         return agent

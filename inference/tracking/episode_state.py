@@ -1,4 +1,4 @@
-"""What an agent has lately done and said, and the goals that are weighed against it."""
+"""The stored state of the goal filter for one agent."""
 
 from msgspec import Struct, field
 
@@ -6,12 +6,20 @@ from tomd.clients.messages import Belief
 
 
 class Particle(Struct, array_like=True):
+    """One hypothesis of the goal filter: a goal, and the evidence for it."""
+
     goal: str
     start: float  # its probability before the first observation that is still kept
-    scores: list[float]  # log P(observation | goal) / P(observation), for each one weighed
+    scores: list[float]  # log P(observation | goal) / P(observation), for each one scored
 
 
 class Episode(Struct, omit_defaults=True):
+    """A run of one agent's actions and utterances, with the goal filter's particles for it.
+
+    An observation is the text of one action or utterance. The first `weighed` have been scored, and the rest are
+    pending.
+    """
+
     t: float  # of its newest event
     label: str | None = None  # the sender's name for it
     context: str = ""
@@ -20,17 +28,18 @@ class Episode(Struct, omit_defaults=True):
     places: list[str] = field(default_factory=list)  # the goals of an agent who is on the map
     ended: bool = False
     observations: list[str] = field(default_factory=list)
-    weighed: int = 0  # how many of them, from the first
+    weighed: int = 0  # how many of them have been scored, from the first
     particles: list[Particle] = field(default_factory=list)
-    beliefs: list[Belief] = field(default_factory=list)  # if it took them to explain the last observation weighed
+    beliefs: list[Belief] = field(default_factory=list)  # if the last scored observation needed them
 
     @property
     def candidates(self) -> list[str]:
-        """Empty when goals have to be proposed."""
+        """The closed list of goals. It is empty when the language model has to propose them."""
         return self.goals or self.places
 
     @property
     def is_fused(self) -> bool:
+        """Whether the goals are the site's places, so that the text's evidence is combined with that of movement."""
         return bool(self.places) and not self.goals
 
     @property

@@ -1,4 +1,4 @@
-"""Cuts one agent's text events into episodes. As with trips, only events and their own times decide."""
+"""Divides an agent's text events into episodes. As with trips, only the events and their own times decide."""
 
 from typing import cast
 
@@ -15,15 +15,21 @@ MAX_PENDING = 10_000  # observations of one agent
 
 
 def going_to(place: Place) -> str:
+    """A place, worded as a goal."""
     return f"go to the {one_line(place.name)}"
 
 
 class EpisodeSegmenter:
+    """Adds each text event to its agent's episode, and starts a new episode when the last one is over.
+
+    An episode is over after an `end`, at a new `trip` label, or after `silence` seconds with no text.
+    """
+
     def __init__(self, silence: float, site: Site | None = None) -> None:
         self._silence, self._site = silence, site
 
-    def hear(self, agent: Agent, event: Event, t: float) -> None:
-        """Takes any accepted event, after its position has been taken."""
+    def observe(self, agent: Agent, event: Event, t: float) -> None:
+        """Applies an accepted event of any kind. Its position, if it has one, must have been applied already."""
         if agent.episode and self._is_over(agent, agent.episode, event, t):
             agent.episode = None
         if event.has_text:
@@ -49,9 +55,9 @@ def _extend(episode: Episode, event: Event, t: float) -> None:
     episode.context = one_line(event.context) or episode.context
     episode.state = one_line(event.state) or episode.state
     episode.goals = list(dict.fromkeys(goal for goal in event.goals or () if goal.strip())) or episode.goals
-    deeds = [one_line(event.action), one_line(event.utterance) and f'says "{one_line(event.utterance)}"']
-    if deed := " and ".join(filter(None, deeds)):
-        episode.observations.append(f"({episode.state}) {deed}" if episode.state else deed)
+    parts = [one_line(event.action), one_line(event.utterance) and f'says "{one_line(event.utterance)}"']
+    if observation := " and ".join(filter(None, parts)):
+        episode.observations.append(f"({episode.state}) {observation}" if episode.state else observation)
         episode.state = ""
 
 

@@ -4,11 +4,11 @@ import pytest
 from tests.sage import Sage
 from tomd.clients.errors import TomdError
 from tomd.clients.questions import Question, Search
-from tomd.inference.autotom.discovery import answer
-from tomd.inference.autotom.english import sentences
-from tomd.inference.autotom.extraction import read_story
 from tomd.inference.autotom.online_discovery import reconsider
-from tomd.inference.autotom.particle_filter import beliefs
+from tomd.inference.autotom.particle_filter import goal_probabilities
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.english import sentences
+from tomd.inference.autotom.questions.extraction import read_story
 from tomd.inference.tracking.episode_state import Episode, Particle
 
 PUT, MOVE, PLACES = "Ada puts the key in the basket.", "Bo moves the key to the box.", ["box", "basket"]
@@ -56,7 +56,7 @@ async def test_a_belief_of_any_order_stops_at_whoever_left_first(order):
 
 async def test_the_papers_first_example_gains_a_goal_and_its_action():
     def overrule(task, context, case, options):
-        return {"ANSWER": [0.5, 0.5], "DEED": [0.97 if "fresh" in case else 0.03]}.get(task)
+        return {"ANSWER": [0.5, 0.5], "ACTION_LIKELIHOOD": [0.97 if "fresh" in case else 0.03]}.get(task)
 
     story, choices = "A goat chews the roses. Kavya ties them into a bouquet.", ["They are fresh.", "They are chewed."]
     answered = await ask("What does Kavya believe?", story, choices, Sage(overrule))
@@ -69,7 +69,7 @@ async def test_the_papers_first_example_gains_a_goal_and_its_action():
 
 async def test_the_papers_second_example_needs_only_its_last_step():
     def overrule(task, context, case, options):
-        return {"ANSWER": [0.5, 0.5], "DEED": [0.002 if " not " in case else 0.998]}.get(task)
+        return {"ANSWER": [0.5, 0.5], "ACTION_LIKELIHOOD": [0.002 if " not " in case else 0.998]}.get(task)
 
     story = " ".join(f"Mark opens cupboard {n}." for n in range(22)) + " Mark opens the microwave."
     choices = ["Mark thinks it is in the microwave.", "Mark thinks it is not in the microwave."]
@@ -138,7 +138,7 @@ async def test_a_correction_changes_the_answer_and_a_wrong_one_is_explained():
             await ask(WHERE, UNSEEN, corrections={name: "x"})
 
 
-async def test_a_goal_with_no_deed_to_go_by_is_what_the_story_says():
+async def test_a_goal_with_no_action_to_go_by_is_what_the_story_says():
     assert chosen(await ask("What does Ada want?", "All day the wish for a pear nags at Ada.", GOALS)) == "eat a pear"
 
 
@@ -175,14 +175,14 @@ def looking(cupboard, scores):
 
 async def test_someone_who_looks_in_the_wrong_place_is_mistaken_and_wants_the_same():
     def overrule(task, context, case, options):
-        if task == "DEED":
+        if task == "ACTION_LIKELIHOOD":
             return [0.9 if "it is in the box" in case or ("biscuits" in case and "story says" in case) else 0.02]
         return [0.6, 0.3, 0.1][: len(options)] if task == "ANSWER" else None
 
     episode = looking("box", [[2, -2], [-2, 2.5]])
-    assert beliefs(episode)["eat biscuits"] > beliefs(episode)["make tea"]
+    assert goal_probabilities(episode)["eat biscuits"] > goal_probabilities(episode)["make tea"]
     await reconsider("ada", Sage(overrule), episode)
-    assert beliefs(episode)["make tea"] > 0.75
+    assert goal_probabilities(episode)["make tea"] > 0.75
     assert episode.beliefs[0].text == "the person thinks that it is in the box."
 
 

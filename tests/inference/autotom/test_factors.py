@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tomd.inference.autotom.factors import Factor, marginal
-from tomd.inference.autotom.structures import StepStructure, network, target
+from tomd.inference.autotom.questions.factors import Factor, marginal
+from tomd.inference.autotom.questions.structures import StepStructure, network, target
 
 SHAPES = [
     StepStructure(*parts)
@@ -28,7 +28,7 @@ def enumerated(factors, sizes, name):
 
 
 def test_there_are_thirty_configurations_of_a_step():
-    networks = {(shape, deed) for shape in SHAPES for deed in ("action", "utterance")}
+    networks = {(shape, action) for shape in SHAPES for action in ("action", "utterance")}
     assert len(networks) == 30
 
 
@@ -38,10 +38,10 @@ def test_there_are_thirty_configurations_of_a_step():
     st.integers(0, 99),
 )
 def test_any_models_marginals_are_those_of_brute_force(steps, asked, seed):
-    rng, (shapes, deeds) = np.random.default_rng(seed), (dict(enumerate(part)) for part in zip(*steps))
-    nodes = network(shapes, asked, deeds)
+    rng, (shapes, actions) = np.random.default_rng(seed), (dict(enumerate(part)) for part in zip(*steps))
+    nodes = network(shapes, asked, actions)
     if any(node.kind == asked for node in nodes):
-        sizes = {node.name: 1 if node.is_deed else int(rng.integers(2, 4)) for node in nodes}
+        sizes = {node.name: 1 if node.is_observed else int(rng.integers(2, 4)) for node in nodes}
         scopes = [(*(parent.name for parent in node.parents), node.name) for node in nodes]
         factors = [Factor(scope, rng.normal(0, 3, [sizes[name] for name in scope])) for scope in scopes]
         name = target(nodes, asked).name

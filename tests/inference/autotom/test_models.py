@@ -13,10 +13,10 @@ from transformers.utils import cached_file
 from tests.support import Process, eventually, free_port, get, program
 from tomd.clients.questions import Question, Search
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.discovery import answer
-from tomd.inference.autotom.likelihood import Scene
-from tomd.inference.autotom.particle_filter import advance, beliefs
-from tomd.inference.autotom.scorers import scorer_for
+from tomd.inference.autotom.likelihood import ActionHistory
+from tomd.inference.autotom.particle_filter import advance, goal_probabilities
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.autotom.token_likelihood import ending, prompt
 from tomd.inference.llm.local import load_model
 from tomd.inference.llm.prefix_cache import PrefixTree
@@ -108,32 +108,34 @@ def llama(smol, tmp_path_factory):
 async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, llama):
     text, endings = prompt("", ["fills the kettle"]), [ending(goal) for goal in GOALS]
     episode = Episode(0, goals=GOALS[:2], observations=["fills the kettle"])
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=llama)) as reasoner:
-        scores = await reasoner.completer.score("ada", text, endings)
-        samples = await reasoner.completer.sample("ada", text, 3, 14)
-        await advance(episode, "ada", reasoner)
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=llama)) as likelihood:
+        scores = await likelihood.completer.score("ada", text, endings)
+        samples = await likelihood.completer.sample("ada", text, 3, 14)
+        await advance(episode, "ada", likelihood)
     assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], rel=0.02)
     assert any(sample.endswith(".") for sample in samples)
-    assert beliefs(episode)["make tea"] > 0.6
+    assert goal_probabilities(episode)["make tea"] > 0.6
 
 
 async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followed():
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as reasoner:
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as likelihood:
         listed, unlisted = Episode(0, goals=GOALS), Episode(0)
         for episode in (listed, unlisted):
             episode.observations += ["fills the kettle", "puts a tea bag in a cup"]
-        await asyncio.gather(advance(listed, "ada", reasoner), advance(unlisted, "bo", reasoner))
-        assert beliefs(listed)["make tea"] > 0.7
-        assert "tea" in next(iter(beliefs(unlisted)))
+        await asyncio.gather(advance(listed, "ada", likelihood), advance(unlisted, "bo", likelihood))
+        assert goal_probabilities(listed)["make tea"] > 0.7
+        assert "tea" in next(iter(goal_probabilities(unlisted)))
         listed.observations += ["takes the dog's lead", "calls the dog", "opens the front door"]
-        await advance(listed, "ada", reasoner)
-        assert beliefs(listed)["Walk the dog"] > 0.6
+        await advance(listed, "ada", likelihood)
+        assert goal_probabilities(listed)["Walk the dog"] > 0.6
 
 
 async def test_a_goals_wording_earns_it_nothing():
     wordings = ["make tea", "prepare themselves a steaming hot cup of Earl Grey tea", "go for a walk"]
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as reasoner:
-        scores = await reasoner.weigh(Scene("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0))
+    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as likelihood:
+        scores = await likelihood.log_ratios(
+            ActionHistory("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0)
+        )
     short, long, familiar = (scores[goal][0] for goal in wordings)
     assert min(short, long) > familiar + 3
 
@@ -144,9 +146,9 @@ async def test_a_question_gets_the_same_model_and_odds_here_and_behind_llama_cpp
     question = Question("Does Ada know that the key was moved?", story, corrections={"asked": "belief"}, search=search)
     answers = []
     for url in (None, llama):
-        async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=url)) as reasoner:
-            answers.append(await answer(question, scorer_for(reasoner)))
-            assert (await reasoner.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
+        async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=url)) as likelihood:
+            answers.append(await answer(question, scorer_for(likelihood)))
+            assert (await likelihood.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
     assert (answers[0].agents, answers[0].choices) == (["Ada"], ["yes", "no"])
     assert answers[0].p == pytest.approx(answers[1].p, abs=0.15)
     assert all(each.cost.tokens > 100 for each in answers)

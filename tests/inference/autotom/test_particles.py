@@ -9,25 +9,35 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tomd.inference.autotom.likelihood import LlmError
-from tomd.inference.autotom.paraphrases import new_ideas
-from tomd.inference.autotom.particle_filter import OPEN_PRIOR, PARTICLES, SWITCH, UNLISTED, WINDOW, advance, beliefs
+from tomd.inference.autotom.paraphrases import distinct_goals
+from tomd.inference.autotom.particle_filter import (
+    OPEN_PRIOR,
+    PARTICLES,
+    SWITCH,
+    UNLISTED,
+    WINDOW,
+    advance,
+    goal_probabilities,
+)
+from tomd.inference.llm.errors import LlmError
 from tomd.inference.tracking.episode_state import Episode
 
 GOALS = ["brew tea", "walk dog", "read book"]
 
 
 class Table:
-    def __init__(self, score=lambda goal, action: 2 if action in goal else -2, ideas=lambda scene: []):
+    def __init__(self, score=lambda goal, action: 2 if action in goal else -2, ideas=lambda history: []):
         self.score, self.ideas, self.asked, self.longest = score, ideas, Counter(), 0
 
-    async def weigh(self, scene, wanted):
-        self.longest = max(self.longest, len(scene.observations))
-        self.asked.update((goal, action) for goal, first in wanted.items() for action in scene.observations[first:])
-        return {goal: [self.score(goal, each) for each in scene.observations[first:]] for goal, first in wanted.items()}
+    async def log_ratios(self, history, wanted):
+        self.longest = max(self.longest, len(history.observations))
+        self.asked.update((goal, action) for goal, first in wanted.items() for action in history.observations[first:])
+        return {
+            goal: [self.score(goal, each) for each in history.observations[first:]] for goal, first in wanted.items()
+        }
 
-    async def propose(self, scene, known):
-        return self.ideas(scene)
+    async def propose(self, history, known):
+        return self.ideas(history)
 
 
 async def follow(table, actions, goals=(), size=1, episode=None):
@@ -58,14 +68,16 @@ tables = st.lists(st.floats(-6, 6), min_size=15, max_size=15).map(
 async def test_a_closed_list_is_filtered_exactly_however_the_actions_queue_up(score, count, size):
     actions = [str(n) for n in range(count)]
     episode = await follow(Table(score), actions, GOALS, size)
-    assert beliefs(episode) == pytest.approx(enumerated(score, GOALS, (1 - UNLISTED) / 3, actions))
+    assert goal_probabilities(episode) == pytest.approx(enumerated(score, GOALS, (1 - UNLISTED) / 3, actions))
 
 
 @settings(max_examples=40)
 @given(tables)
 async def test_a_goal_proposed_late_or_often_is_believed_as_if_it_had_been_known_all_along(score):
-    table, actions = Table(score, lambda scene: GOALS[: len(scene.observations)] * 2), list("01234")
-    assert beliefs(await follow(table, actions)) == pytest.approx(enumerated(score, GOALS, OPEN_PRIOR, actions))
+    table, actions = Table(score, lambda history: GOALS[: len(history.observations)] * 2), list("01234")
+    assert goal_probabilities(await follow(table, actions)) == pytest.approx(
+        enumerated(score, GOALS, OPEN_PRIOR, actions)
+    )
     assert table.asked == Counter(product(GOALS, actions))
 
 
@@ -78,37 +90,41 @@ async def test_a_long_episode_stays_exact_at_a_bounded_cost(score, size):
     for action in actions:
         p = {g: ((1 - SWITCH) * p[g] + SWITCH * prior[g]) * math.exp(score(g, action) if g else 0) for g in p}
         p = {goal: share / sum(p.values()) for goal, share in p.items()}
-    assert beliefs(await follow(table, actions, GOALS, size)) == pytest.approx({g: p[g] for g in GOALS}, abs=1e-9)
+    assert goal_probabilities(await follow(table, actions, GOALS, size)) == pytest.approx(
+        {g: p[g] for g in GOALS}, abs=1e-9
+    )
     assert table.longest < 2 * WINDOW
     assert set(table.asked.values()) == {1}
 
 
 @pytest.mark.parametrize("goals", [GOALS, []])
 async def test_a_change_of_goal_is_followed(goals):
-    table = Table(ideas=lambda scene: [goal for goal in GOALS if scene.observations[-1] in goal])
+    table = Table(ideas=lambda history: [goal for goal in GOALS if history.observations[-1] in goal])
     episode = await follow(table, ["tea"] * 50, goals)
-    assert beliefs(episode)["brew tea"] > 0.9
-    assert beliefs(await follow(table, ["dog"] * 5, episode=episode))["walk dog"] > 0.8
+    assert goal_probabilities(episode)["brew tea"] > 0.9
+    assert goal_probabilities(await follow(table, ["dog"] * 5, episode=episode))["walk dog"] > 0.8
 
 
 @pytest.mark.parametrize("goals", [GOALS, []])
 async def test_unexplained_actions_move_mass_to_other_and_leave_particles(goals):
-    believed = beliefs(await follow(Table(ideas=lambda scene: GOALS), ["tea"] + ["juggle"] * 4, goals))
+    believed = goal_probabilities(await follow(Table(ideas=lambda history: GOALS), ["tea"] + ["juggle"] * 4, goals))
     assert len(believed) == 3
     assert sum(believed.values()) < 0.1
 
 
 async def test_equally_good_proposals_fill_the_set_and_no_more():
-    table = Table(lambda goal, action: 0, lambda scene: [f"idea{len(scene.observations)}x{n}" for n in range(50)])
-    assert len(beliefs(await follow(table, list("abcdef")))) == PARTICLES
+    table = Table(lambda goal, action: 0, lambda history: [f"idea{len(history.observations)}x{n}" for n in range(50)])
+    assert len(goal_probabilities(await follow(table, list("abcdef")))) == PARTICLES
 
 
 async def test_a_new_list_is_weighed_on_the_earlier_actions_and_old_answers_are_kept():
     episode = await follow(table := Table(), ["dog", "walk"], GOALS[::2])
     episode.goals = GOALS
-    assert beliefs(episode) == {}
+    assert goal_probabilities(episode) == {}
     await advance(episode, "ada", table)
-    assert beliefs(episode) == pytest.approx(beliefs(await follow(Table(), ["dog", "walk"], GOALS)))
+    assert goal_probabilities(episode) == pytest.approx(
+        goal_probabilities(await follow(Table(), ["dog", "walk"], GOALS))
+    )
     assert set(table.asked.values()) == {1}
 
 
@@ -118,7 +134,7 @@ async def test_a_failure_leaves_the_episode_as_it_was():
             raise LlmError
         return 1
 
-    table = Table(score, lambda scene: GOALS[: len(scene.observations)])
+    table = Table(score, lambda history: GOALS[: len(history.observations)])
     episode = await follow(table, ["one"])
     episode.observations.append("two")
     before = msgspec.to_builtins(episode)
@@ -135,5 +151,7 @@ def test_paraphrases_merge_and_opposites_do_not():
         "turn the lights on",
         "turn off the light",
     ]
-    ideas = new_ideas([*proposed, "have a mug", "to", "watch television"], ["make tea", "Watch TV"], ["takes a mug"])
+    ideas = distinct_goals(
+        [*proposed, "have a mug", "to", "watch television"], ["make tea", "Watch TV"], ["takes a mug"]
+    )
     assert ideas == ["turn on the light", "turn off the light"]

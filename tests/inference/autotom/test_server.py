@@ -10,9 +10,10 @@ from aiohttp import web
 
 from tests.scripted import Scripted, refusal, reply, said
 from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.likelihood import LlmError, Scene
-from tomd.inference.autotom.particle_filter import advance, beliefs
+from tomd.inference.autotom.likelihood import ActionHistory
+from tomd.inference.autotom.particle_filter import advance, goal_probabilities
 from tomd.inference.llm.client import ATTEMPTS
+from tomd.inference.llm.errors import LlmError
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.tracking.episode_state import Episode
 
@@ -28,34 +29,34 @@ METHODS = {
 async def backend(vendor="openai", **settings):
     async with (
         Scripted(vendor).serving() as server,
-        open_likelihood_model(LlmSettings("m", url=server.url, **settings)) as reasoner,
+        open_likelihood_model(LlmSettings("m", url=server.url, **settings)) as likelihood,
     ):
         server.requests.clear()
-        yield server, reasoner
+        yield server, likelihood
 
 
-def weigh(reasoner, action="boils tea", goals=("brew tea",), agent="ada"):
-    return reasoner.weigh(Scene(agent, "", [action]), dict.fromkeys(goals, 0))
+def log_ratios(likelihood, action="boils tea", goals=("brew tea",), agent="ada"):
+    return likelihood.log_ratios(ActionHistory(agent, "", [action]), dict.fromkeys(goals, 0))
 
 
 @pytest.mark.parametrize("vendor", METHODS)
 async def test_each_vendor_is_used_in_the_best_way_that_it_allows(vendor):
-    async with backend(vendor) as (server, reasoner):
+    async with backend(vendor) as (server, likelihood):
         episode = Episode(0, observations=["boils water for tea", "lets it brew"])
-        await advance(episode, "secret-name", reasoner)
-    assert reasoner.method == METHODS[vendor]
-    assert list(beliefs(episode)) == ["brew tea", "walk the dog", "read a book"]
-    assert beliefs(episode)["brew tea"] > 0.2 > 0.05 > beliefs(episode)["walk the dog"]
+        await advance(episode, "secret-name", likelihood)
+    assert likelihood.method == METHODS[vendor]
+    assert list(goal_probabilities(episode)) == ["brew tea", "walk the dog", "read a book"]
+    assert goal_probabilities(episode)["brew tea"] > 0.2 > 0.05 > goal_probabilities(episode)["walk the dog"]
     assert "secret-name" not in str(server.requests)
 
 
 @pytest.mark.parametrize("vendor", ["vllm", "openai"])
 @pytest.mark.parametrize(("goals", "rounds"), [(["brew tea", "walk dog", "read book"], 1), ([], 2)])
 async def test_a_step_is_one_round_of_calls_or_two_with_a_proposal(vendor, goals, rounds):
-    async with backend(vendor, concurrency=100) as (server, reasoner):
+    async with backend(vendor, concurrency=100) as (server, likelihood):
         waiting, depth = [], 0
         server.gate = lambda body: waiting.append(asyncio.Event()) or waiting[-1].wait()
-        step = asyncio.create_task(advance(Episode(0, goals=goals, observations=["tea", "brew"]), "ada", reasoner))
+        step = asyncio.create_task(advance(Episode(0, goals=goals, observations=["tea", "brew"]), "ada", likelihood))
         while not (await asyncio.wait([step], timeout=0.4))[0]:
             depth += bool(waiting)
             while waiting:
@@ -64,28 +65,28 @@ async def test_a_step_is_one_round_of_calls_or_two_with_a_proposal(vendor, goals
 
 
 async def test_many_agents_fill_the_limit_and_a_greedy_one_waits_its_turn():
-    async with backend(concurrency=8) as (server, reasoner):
+    async with backend(concurrency=8) as (server, likelihood):
         server.gate = lambda body: asyncio.sleep(0.02)
-        greedy = asyncio.create_task(weigh(reasoner, goals=[f"goal {n}" for n in range(250)], agent="greedy"))
+        greedy = asyncio.create_task(log_ratios(likelihood, goals=[f"goal {n}" for n in range(250)], agent="greedy"))
         await asyncio.sleep(0.01)
-        await asyncio.gather(*(weigh(reasoner, f"action {n}", agent=str(n)) for n in range(100)))
+        await asyncio.gather(*(log_ratios(likelihood, f"action {n}", agent=str(n)) for n in range(100)))
         assert not greedy.done()
         await greedy
     assert (server.most_running, len(server.requests)) == (8, 350)
 
 
 async def test_an_answer_is_paid_for_once():
-    async with backend() as (server, reasoner):
-        assert await weigh(reasoner) == await weigh(reasoner, agent="bo")
+    async with backend() as (server, likelihood):
+        assert await log_ratios(likelihood) == await log_ratios(likelihood, agent="bo")
     assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2, usegmt=True)])
 async def test_retry_after_is_honoured(header):
-    async with backend() as (server, reasoner):
+    async with backend() as (server, likelihood):
         server.fault = lambda body: refusal(429, **{"Retry-After": header()}) if len(server.requests) == 1 else None
         began = time.monotonic()
-        assert (await weigh(reasoner))["brew tea"][0] > 0
+        assert (await log_ratios(likelihood))["brew tea"][0] > 0
     assert time.monotonic() - began >= 0.95
     assert len(server.requests) == 2
 
@@ -109,32 +110,32 @@ async def test_retry_after_is_honoured(header):
     ],
 )
 async def test_a_fault_is_an_error_that_quotes_nothing_and_is_not_remembered(fault, calls, message):
-    async with backend("anthropic") as (server, reasoner):
+    async with backend("anthropic") as (server, likelihood):
         server.fault = lambda body: fault()
         with pytest.raises(LlmError, match=message) as raised:
-            await weigh(reasoner)
+            await log_ratios(likelihood)
         assert (len(server.requests), "secret" in str(raised.value)) == (calls, False)
         server.fault = lambda body: None
-        assert "wait" in message or (await weigh(reasoner))["brew tea"][0] > 0
+        assert "wait" in message or (await log_ratios(likelihood))["brew tea"][0] > 0
 
 
 async def test_an_answer_that_is_neither_yes_nor_no_is_an_error():
-    async with backend() as (server, reasoner):
+    async with backend() as (server, likelihood):
         server.fault = lambda body: said("Hm", {"content": [{"top_logprobs": [{"token": "Hm", "logprob": 0}]}]})
         with pytest.raises(LlmError, match="malformed"):
-            await weigh(reasoner)
+            await log_ratios(likelihood)
 
 
 async def test_a_call_that_hangs_times_out():
-    async with backend(timeout=0.3) as (server, reasoner):
+    async with backend(timeout=0.3) as (server, likelihood):
         server.gate = lambda body: asyncio.Event().wait()
         with pytest.raises(LlmError, match="did not answer"):
-            await weigh(reasoner)
+            await log_ratios(likelihood)
     assert len(server.requests) == ATTEMPTS
 
 
 async def test_a_spent_budget_stops_the_calls():
-    async with backend(tokens_an_hour=1_000, concurrency=1) as (server, reasoner):
+    async with backend(tokens_an_hour=1_000, concurrency=1) as (server, likelihood):
         with pytest.raises(LlmError, match="tokens_an_hour"):
-            await weigh(reasoner, goals=[f"goal {n}" for n in range(50)])
+            await log_ratios(likelihood, goals=[f"goal {n}" for n in range(50)])
     assert len(server.requests) == 9  # at 101 tokens each, and one went on finding out the method

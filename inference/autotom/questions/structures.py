@@ -1,7 +1,7 @@
-"""Agent models, as data: what each timestep holds, and the network that follows from that.
+"""The space of agent models, and the Bayesian network that each one defines.
 
-A step has one of five minds and one of three uses for its deed, and the deed is an action or an utterance: the paper's
-30 configurations.
+A timestep has one of five combinations of belief and observation, and one of three roles for what the agent does, which
+is an action or an utterance. These are the paper's 30 configurations.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,18 +14,20 @@ Asked = Literal["belief", "goal", "action", "attitude", "preference", "fact"]
 Kind = Literal["observation", "belief", "goal", "preference", "attitude", "action", "utterance", "fact"]
 
 ALPHA = 0.02  # the cost of a latent variable
-GOOD_ENOUGH = -0.693  # the utility at which the search stops
+MIN_UTILITY = -0.693  # the utility at which the search stops
 
 
 class StepStructure(Struct, frozen=True):
+    """The variables that an agent model has at one timestep."""
+
     belief: Literal["none", "state", "interactive"] = "none"  # an interactive one is of another's mind too
     observation: bool = False
-    deed: Literal["ignored", "evidence", "with goal"] = "ignored"  # an ignored deed only changes the state
+    action: Literal["ignored", "evidence", "with goal"] = "ignored"  # if ignored, it only changes the state
 
-    def adjustments(self, has_deed: bool, is_social: bool) -> Iterator["StepStructure"]:
-        """The shapes with one more variable, as in the paper's Table 4."""
-        if has_deed and self.deed != "with goal":
-            yield replace(self, deed="with goal")
+    def adjustments(self, has_action: bool, is_social: bool) -> Iterator["StepStructure"]:
+        """The structures with one more variable, as in the paper's Table 4."""
+        if has_action and self.action != "with goal":
+            yield replace(self, action="with goal")
         if self.belief == "none":
             yield replace(self, belief="state")
         elif not self.observation:
@@ -40,6 +42,8 @@ ModelStructure = Mapping[int, StepStructure]  # for each of the last so many ste
 
 
 class Node(NamedTuple):
+    """A variable of the Bayesian network."""
+
     kind: Kind
     step: int | None = None  # None for what holds throughout
     parents: tuple["Node", ...] = ()
@@ -49,30 +53,34 @@ class Node(NamedTuple):
         return self.kind if self.step is None else f"{self.kind} {self.step + 1}"
 
     @property
-    def is_deed(self) -> bool:
-        """A deed was seen, and so has one value. The next action has no step."""
+    def is_observed(self) -> bool:
+        """Whether it is an action or utterance in the story, which has one value. A predicted action has no step."""
         return self.kind in ("action", "utterance") and self.step is not None
 
     def parent(self, *kinds: Kind) -> "Node | None":
         return next((parent for parent in self.parents if parent.kind in kinds), None)
 
 
-def network(design: ModelStructure, asked: Asked, deeds: Mapping[int, Kind]) -> list[Node]:
-    """Parents come before their children.
-    Every node also depends on its step's state, which is known."""
-    aim = Node("preference" if asked in ("attitude", "preference") else "goal")
-    has_aim = asked in ("goal", "preference", "attitude") or any(each.deed == "with goal" for each in design.values())
-    nodes, belief = [aim] * has_aim, None
-    for step, shape in sorted(design.items()):
-        if shape.belief != "none":
-            observation = [Node("observation", step)] * shape.observation
+def network(structure: ModelStructure, asked: Asked, actions: Mapping[int, Kind]) -> list[Node]:
+    """The model's variables, with parents before their children.
+
+    Every variable also depends on its timestep's state. That is known, and so has no node.
+    """
+    goal = Node("preference" if asked in ("attitude", "preference") else "goal")
+    has_goal = asked in ("goal", "preference", "attitude") or any(
+        each.action == "with goal" for each in structure.values()
+    )
+    nodes, belief = [goal] * has_goal, None
+    for step, variables in sorted(structure.items()):
+        if variables.belief != "none":
+            observation = [Node("observation", step)] * variables.observation
             belief = Node("belief", step, (*observation, *filter(None, [belief])))
             nodes += [*observation, belief]
         mind = (belief,) if belief and belief.step == step else ()
-        if shape.deed != "ignored" and step in deeds:
-            nodes.append(Node(deeds[step], step, (*mind, *[aim] * (shape.deed == "with goal"))))
+        if variables.action != "ignored" and step in actions:
+            nodes.append(Node(actions[step], step, (*mind, *[goal] * (variables.action == "with goal"))))
     if asked in ("action", "attitude", "fact"):
-        nodes.append(Node(asked, None, (*mind, *[aim] * has_aim)))
+        nodes.append(Node(asked, None, (*mind, *[goal] * has_goal)))
     return nodes
 
 

@@ -1,4 +1,4 @@
-"""Exact inference on a discrete Bayesian network, in log space. It knows nothing of minds."""
+"""Exact inference on a discrete Bayesian network, by variable elimination in log space."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from tomd.inference.arrays import Array
 
 
 class Factor(NamedTuple):
+    """A table of log-probabilities over some named variables."""
+
     variables: tuple[str, ...]
     log: Array  # one axis for each variable
 

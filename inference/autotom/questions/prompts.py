@@ -1,8 +1,8 @@
-"""Every prompt that a question uses. Each asks one small thing, so that a small model can answer it."""
+"""The prompts that question answering uses. Each asks one small thing, so that a small model can answer it."""
 
-from tomd.inference.autotom.scorers import Task
+from tomd.inference.autotom.questions.scorers import PromptTemplate
 
-WHOSE = Task(
+WHOSE = PromptTemplate(
     "Name the person whose mind or next move the question is about, as the text names them, or say 'nobody' if it only "
     "asks how things are or were. If it is about what one person thinks that another thinks, name them all in that "
     "order, in one text, with ' > ' between them.",
@@ -52,7 +52,7 @@ Whose mind: the nurse
 """,
 )
 
-ASKED = Task(
+ASKED = PromptTemplate(
     "Say what the question asks about the person.",
     """\
 Question: Where does the waiter think the tray is?
@@ -106,7 +106,7 @@ It asks what they think
 """,
 )
 
-PLAINLY = Task(
+FACTUAL = PromptTemplate(
     "Rewrite the question to ask how things are, with nobody's mind in it. Keep the time that it is about.",
     """\
 Each question is rewritten to ask how things really are.
@@ -146,7 +146,7 @@ Rewritten: What is in the tin now?
 """,
 )
 
-DEEDS = Task(
+ACTION_LABELS = PromptTemplate(
     "Say whether the sentence tells of something that the person does, something that they say, or neither.",
     """\
 Sentence: Ines opens the cupboard.
@@ -170,7 +170,7 @@ It tells what Ines has no part in
 """,
 )
 
-MOVES = Task(
+MOVES = PromptTemplate(
     "Say whether, in the sentence, the person goes away from the scene or falls asleep, comes to it, or does neither.",
     """\
 "Ines goes out to the bank."
@@ -218,16 +218,18 @@ So Abe comes in
 """,
 )
 
-MISSES = Task("Say whether the sentence tells that the person did not see, hear or learn of something.", "Sentence:\n")
+MISSES = PromptTemplate(
+    "Say whether the sentence tells that the person did not see, hear or learn of something.", "Sentence:\n"
+)
 
-WITNESSED = Task(
+WITNESSED = PromptTemplate(
     "The context is a story. People know what they do, and what happens openly where they are; not what happens while "
     "they are away, asleep or looking elsewhere, and not what is out of their sight."
 )
 
-CONFIRM = Task("The context is all that is known. Going by it alone, answer the question.")
+CONFIRM = PromptTemplate("The context is all that is known. Going by it alone, answer the question.")
 
-ANSWER = Task(
+ANSWER = PromptTemplate(
     CONFIRM.instruction,
     """\
 Story:
@@ -252,7 +254,7 @@ Answer: Mina believes it is on high.
 """,
 )
 
-DEED = Task(
+ACTION_LIKELIHOOD = PromptTemplate(
     "The context is a story so far. Say how likely the person is to do or say the option next, if the case is true.",
     """\
 Story:
@@ -274,7 +276,7 @@ Next: Mina says, "Through the door on the left."
 """,
 )
 
-IMAGINE = Task(
+PROPOSE = PromptTemplate(
     "The context is a story. Finish the case's last sentence with what might be in the person's mind, rightly or "
     "wrongly, that bears on the story.",
     """\

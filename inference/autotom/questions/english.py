@@ -1,6 +1,6 @@
-"""The little English that is read without a language model.
+"""Patterns that split English into sentences and recognise the commonest wordings of a question.
 
-A small model misreads how a question nests, so the plainest wordings are not left to it. Any other wording is.
+A small model misreads nested questions, so these wordings are parsed here. Any other is left to the language model.
 """
 
 import re

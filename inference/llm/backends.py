@@ -1,0 +1,41 @@
+"""Opens a language model, either in this process or on an OpenAI-compatible server."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib import import_module
+
+import aiohttp
+import anyio
+import anyio.to_thread
+
+from tomd.inference.llm.client import OpenAiClient
+from tomd.inference.llm.completer import Completer
+from tomd.inference.llm.settings import LlmSettings, checked_key
+
+
+@asynccontextmanager
+async def open_local_model(settings: LlmSettings) -> AsyncIterator[Completer]:
+    """Loads the model into this process, and runs it until the block ends."""
+    # Importing torch takes seconds, and a first download may take minutes.
+    local = await anyio.to_thread.run_sync(import_module, "tomd.inference.llm.local")
+    load = partial(local.LocalModel, settings.model, settings.cache_mb * 2**20)
+    model = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(model.run)
+        yield model
+        tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def open_client(settings: LlmSettings, key: str | None = None) -> AsyncIterator[OpenAiClient]:
+    """Runs a client of the server until the block ends. `key` takes the place of the one that the settings give."""
+    key, timeout = settings.key() if key is None else checked_key(key), aiohttp.ClientTimeout(settings.timeout)
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, timeout=timeout)
+    async with session, anyio.create_task_group() as tasks:
+        client = OpenAiClient(session, settings)
+        for _ in range(settings.concurrency):
+            tasks.start_soon(client.work)
+        yield client
+        tasks.cancel_scope.cancel()
