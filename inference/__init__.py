@@ -1,17 +1,20 @@
 """tomd's core as a library: events in, posteriors over each agent's goals out.
 
 `GoalTracker` follows movement. It needs no broker, settings file, state folder or event loop.
+`TextTracker` and `AsyncTextTracker` add a language model, to follow actions and utterances and to answer questions.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tomd.inference.blocking import TextTracker
+    from tomd.inference.text_tracker import AsyncTextTracker
     from tomd.inference.tracker import GoalTracker
 
-__all__ = ["GoalTracker"]
+__all__ = ["AsyncTextTracker", "GoalTracker", "TextTracker"]
 
-_MODULES = {"GoalTracker": "tracker"}
+_MODULES = {"AsyncTextTracker": "text_tracker", "GoalTracker": "tracker", "TextTracker": "blocking"}
 
 
 def __getattr__(name: str) -> object:

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from tomd import inference
 from tomd.clients import Asker
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import ENCODERS
@@ -15,12 +16,8 @@ from tomd.clients.questions import Answer, Question, Search
 from tomd.clients.watch import printable
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
-from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.questions.discovery import answer
 from tomd.inference.autotom.questions.extraction import read_story
-from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.files.tables import open_table
-from tomd.inference.llm.settings import DEFAULT_MODEL
 
 _FIELDS = dict.fromkeys(Question.__struct_fields__, ()) | {"story": ("context",), "choices": ("options",)}
 
@@ -62,13 +59,12 @@ async def answers(questions: list[Question], settings: Settings) -> AsyncGenerat
         read_story(story)
     async with AsyncExitStack() as stack:
         if stories:
-            llm = replace(settings.llm, model=settings.llm.model or DEFAULT_MODEL)
-            scorer = scorer_for(await stack.enter_async_context(open_likelihood_model(llm)))
+            tracker = await stack.enter_async_context(inference.AsyncTextTracker(settings.llm))
         if len(stories) < len(questions):
             daemon = await stack.enter_async_context(Asker(settings.broker()))
         for question in questions:
             if question.agent is None:
-                yield await answer(question, scorer)
+                yield await tracker.ask(question)
             else:
                 yield await daemon.ask(replace(question, agent=PrivacyPolicy(settings.privacy).name(question.agent)))
 

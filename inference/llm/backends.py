@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.completer import Completer
-from tomd.inference.llm.settings import LlmSettings, checked_key
+from tomd.inference.llm.settings import LlmSettings
 
 
 @asynccontextmanager
@@ -30,7 +30,7 @@ async def open_local_model(settings: LlmSettings) -> AsyncIterator[Completer]:
 @asynccontextmanager
 async def open_client(settings: LlmSettings, key: str | None = None) -> AsyncIterator[OpenAiClient]:
     """Runs a client of the server until the block ends. `key` takes the place of the one that the settings give."""
-    key, timeout = settings.key() if key is None else checked_key(key), aiohttp.ClientTimeout(settings.timeout)
+    key, timeout = settings.key() if key is None else key, aiohttp.ClientTimeout(settings.timeout)
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, timeout=timeout)
     async with session, anyio.create_task_group() as tasks:

@@ -49,7 +49,7 @@ class OpenAiClient:
         self._tokens, self._tokens_at = settings.tokens_an_hour, time.monotonic()
 
     async def ask(self, agent: str, path: str, read: Callable[[Any], Result], **body: object) -> Result:
-        """Posts `body` to `path`, and returns what `read` finds in the reply. If `read` raises, the reply is malformed."""
+        """Posts `body` to `path`, and returns what `read` finds in the reply. It may raise on a malformed one."""
         call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read, USAGE.get())
         answer: Result = (
             self._answers[key] if (key := call.key) in self._answers else await self._queue.ask(agent, call)

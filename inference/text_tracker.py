@@ -1,0 +1,161 @@
+"""`AsyncTextTracker`: goals from actions and utterances, and answers to questions, with no daemon."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec.structs import replace
+
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import Event, Posterior
+from tomd.clients.questions import Answer, Question
+from tomd.inference.autotom.likelihood import LikelihoodModel
+from tomd.inference.autotom.online_discovery import reconsider
+from tomd.inference.autotom.particle_filter import advance
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.live_agent import recent_story, with_agent_story
+from tomd.inference.autotom.questions.scorers import scorer_for
+from tomd.inference.background_model import BackgroundModel
+from tomd.inference.llm.concurrency import gather_or_cancel
+from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings, checked_key
+from tomd.inference.tracker import GoalTracker
+from tomd.inference.tracking.agent import Agent
+
+
+class AsyncTextTracker:
+    """Keeps a posterior over each agent's goals from what it does and says, and answers questions about minds.
+
+    It is a `GoalTracker`, which it keeps as `tracker`, together with a language model. Use it in `async with`, or call
+    `close` when done. Calls may run concurrently.
+    """
+
+    def __init__(
+        self,
+        llm: str | PathLike[str] | LlmSettings = DEFAULT_MODEL,
+        *,
+        model: str | None = None,
+        key: str | None = None,
+        discovery: bool = False,
+        site: str | PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """`llm` is a Hugging Face model's name or folder, the URL of an OpenAI-compatible server, or whole settings.
+
+        With a URL, `model` is the server's name for the model, and `key` defaults to TOMD_LLM_KEY. `discovery` turns
+        on the setting of that name. With a `site`, text is fused with movement. Other options go to `GoalTracker`.
+        """
+        try:
+            settings = _settings(llm, model, key)
+            self._model = BackgroundModel(settings, _key(settings, key))
+        except (ValueError, OSError) as error:
+            raise TomdError(str(error)) from error
+        self._discovery, self._locks = discovery or settings.discovery, WeakValueDictionary[str, asyncio.Lock]()
+        self.tracker = GoalTracker(site, text=True, **options)
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        """Loads the model or tries the server now. Otherwise the first call that needs it does so."""
+        try:
+            await self._model.use(lambda _: asyncio.sleep(0))
+        except BaseException:
+            await self.close()  # a cancelled `async with` would leave the model loading
+            raise
+
+    async def close(self) -> None:
+        """Releases the language model."""
+        await self._model.close()
+
+    async def update(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Posterior]:
+        """Takes events as `GoalTracker.update` does, and returns each agent's posterior once every action is scored.
+
+        If the language model fails, the events are kept. The agent's next `update` or `posterior` scores them.
+        """
+        return await self._posteriors(self.tracker.admit(events))
+
+    async def posterior(self, agent: str) -> Posterior:
+        """The agent's current posterior, after scoring any actions that are still pending."""
+        (posterior,) = await self._posteriors([self._agent(agent)])
+        return posterior
+
+    async def ask(self, /, question: str | Question, **fields: Any) -> Answer:
+        """Answers a question about a `story`, or about what a tracked `agent` has lately done and said.
+
+        `fields` are those of a `Question`: `story`, `agent`, `choices`, `corrections`, `search` and `id`.
+        """
+        asked = _question(question, fields)
+        if asked.agent is not None:
+            if not (episode := self._agent(asked.agent).episode):
+                raise TomdError("that agent has done and said nothing lately")
+            asked = with_agent_story(asked, recent_story(episode))
+        return await self._model.use(lambda likelihood: answer(asked, scorer_for(likelihood)))
+
+    async def forget(self, agent: str) -> None:
+        """Drops all that is known of an agent. The model's caches hold its text too, so the model is opened afresh."""
+        self.tracker.forget(agent)
+        await self._model.close()
+
+    async def save(self) -> bytes:
+        """Everyone's episodes, habits and open trips. These hold what people did and said, so keep them private."""
+        return self.tracker.save()
+
+    async def restore(self, state: bytes) -> None:
+        """Replaces every agent with those that `save` returned. No action has to be scored again."""
+        self.tracker.restore(state)
+
+    def _agent(self, name: str) -> Agent:
+        if name not in self.tracker.agents:
+            raise TomdError("that agent is not being tracked")
+        return self.tracker.agents[name]
+
+    async def _posteriors(self, agents: Sequence[Agent]) -> list[Posterior]:
+        if due := [agent for agent in agents if agent.episode and agent.episode.is_due]:
+            await self._model.use(lambda likelihood: gather_or_cancel(*(self._score(each, likelihood) for each in due)))
+        return self.tracker.estimate(agents)
+
+    async def _score(self, agent: Agent, likelihood: LikelihoodModel) -> None:
+        refine = partial(reconsider, agent.name, scorer_for(likelihood)) if self._discovery else None
+        # Two steps of the filter on one episode would overwrite each other's particles.
+        async with self._locks.setdefault(agent.name, asyncio.Lock()):
+            while agent.episode and agent.episode.is_due:
+                await advance(agent.episode, agent.name, likelihood, refine)
+
+
+def _settings(llm: str | PathLike[str] | LlmSettings, model: str | None, key: str | None) -> LlmSettings:
+    if not isinstance(llm, LlmSettings):
+        name = os.fspath(llm)
+        if "://" in name:
+            llm = LlmSettings(url=name)
+        else:
+            llm = LlmSettings(str(Path(name).expanduser()) if name.startswith("~") else name)
+    if not llm.url and (model or key):
+        raise TomdError("`model` and `key` go with a server's URL; give a local model's name as the first argument")
+    return replace(llm, model=model or llm.model or DEFAULT_MODEL)
+
+
+def _key(settings: LlmSettings, key: str | None) -> str | None:
+    if not settings.url:
+        return None
+    return settings.key() if key is None else checked_key(key)
+
+
+def _question(question: str | Question, fields: dict[str, Any]) -> Question:
+    """Checks the question as the daemon checks one that it is sent."""
+    if unknown := fields.keys() - Question.__struct_fields__:
+        raise TomdError(f"a question has no field {min(unknown)!r}")
+    given = msgspec.structs.asdict(question) if isinstance(question, Question) else {"question": question}
+    try:
+        return msgspec.convert(msgspec.to_builtins(given | fields), Question)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise TomdError(f"the question is malformed: {error}") from error
