@@ -2,8 +2,8 @@
 
     python -m benchmarks.minds FILE... [--config FILE | --model NAME] [--sample N] [--seed 0] [--results FOLDER]
 
-A file is JSON Lines of `id`, `story`, `question`, `choices` and `answer`, such as `benchmarks/beliefs.jsonl`, or one of
-the studies' JSON files. Each result is appended to FOLDER as it comes, so a run that is stopped goes on where it was.
+A file is JSON Lines of `id`, `story`, `question`, `choices` and `answer`, or one of the studies' JSON files.
+Each result is appended to FOLDER as it comes, so a run that is stopped goes on where it was.
 """
 
 import argparse
