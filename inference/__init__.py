@@ -9,12 +9,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tomd.inference.blocking import TextTracker
+    from tomd.inference.inputs import RefusedEventsWarning
     from tomd.inference.text_tracker import AsyncTextTracker
     from tomd.inference.tracker import GoalTracker
+    from tomd.inference.tracking.admission import IngestRules
+    from tomd.inference.tracking.trips import TripRules
 
-__all__ = ["AsyncTextTracker", "GoalTracker", "TextTracker"]
+__all__ = ["AsyncTextTracker", "GoalTracker", "IngestRules", "RefusedEventsWarning", "TextTracker", "TripRules"]
 
-_MODULES = {"AsyncTextTracker": "text_tracker", "GoalTracker": "tracker", "TextTracker": "blocking"}
+_MODULES = {
+    "AsyncTextTracker": "text_tracker",
+    "GoalTracker": "tracker",
+    "IngestRules": "tracking.admission",
+    "RefusedEventsWarning": "inputs",
+    "TextTracker": "blocking",
+    "TripRules": "tracking.trips",
+}
 
 
 def __getattr__(name: str) -> object:

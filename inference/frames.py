@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 import pandas as pd
@@ -15,8 +15,11 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.files.tables import column_namer
 from tomd.inference.files.tracks import COLUMNS
-from tomd.inference.tracker import GoalTracker, RefusedEventsWarning, read_event, warn_of_refusals
+from tomd.inference.inputs import RefusedEventsWarning, read_event, warn_of_refusals
 from tomd.inference.tracking.agent import Agent
+
+if TYPE_CHECKING:
+    from tomd.inference.tracker import GoalTracker
 
 _POSITION = ("lat", "lon", "node")
 _RESULT = {
@@ -33,7 +36,7 @@ _RESULT = {
 Run = list[tuple[int, Agent, Event, float]]  # each accepted fix's row, the agent's copy, the fix, and its arrival time
 
 
-def track_frame(tracker: GoalTracker, fixes: pd.DataFrame) -> pd.DataFrame:
+def track_frame(tracker: "GoalTracker", fixes: pd.DataFrame) -> pd.DataFrame:
     """The posterior after each fix, as `GoalTracker.track` describes it.
 
     A call of the network has a high fixed cost, so each agent's fixes are cut into runs. The tracker first takes the
@@ -52,7 +55,7 @@ def track_frame(tracker: GoalTracker, fixes: pd.DataFrame) -> pd.DataFrame:
     return result.assign(time=times.dt.tz_convert(tracker.site.zone) if tracker.site else times)
 
 
-def _admit(tracker: GoalTracker, events: dict[int, Event]) -> list[Run]:
+def _admit(tracker: "GoalTracker", events: dict[int, Event]) -> list[Run]:
     runs, refusals = list[Run](), dict[int, Refusal]()
     length = math.isqrt(len(events)) + 1  # balances the number of calls against the number of copies
     with warnings.catch_warnings(action="ignore", category=RefusedEventsWarning):
@@ -68,13 +71,13 @@ def _admit(tracker: GoalTracker, events: dict[int, Event]) -> list[Run]:
     return runs
 
 
-def _replay(tracker: GoalTracker, runs: list[Run]) -> Iterator[tuple[int, Posterior]]:
+def _replay(tracker: "GoalTracker", runs: list[Run]) -> Iterator[tuple[int, Posterior]]:
     for together in zip_longest(*runs):
         agents = {row: tracker.agents.apply(agent, event, now) for row, agent, event, now in filter(None, together)}
         yield from zip(agents, tracker.estimate(list(agents.values())))
 
 
-def _events(tracker: GoalTracker, fixes: pd.DataFrame) -> Iterator[tuple[int, Event]]:
+def _events(tracker: "GoalTracker", fixes: pd.DataFrame) -> Iterator[tuple[int, Event]]:
     """Each row's number and event. As in a trips file, a row with no position is skipped."""
     columns, zone = _columns(fixes), tracker.site.zone if tracker.site else None
     for row, cells in enumerate(zip(*columns.values())):

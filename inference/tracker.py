@@ -2,27 +2,23 @@
 
 import math
 import time
-import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from datetime import datetime, tzinfo
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
-from uuid import UUID
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import Event, Posterior, Refusal, to_event
+from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.estimator import PosteriorEstimator
 from tomd.inference.files.tracks import Trip, load_trips
 from tomd.inference.hivae.devices import PROVIDERS
 from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
+from tomd.inference.inputs import read_event, warn_of_refusals
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.agents import AgentTable
@@ -35,10 +31,6 @@ if TYPE_CHECKING:
 CAMPUS = Path(str(files("tomd.deploy")), "campus")
 STATE_FORMAT = 1
 LATEST_TIME = 1e11  # Unix seconds in the year 5138; a larger time is in some other unit
-
-
-class RefusedEventsWarning(UserWarning):
-    """Some events were well formed but did not count, for example because they were off the map."""
 
 
 class _State(Struct):
@@ -178,32 +170,3 @@ class GoalTracker:
                 raise TomdError(f"event {index}: {event.detail}")
             checked.append(event)
         return checked
-
-
-def warn_of_refusals(refusals: Iterable[Refusal], events: int) -> None:
-    """Gives one warning for all the refusals, at the line that called `update` or `track`."""
-    if counts := Counter(refusals):
-        causes = "; ".join(f"{count} as {each.reason}: {each.detail}" for each, count in counts.items())
-        warnings.warn(f"of {events} events, {counts.total()} were refused: {causes}", RefusedEventsWarning, 4)
-
-
-def read_event(given: object, zone: tzinfo | None) -> Event | Refusal:
-    """A new event from an `Event`, a map or a frame's row. The values may be NumPy's or pandas'."""
-    if isinstance(given, Event):
-        given = msgspec.structs.asdict(given)
-    if type(given) is dict and "time" not in given and isinstance(event := to_event(given, "", zone), Event):
-        return event  # plain values need no conversion
-    if not hasattr(given, "items"):
-        return Refusal("malformed", f"an event is a map or an Event, not a {type(given).__name__}")
-    fields = {name: _as_builtin(value) for name, value in given.items()}
-    t = fields.get("t", fields.get("time"))  # a NaN here is an error, and must not come to mean now
-    present = {name: value for name, value in fields.items() if not (isinstance(value, float) and math.isnan(value))}
-    return to_event(present | {"t": t}, "", zone)
-
-
-def _as_builtin(value: Any) -> object:
-    if isinstance(value, datetime | np.datetime64):
-        return str(value)
-    if type(value).__name__ == "NAType":  # pandas' missing value, known by name since pandas is optional
-        return math.nan
-    return value.tolist() if hasattr(value, "tolist") else str(value) if isinstance(value, UUID) else value

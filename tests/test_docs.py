@@ -15,7 +15,7 @@ import pytest
 from matplotlib import pyplot
 
 from tests.support import ROOT, Daemon, eventually, free_port, get, latlon, program, tomd
-from tomd.inference.tracker import RefusedEventsWarning
+from tomd.inference import RefusedEventsWarning
 
 
 def blocks(page, language):

@@ -18,6 +18,7 @@ MAY_IMPORT = {  # by the first prefix that fits
     "inference.files": (*TRACKING, "inference.files"),
     "inference.llm": ("clients.errors", "inference.llm"),
     "inference.autotom": (*TRACKING, "inference.llm", "inference.autotom"),
+    "inference.hivae.destinations": (*TRACKING, "inference.hivae", "inference.autotom.particle_filter"),  # fusion
     "inference.hivae": (*TRACKING, "inference.hivae"),
     "inference": (*WIRE, "inference"),
     "export": (*WIRE, "export", "inference"),
@@ -45,7 +46,10 @@ def imports():
         return {f"{module}.{each.name}" if f"{module}.{each.name}" in TREES else module for each in node.names}
 
     def of(tree):
-        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        run = [
+            each for each in tree.body if not (isinstance(each, ast.If) and ast.unparse(each.test) == "TYPE_CHECKING")
+        ]
+        nodes = [node for each in run for node in ast.walk(each) if isinstance(node, ast.ImportFrom)]
         return {name for node in nodes if node.module.startswith("tomd.") for name in named(node)}
 
     return {module: of(tree) for module, tree in TREES.items()}

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import anyio
 import msgspec
-from msgspec.structs import replace
 
 from tomd.clients.errors import TomdError, Unavailable, fault
 from tomd.clients.messages import ENCODERS, Refusal, decode_items
@@ -15,7 +14,7 @@ from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.text.worker import TextWorker
 from tomd.daemon.web.queries import QueryService
 from tomd.inference.autotom.questions.discovery import answer
-from tomd.inference.autotom.questions.extraction import PERSON
+from tomd.inference.autotom.questions.live_agent import with_agent_story
 from tomd.inference.llm.errors import LlmError
 
 MAX_QUESTIONS = 32  # at once
@@ -83,8 +82,7 @@ class QuestionService:
         """The question, with the live agent's episode as its story. A story that was given too comes first."""
         if not (told := await self._queries.look_up("story", name)):
             raise TomdError("that agent is not being followed, or has done and said nothing lately")
-        events = [question.story, *msgspec.json.decode(told)]
-        return replace(question, story="\n".join(events), corrections={"agents": PERSON} | question.corrections)
+        return with_agent_story(question, msgspec.json.decode(told))
 
 
 def _decode(payload: bytes) -> Question:

@@ -13,7 +13,7 @@ from tomd.daemon.sources.items import Item
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache
-from tomd.inference.autotom.questions.live_agent import story
+from tomd.inference.autotom.questions.live_agent import recent_story
 
 Subject = Literal["posterior", "detail", "past", "story"]
 
@@ -56,8 +56,7 @@ class LocalQueryService:
             return None
         agent = self._repository.agent(name)
         if about == "story":
-            episode = agent.episode
-            return ENCODERS["json"]([*story(episode, episode.weighed + 50), episode.state]) if episode else None
+            return ENCODERS["json"](recent_story(agent.episode)) if agent.episode else None
         past = await views.past(agent, self._repository.tracker.model) if about == "past" else None
         # It may have been forgotten meanwhile.
         return ENCODERS["json"](views.detail(agent) | {"past": past}) if self._repository.is_shown(name) else None

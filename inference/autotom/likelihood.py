@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from tomd.clients.messages import MAX_NAME
+from tomd.inference.tracking.episode_state import one_line
 
 PROPOSALS = 8
 
@@ -29,11 +30,6 @@ class LikelihoodModel(Protocol):
 
     async def propose(self, history: ActionHistory, known: list[str]) -> list[str]:
         """Proposes goals that might explain the history. `known` lists those that the filter already has."""
-
-
-def one_line(text: str | None) -> str:
-    """Collapses all whitespace, so that a user's text cannot pass for another line of a prompt."""
-    return " ".join((text or "").split())
 
 
 def as_goals(proposals: Iterable[str]) -> list[str]:

@@ -12,9 +12,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, as_goals, one_line
+from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, as_goals
 from tomd.inference.llm.completer import Completer, Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
+from tomd.inference.tracking.episode_state import one_line
 
 TEMPERING = 0.8  # an exponent on the ratio, since language models are overconfident
 MAX_GOAL_TOKENS = 14

@@ -50,3 +50,8 @@ class Episode(Struct, omit_defaults=True):
     def is_due(self) -> bool:
         """Whether the filter has work to do."""
         return self.pending > 0 or (bool(self.candidates) and self.candidates != [p.goal for p in self.particles])
+
+
+def one_line(text: str | None) -> str:
+    """Collapses all whitespace, so that a user's text cannot pass for another line of a prompt."""
+    return " ".join((text or "").split())

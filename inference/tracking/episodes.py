@@ -5,11 +5,10 @@ from typing import cast
 import numpy as np
 
 from tomd.clients.messages import MAX_GOALS, Event
-from tomd.inference.autotom.likelihood import one_line
 from tomd.inference.site.graph import Place, Site
 from tomd.inference.site.steps import Step
 from tomd.inference.tracking.agent import Agent
-from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.episode_state import Episode, one_line
 
 MAX_PENDING = 10_000  # observations of one agent
 

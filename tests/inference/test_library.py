@@ -17,12 +17,11 @@ from more_itertools import flatten
 from tests.support import DAY, MONDAY, REPLAY, eventually, fixes, latlon, life, shares, walk
 from tomd.clients import Event, Posterior
 from tomd.clients.errors import TomdError
-from tomd.inference import GoalTracker
-from tomd.inference.tracker import RefusedEventsWarning
+from tomd.inference import GoalTracker, RefusedEventsWarning
 
 LAT, LON = latlon(0, 60)
 FIX = {"agent": "ada", "t": MONDAY, "lat": LAT, "lon": LON}
-pytestmark = pytest.mark.filterwarnings("error::tomd.inference.tracker.RefusedEventsWarning")
+pytestmark = pytest.mark.filterwarnings("error::tomd.inference.RefusedEventsWarning")
 
 
 @pytest.fixture

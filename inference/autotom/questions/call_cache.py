@@ -11,10 +11,10 @@ import numpy as np
 
 from tomd.clients.questions import Cost
 from tomd.inference.arrays import Array
-from tomd.inference.autotom.likelihood import one_line
 from tomd.inference.autotom.questions.scorers import LlmScorer, PromptInput, PromptTemplate
 from tomd.inference.llm.completer import Lines
 from tomd.inference.llm.usage import USAGE, Usage
+from tomd.inference.tracking.episode_state import one_line
 
 
 class CallCache:

@@ -5,7 +5,7 @@ A small model misreads nested questions, so these wordings are parsed here. Any 
 
 import re
 
-from tomd.inference.autotom.likelihood import one_line
+from tomd.inference.tracking.episode_state import one_line
 
 _UNBROKEN = r""""[^"\n]*"(?![ ]+[A-Z])|\b(?:Mr|Mrs|Ms|Dr|St|e\.g|i\.e)\.|[^\n]"""
 _STOP = r"""[.!?](?=\s)|[.!?]["'”’](?=\s+[^a-z\s])|$"""

@@ -10,7 +10,6 @@ from scipy.special import expit
 
 from tomd.clients.errors import TomdError
 from tomd.clients.questions import Question, Timestep
-from tomd.inference.autotom.likelihood import one_line
 from tomd.inference.autotom.questions import english, prompts
 from tomd.inference.autotom.questions.call_cache import CallCache
 from tomd.inference.autotom.questions.factors import normalised
@@ -18,6 +17,7 @@ from tomd.inference.autotom.questions.scorers import PromptInput
 from tomd.inference.autotom.questions.structures import Asked, Kind
 from tomd.inference.llm.completer import Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
+from tomd.inference.tracking.episode_state import one_line
 
 MAX_EVENTS = 300
 PERSON = "the person"  # someone whom no text names

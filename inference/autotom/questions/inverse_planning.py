@@ -18,7 +18,6 @@ import numpy as np
 
 from tomd.clients.questions import Variable
 from tomd.inference.arrays import Array
-from tomd.inference.autotom.likelihood import one_line
 from tomd.inference.autotom.questions import prompts
 from tomd.inference.autotom.questions.call_cache import CallCache
 from tomd.inference.autotom.questions.english import sentences
@@ -28,6 +27,7 @@ from tomd.inference.autotom.questions.scorers import PromptInput
 from tomd.inference.autotom.questions.structures import ModelStructure, Node, cost, network, target
 from tomd.inference.llm.completer import Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
+from tomd.inference.tracking.episode_state import one_line
 
 UNCERTAIN_EVENTS = 2  # the least certain events, each of which an observation may hold or lack
 BELIEFS, GOALS = 2, 1  # hypotheses proposed for a variable that is not asked about

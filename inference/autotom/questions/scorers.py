@@ -12,11 +12,12 @@ import msgspec
 from more_itertools import chunked
 
 from tomd.inference.autotom.chat_likelihood import MAX_REPLY_TOKENS, ChatLikelihood, json_in
-from tomd.inference.autotom.likelihood import LikelihoodModel, one_line
+from tomd.inference.autotom.likelihood import LikelihoodModel
 from tomd.inference.autotom.token_likelihood import TokenLikelihood
 from tomd.inference.llm.completer import Completer, Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.llm.errors import UnsupportedCall
+from tomd.inference.tracking.episode_state import one_line
 
 ITEMS_A_CALL = 24
 MAX_PROPOSAL_TOKENS = 24
