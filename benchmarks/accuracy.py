@@ -43,12 +43,12 @@ def rounds(trips):
     return ([trip for trip in row if trip] for row in zip_longest(*by_agent.values()))
 
 
-class Conversation:
+class DaemonClient:
     def __init__(self, sensor, robot):
         self._sensor, self._posteriors = sensor, aiter(robot)
         self._sent, self.latest = Counter(), {}
 
-    async def tell(self, events):
+    async def send(self, events):
         """Returns when every agent's posterior is up to date."""
         self._sent.update(event.agent for event in events)
         for first in range(0, len(events), 10_000):
@@ -65,15 +65,15 @@ class Conversation:
 async def score(url, site, history, trips):
     columns, results = {place.id: column for column, place in enumerate(site.places)}, []
     async with Robot(url, expired=True) as robot, Sensor(url) as sensor:
-        daemon = Conversation(sensor, robot)
+        daemon = DaemonClient(sensor, robot)
         for row in rounds(history):
-            await daemon.tell([event for trip in row for event in trip.events()])
+            await daemon.send([event for trip in row for event in trip.events()])
         for row in rounds(trips):
             events = [list(trip.events()) for trip in row]
             cuts = [[0, *at_fractions(len(own)) + 1, len(own)] for own in events]
             p = np.zeros((len(row), len(FRACTIONS) + 1, len(columns) + 1))
             for part in range(len(FRACTIONS) + 1):
-                await daemon.tell([event for own, at in zip(events, cuts) for event in own[at[part] : at[part + 1]]])
+                await daemon.send([event for own, at in zip(events, cuts) for event in own[at[part] : at[part + 1]]])
                 for n, posterior in enumerate(daemon.latest[trip.agent] for trip in row):
                     p[n, part, [columns[goal.id] for goal in posterior.goals]] = [goal.p for goal in posterior.goals]
                     p[n, part, -1] = posterior.other

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tomd.clients.messages import ENCODERS, EVENTS, GOALS, STATUS
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.export.simulation.people import Community, Person
-from tomd.export.simulation.routing import Ground
+from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.admission import IngestRules
@@ -31,7 +31,7 @@ class Walkers:
 
     def __init__(self, site, agents, history, seed=0, people=PEOPLE):
         matcher, rng, self._moments = MapMatcher(site), np.random.default_rng(seed), []
-        community = Community(Ground(site), matcher, rng)
+        community = Community(SiteRoutes(site), matcher, rng)
         for _ in range(people):
             life = islice(Person("", community, Phone(5, 6)).trips(time.time() - 300 * 86_400), history + TRIPS_AHEAD)
             trips, agent = [list(trip.events()) for trip in life], Agent("")

@@ -24,7 +24,7 @@ from tests.fuzzing import fuzz, fuzz_broker
 from tests.support import REPLAY, ROOT, Daemon, Mosquitto, eventually, tomd
 from tests.trials import Phones, deliver, differences, killing
 from tomd.export.simulation.people import community_trips
-from tomd.export.simulation.routing import Ground
+from tomd.export.simulation.routing import SiteRoutes
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
@@ -39,7 +39,7 @@ async def kills(folder, broker, times=100):
     Through mosquitto, a message has one event or ten. On the embedded broker, each phone has a connection of its own,
     and sends an event again only if it was not acknowledged.
     """
-    trips = community_trips(Ground(SITE), MapMatcher(SITE), [12] * 200, np.random.default_rng(1))
+    trips = community_trips(SiteRoutes(SITE), MapMatcher(SITE), [12] * 200, np.random.default_rng(1))
     events = sorted((replace(e, trip=None, end=None) for trip in trips for e in trip.events()), key=lambda e: e.t)
     with Daemon(folder / "calm", CAMPUS, **REPLAY).start() as calm:
         expected = await deliver(calm, list(chunked(events, 1_000)))

@@ -1,1 +1,1 @@
-"""The offline side: maps, simulation, training and evaluation."""
+"""The offline tools: importing maps, simulating people, training a site's model, and evaluating it."""

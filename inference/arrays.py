@@ -1,4 +1,4 @@
-"""Names for NumPy's array types."""
+"""The name for a NumPy array of any type and shape. A comment such as `[trip, goal]` beside one gives its axes."""
 
 from typing import Any
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
+from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS, Engine, Goal, Position, Posterior, Status
 from tomd.inference.autotom.particle_filter import goal_probabilities
 from tomd.inference.hivae.destinations import DestinationEstimator, Forecast, open_trip
+from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
@@ -16,44 +18,61 @@ STEPS_AT_ONCE = 16
 
 
 class PosteriorEstimator:
+    """Computes the posterior of each agent from its stored state. It never changes an agent.
+
+    An agent on a trip gets HiVAE's prediction, fused with anything that it has said or done on the way. An agent whose
+    goals are not places gets the posterior that the language model last left in its episode.
+    """
+
     def __init__(self, model: SiteModel | None, rules: TripRules, top: int = 5, waypoints: bool = False) -> None:
         self._rules, self._top = rules, top
-        self._headings = DestinationEstimator(model, top, waypoints) if model else None
+        self._destinations = DestinationEstimator(model, top, waypoints) if model else None
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
-        """Agents that have expired by `now` are `lost`, and keep the goals that they last had."""
+        """Returns a posterior for each agent, in order.
+
+        Agents that have expired by `now` are `lost`, and keep the goals that they last had.
+        """
         moving = [agent for agent in agents if _is_moving(agent)]
-        on_the_way = self._headings.on_the_way(moving) if self._headings and moving else iter(())
+        on_the_way = self._destinations.on_the_way(moving) if self._destinations and moving else iter(())
         return [self._posterior(agent, on_the_way, now) for agent in agents]
 
+    def predict(self, agents: Sequence[Agent]) -> Prediction:
+        """The network's unrounded output over every goal, from movement alone. Each agent must be on a trip."""
+        if not self._destinations:
+            raise TomdError("predictions from movement need a trained site")
+        return self._destinations.predictor.predict([open_trip(agent) for agent in agents])
+
     def is_ready(self, agent: Agent) -> bool:
-        """Whether its posterior is quick to give. If not, `prepare` makes it so, a little at a time."""
-        if len(agent.journey.steps) <= STEPS_AT_ONCE or not (self._headings and _is_moving(agent)):
+        """Whether the agent's posterior is quick to compute. If it is not, repeated calls of `prepare` make it so."""
+        if len(agent.journey.steps) <= STEPS_AT_ONCE or not (self._destinations and _is_moving(agent)):
             return True
-        return self._headings.predictor.behind(open_trip(agent)) <= STEPS_AT_ONCE
+        return self._destinations.predictor.behind(open_trip(agent)) <= STEPS_AT_ONCE
 
     def prepare(self, agents: Sequence[Agent]) -> None:
-        if self._headings and (trips := [open_trip(agent) for agent in agents if not self.is_ready(agent)]):
-            self._headings.predictor.predict(trips, whole=[False] * len(trips), most=STEPS_AT_ONCE)
+        """Feeds the network up to `STEPS_AT_ONCE` more steps of each agent that has a long backlog."""
+        if self._destinations and (trips := [open_trip(agent) for agent in agents if not self.is_ready(agent)]):
+            self._destinations.predictor.predict(trips, whole=[False] * len(trips), most=STEPS_AT_ONCE)
 
     def unsure(self, agent: Agent, now: float) -> Posterior:
-        """What can be said with no engine at all."""
-        return self._assemble(agent, ([], 1.0, None), "hivae" if self._headings else "autotom", False, now)
+        """A posterior with all of its probability on `other`, for when the model has failed."""
+        return self._assemble(agent, ([], 1.0, None), "hivae" if self._destinations else "autotom", False, now)
 
     def release(self, agent: str) -> None:
-        if self._headings:
-            self._headings.predictor.release(agent)
+        """Frees the network's cached state for an agent."""
+        if self._destinations:
+            self._destinations.predictor.release(agent)
 
     def _posterior(self, agent: Agent, on_the_way: Iterator[Forecast], now: float) -> Posterior:
         episode = agent.episode
-        if not self._headings or _only_text(episode):
+        if not self._destinations or _only_text(episode):
             arrived = bool(episode and episode.ended and not episode.pending)
             return self._assemble(agent, self._from_text(episode), "autotom", arrived, now)
         if agent.journey.steps:
             return self._assemble(
                 agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", False, now
             )
-        return self._assemble(agent, self._headings.at_rest(agent), "hivae", True, now)
+        return self._assemble(agent, self._destinations.at_rest(agent), "hivae", True, now)
 
     def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, arrived: bool, now: float) -> Posterior:
         (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
@@ -84,7 +103,10 @@ class PosteriorEstimator:
         return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None
 
     def _expires(self, agent: Agent) -> float:
-        """A sender that reports rarely is given longer. A gap that ends a trip says nothing of its rate."""
+        """The time at which the agent counts as lost.
+
+        A sender that reports rarely is given longer. A gap long enough to end a trip says nothing about its rate.
+        """
         rules, interval = self._rules, agent.interval if agent.interval <= self._rules.silence else 0
         return agent.t + max(rules.lost_after, min(2.5 * interval, rules.silence))
 

@@ -53,13 +53,13 @@ def trained(town, request):
 def train(site):
     """By steps and not by the clock, so that the model is the same on any machine."""
     from tomd.export.training.hivae import Architecture, HiVAE
-    from tomd.export.training.train import Curriculum, save
+    from tomd.export.training.train import TrainingData, save
 
     matcher = MapMatcher(Site.load(site))
-    curriculum = Curriculum(matcher, [])
+    data = TrainingData(matcher, [])
     model = HiVAE(matcher, Architecture())
-    curriculum.teach(model, math.inf)
-    save(site, model, curriculum.prior, matcher, real_trips=0)
+    data.train_model(model, math.inf)
+    save(site, model, data.prior, matcher, real_trips=0)
 
 
 def pytest_collection_modifyitems(items):

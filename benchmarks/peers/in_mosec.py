@@ -1,12 +1,12 @@
 """The step in mosec, with its shortest wait for a batch."""
 
 import mosec
-from step import Step
+from step import OnnxStep
 
 
 class Worker(mosec.Worker):
     def __init__(self):
-        self._step = Step()
+        self._step = OnnxStep()
 
     def forward(self, events):
         return self._step([each["agent"] for each in events], [(each["lat"], each["lon"]) for each in events]).tolist()

@@ -13,7 +13,7 @@ import numpy as np
 import onnxruntime
 
 
-class Step:
+class OnnxStep:
     def __init__(self):
         site, options = Path(os.environ["SITE"]), onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -54,7 +54,7 @@ class Step:
 
 class TritonPythonModel:
     def initialize(self, _):
-        self._step = Step()
+        self._step = OnnxStep()
 
     def execute(self, requests):
         import triton_python_backend_utils as triton

@@ -92,15 +92,15 @@ def simulate(arguments: Namespace) -> None:
 
     from tomd.export.simulation.paper import paper_trips
     from tomd.export.simulation.people import community_trips
-    from tomd.export.simulation.routing import Ground
+    from tomd.export.simulation.routing import SiteRoutes
 
     site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
     if arguments.style == "realistic":
-        trips = community_trips(Ground(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
+        trips = community_trips(SiteRoutes(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
     else:
         tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
         paths = 5 if arguments.style == "paper-top5" else 1
-        trips = list(paper_trips(Ground(site), tastes, arguments.trips, rng, paths))
+        trips = list(paper_trips(SiteRoutes(site), tastes, arguments.trips, rng, paths))
     write_trips(arguments.out, trips)
     print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
 
@@ -123,7 +123,7 @@ def evaluate(arguments: Namespace) -> None:
     model = SiteModel(arguments.site)
     read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), segmenter=model.segmenter(TripRules()))
     trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
-    plan = evaluate.Plan(
+    plan = evaluate.EvaluationOptions(
         arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
     )
     results = evaluate.evaluate(model, history, trips, plan)

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from tomd.export.training.examples import Batch
-from tomd.export.training.loop import Learner
+from tomd.export.training.loop import GoalModel
 from tomd.inference.hivae.features.extractor import FEATURES
 from tomd.inference.site.matching import MapMatcher
 
 _SEEN = [FEATURES.index(name) for name in ("regret", "lifelong", "unlisted")]
 
 
-class BToM(Learner):
+class BToM(GoalModel):
     """Bayesian inverse planning: P(goal | path) ∝ exp(-β · detour) · prior, with β fitted.
 
     The prior is uniform. Extended BToM's is the agent's own share of trips to each goal, to a fitted power.
@@ -25,15 +25,15 @@ class BToM(Learner):
         self.log_rationality = nn.Parameter(torch.tensor(-4.0))
         self.habit, self.unlisted = nn.Parameter(torch.tensor(1.0)), nn.Parameter(torch.tensor(-3.0))
 
-    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
-        detour, habit, unlisted = lessons.evidence[..., _SEEN].float().unbind(-1)
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        detour, habit, unlisted = batch.evidence[..., _SEEN].float().unbind(-1)
         logits = -self.log_rationality.exp() * detour.expm1() + self.unlisted * unlisted
         if self.extended:
             logits = logits + self.habit * habit
-        return logits, self.goal_loss(logits, lessons, sampled=True)
+        return logits, self.goal_loss(logits, batch, sampled=True)
 
 
-class Recurrent(Learner):
+class Recurrent(GoalModel):
     """A GRU or an LSTM over the visited nodes. ToMNet also reads a character embedding, made from past trips."""
 
     xy: Tensor
@@ -50,18 +50,18 @@ class Recurrent(Learner):
         if self.character:
             self.sources, self.goals = nn.Embedding(goals, width), nn.Embedding(goals, width)
             self.episode = nn.Sequential(nn.Linear(width, width), nn.ReLU())
-            self.to_mind, self.to_goals = nn.Linear(width, width), nn.Linear(width, goals)
+            self.to_hidden, self.to_goals = nn.Linear(width, width), nn.Linear(width, goals)
 
-    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
-        nodes = lessons.nodes.long()
-        mind = self.recur(self.embed(nodes) + self.locate(self.xy[nodes]))[0]
-        mind = mind.gather(1, lessons.at[..., None].expand(-1, -1, mind.shape[2]))
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        nodes = batch.nodes.long()
+        hidden = self.recur(self.embed(nodes) + self.locate(self.xy[nodes]))[0]
+        hidden = hidden.gather(1, batch.at[..., None].expand(-1, -1, hidden.shape[2]))
         if self.character:
-            source, goal = lessons.past.long().unbind(-1)
+            source, goal = batch.past.long().unbind(-1)
             known = (goal >= 0)[..., None]
             episodes = self.episode(self.sources(source.clamp(min=0)) + self.goals(goal.clamp(min=0)))
             character = ((episodes * known).sum(1) / (known.sum(1) + 1))[:, None] * 4
-            logits = self.head(mind + self.to_mind(character)) + self.to_goals(character)
+            logits = self.head(hidden + self.to_hidden(character)) + self.to_goals(character)
         else:
-            logits = self.head(mind)
-        return logits, self.goal_loss(logits, lessons, sampled=False)
+            logits = self.head(hidden)
+        return logits, self.goal_loss(logits, batch, sampled=False)

@@ -1,4 +1,4 @@
-"""`tomd eval`: what is measured, and in which order."""
+"""`tomd eval`: trains the baselines, scores them beside the site's model, and runs the experiments."""
 
 import math
 from collections.abc import Sequence
@@ -10,26 +10,30 @@ from msgspec import Struct
 from tomd.clients.errors import TomdError
 from tomd.export.evaluation import baseline_training, experiments
 from tomd.export.evaluation.evaluator import OURS, Evaluator
-from tomd.export.evaluation.probes import Probes, probe
+from tomd.export.evaluation.probes import ProbeResults, probe
 from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
 from tomd.export.training.hivae import HiVAE
-from tomd.export.training.loop import Learner
-from tomd.export.training.train import Curriculum
+from tomd.export.training.loop import GoalModel
+from tomd.export.training.train import TrainingData
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.habits import DAY
 from tomd.inference.hivae.site_model import SiteModel
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvaluationOptions:
+    """Which parts of the evaluation to run."""
+
     baselines: bool = True
     experiments: bool = False
     ablations: bool = False
-    minutes: float = 1  # to train each rival
+    minutes: float = 1  # to train each baseline
     seed: int = 0
 
 
 class Results(Struct, omit_defaults=True):
+    """All that an evaluation measured. Its fields are the keys of `tomd eval --json`."""
+
     trips: int
     history: int
     fractions: tuple[float, ...]
@@ -38,20 +42,20 @@ class Results(Struct, omit_defaults=True):
     false_goal: dict[str, experiments.FalseGoal] | None = None
     drift: dict[str, experiments.Drift] | None = None
     ablations: dict[str, Scores] | None = None
-    probes: Probes | None = None
+    probes: ProbeResults | None = None
 
 
-def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], plan: Plan) -> Results:
-    _check(model, trips, plan)
+def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], options: EvaluationOptions) -> Results:
+    _check(model, trips, options)
     history = _before(trips, history)
-    matcher, prior, seconds = model.matcher, model.prior, 60 * plan.minutes
-    baselines, ablations = dict[str, Learner](), dict[str, Learner]()
-    if plan.baselines or plan.ablations:
-        curriculum = Curriculum(matcher, history, plan.seed, effort=min(plan.minutes, 1))
-        prior, course = curriculum.prior, curriculum.real or curriculum.simulated
-        baselines = baseline_training.baselines(matcher, course, seconds) if plan.baselines else {}
-        ablations = baseline_training.ablations(matcher, curriculum, seconds) if plan.ablations else {}
-        del curriculum, course  # the lessons are most of the memory in use
+    matcher, prior, seconds = model.matcher, model.prior, 60 * options.minutes
+    baselines, ablations = dict[str, GoalModel](), dict[str, GoalModel]()
+    if options.baselines or options.ablations:
+        data = TrainingData(matcher, history, options.seed, effort=min(options.minutes, 1))
+        prior, dataset = data.prior, data.real or data.simulated
+        baselines = baseline_training.baselines(matcher, dataset, seconds) if options.baselines else {}
+        ablations = baseline_training.ablations(matcher, data, seconds) if options.ablations else {}
+        del data, dataset  # the examples are most of the memory in use
 
     evaluator = Evaluator(model, history, baselines | ablations, prior)
     outcomes = evaluator.outcomes(trips)
@@ -59,13 +63,13 @@ def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], p
     if baselines:
         best = min(baselines, key=lambda name: results.models[name].mean_brier)
         results.wilcoxon = compare(outcomes[OURS], outcomes[best], best)
-    if plan.experiments:
+    if options.experiments:
         evaluator.keep(baselines)
-        known, rng = [*history, *trips], np.random.default_rng(plan.seed)
-        tastes = experiments.tastes(matcher, known, evaluator.served.truth(known))
+        known, rng = [*history, *trips], np.random.default_rng(options.seed)
+        preferences = experiments.preferences(matcher, known, evaluator.runner.truth(known))
         t = max(trip.steps[-1].t for trip in known)
-        results.false_goal = experiments.false_goal(evaluator, matcher, tastes, t + DAY, rng)
-        results.drift = experiments.drift(evaluator, matcher, tastes, t + 2 * DAY, rng)
+        results.false_goal = experiments.false_goal(evaluator, matcher, preferences, t + DAY, rng)
+        results.drift = experiments.drift(evaluator, matcher, preferences, t + 2 * DAY, rng)
     if ablations:
         results.ablations = {name: summarise(outcomes[name]) for name in ablations}
         pair = {
@@ -78,13 +82,13 @@ def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], p
 
 
 def _before(trips: Sequence[Trip], history: Sequence[Trip]) -> list[Trip]:
-    """History that ended after an agent's first scored trip began would be a look into the future."""
+    """Drops history that ended after its agent's first scored trip began, since that would show the future."""
     began = {trip.agent: trip.steps[0].t for trip in reversed(trips)}
     return [trip for trip in history if trip.steps[-1].t <= began.get(trip.agent, math.inf)]
 
 
-def _check(model: SiteModel, trips: Sequence[Trip], plan: Plan) -> None:
-    if plan.experiments and len(model.site.places) < 2:
+def _check(model: SiteModel, trips: Sequence[Trip], options: EvaluationOptions) -> None:
+    if options.experiments and len(model.site.places) < 2:
         raise TomdError("the experiments need a site with two places or more")
-    if plan.ablations and len(trips) < 2:
+    if options.ablations and len(trips) < 2:
         raise TomdError("the probes need two trips or more")

@@ -1,4 +1,4 @@
-"""The site's model and its rivals, following the same agents from trip to trip."""
+"""Runs the site's model and the baselines on the same trips."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from tomd.export.evaluation.scores import at_fractions, outcomes
-from tomd.export.evaluation.served import Served
-from tomd.export.training.examples import Batch, Moments, Replay
-from tomd.export.training.loop import Learner
+from tomd.export.evaluation.tracker_runner import TrackerRunner
+from tomd.export.training.examples import Batch, Moments, TripReplay
+from tomd.export.training.loop import GoalModel
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.population_prior import PopulationPrior
@@ -19,21 +19,24 @@ OURS = "tomd"
 
 
 class Evaluator:
-    def __init__(
-        self, model: SiteModel, history: Sequence[Trip], rivals: Mapping[str, Learner], prior: PopulationPrior
-    ) -> None:
-        """`prior` is the one that the rivals were trained with."""
-        self.served, self._rivals = Served(model, history), rivals
-        self._replay = Replay(model.matcher, prior, np.random.default_rng(0), count_crowd=False)
-        if rivals:
-            self._replay.remember(history)
+    """Measures several models on the same agents. Each trip that is measured then joins its agent's history."""
 
-    def keep(self, rivals: Mapping[str, Learner]) -> None:
-        """Goes on with only these of the rivals."""
-        self._rivals = rivals
+    def __init__(
+        self, model: SiteModel, history: Sequence[Trip], baselines: Mapping[str, GoalModel], prior: PopulationPrior
+    ) -> None:
+        """`prior` is the population prior that the baselines were trained with."""
+        self.runner, self._baselines = TrackerRunner(model, history), baselines
+        self._replay = TripReplay(model.matcher, prior, np.random.default_rng(0), update_prior=False)
+        if baselines:
+            self._replay.load_history(history)
+
+    def keep(self, baselines: Mapping[str, GoalModel]) -> None:
+        """Goes on with only these baselines."""
+        self._baselines = baselines
 
     def outcomes(self, trips: Sequence[Trip]) -> dict[str, Array]:
-        truth = self.served.truth(trips)
+        """Each model's outcomes on the trips, as [trip, fraction]."""
+        truth = self.runner.truth(trips)
         return self.measure(trips, at_fractions, lambda p, indices: outcomes(p, truth[indices]))
 
     def measure(
@@ -46,15 +49,15 @@ class Evaluator:
             parts[name].append(measure(p, indices))
         return {name: np.concatenate(parts[name])[np.argsort(order[name])] for name in parts}
 
-    def lessons(self, trips: Sequence[Trip], moments: Moments) -> Iterator[Batch]:
-        return self._replay.lessons(trips, moments)
+    def batches(self, trips: Sequence[Trip], moments: Moments) -> Iterator[Batch]:
+        return self._replay.batches(trips, moments)
 
     @torch.no_grad()
     def _posteriors(self, trips: Sequence[Trip], moments: Moments) -> Iterator[tuple[str, list[int], Array]]:
-        for indices, prediction in self.served.predict(trips, moments):
+        for indices, prediction in self.runner.predict(trips, moments):
             yield OURS, indices, prediction.p
         first = 0
-        for lessons in self.lessons(trips, moments) if self._rivals else ():
-            for name, rival in self._rivals.items():
-                yield name, list(range(first, first + len(lessons))), rival(lessons)[0].softmax(-1).numpy()
-            first += len(lessons)
+        for batch in self.batches(trips, moments) if self._baselines else ():
+            for name, baseline in self._baselines.items():
+                yield name, list(range(first, first + len(batch))), baseline(batch)[0].softmax(-1).numpy()
+            first += len(batch)

@@ -1,4 +1,4 @@
-"""Results as text, as JSON and as plots."""
+"""Formats an evaluation's results as text, as JSON and as plots."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -53,7 +53,7 @@ def _sections(results: Results) -> Iterator[str]:
         trips = f"better on {test.trips_better} trips and worse on {test.trips_worse}"
         yield f"Against {test.against}, the best baseline: {trips}; Wilcoxon W = {test.statistic:.0f}, p = {test.p:.2g}"
     if results.false_goal:
-        rows = {name: [*misled.by_progress, misled.peak] for name, misled in results.false_goal.items()}
+        rows = {name: [*false_goal.by_progress, false_goal.peak] for name, false_goal in results.false_goal.items()}
         yield _table("P(false goal)", [*(f"{share:.0%}" for share in PROGRESS), "peak"], rows)
     if results.drift:
         rows = {name: [drift.before, *drift.after] for name, drift in results.drift.items()}
@@ -86,7 +86,9 @@ def _charts(results: Results) -> Iterator[tuple[str, str, str, Curves]]:
     bins = {name: ([b[0] for b in s.reliability], [b[1] for b in s.reliability]) for name, s in models}
     yield "calibration", "probability of the top goal", "share right", bins
     if results.false_goal:
-        curves: Curves = {name: (PROGRESS.tolist(), misled.by_progress) for name, misled in results.false_goal.items()}
+        curves: Curves = {
+            name: (PROGRESS.tolist(), false_goal.by_progress) for name, false_goal in results.false_goal.items()
+        }
         yield "false-goal", seen, "probability of the false goal", curves
     if results.drift:
         curves = {name: ([0, *_BLOCK_ENDS], [drift.before, *drift.after]) for name, drift in results.drift.items()}

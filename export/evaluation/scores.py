@@ -1,4 +1,4 @@
-"""How good predictions were, by the fraction of the trip that had been seen."""
+"""Scores predictions by Brier score, rank and calibration, at fixed fractions of each trip."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ OUTCOME = np.dtype([("brier", "f4"), ("rank", "i4"), ("confidence", "f4")])
 
 
 class Scores(Struct):
-    """Each list follows FRACTIONS."""
+    """One model's scores over all trips. `brier`, `top1`, `top3` and `ece` have a value for each of FRACTIONS."""
 
     mean_brier: float
     brier: list[float]
@@ -26,6 +26,8 @@ class Scores(Struct):
 
 
 class Comparison(Struct):
+    """The result of a paired test of the site's model against one baseline."""
+
     against: str
     statistic: float
     p: float
@@ -39,7 +41,7 @@ def at_fractions(rows: int) -> Array:
 
 
 def outcomes(p: Array, truth: Array) -> Array:
-    """`p` is [trip, moment, goal]. The unlisted goal counts like any other."""
+    """Scores each prediction in `p`, which is [trip, moment, goal]. The unlisted goal counts like any other."""
     right = np.take_along_axis(p, truth[:, None, None], 2)
     result = np.empty(p.shape[:2], OUTCOME)
     result["brier"] = np.square(p).sum(2) - 2 * right[..., 0] + 1
@@ -62,7 +64,7 @@ def summarise(results: Array) -> Scores:
         top3=rounded((results["rank"] < 3).mean(0)),
         ece=rounded(_calibration_error(_reliability(column)) for column in results.T),
         overall_ece=round(_calibration_error(bins), 4),
-        reliability=[(round(said, 4), round(right, 4), count) for said, right, count in bins],
+        reliability=[(round(confidence, 4), round(right, 4), count) for confidence, right, count in bins],
     )
 
 
@@ -80,4 +82,4 @@ def _reliability(results: Array) -> list[tuple[float, float, int]]:
 
 
 def _calibration_error(bins: list[tuple[float, float, int]]) -> float:
-    return sum(abs(said - right) * count for said, right, count in bins) / sum(count for *_, count in bins)
+    return sum(abs(confidence - right) * count for confidence, right, count in bins) / sum(count for *_, count in bins)

@@ -1,1 +1,1 @@
-"""Turns a map into a site."""
+"""Turns an OpenStreetMap extract, an OSMnx graph or a floor plan into a site."""

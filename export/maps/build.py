@@ -1,4 +1,4 @@
-"""`tomd map`: from a source to a site, with a report of what was found."""
+"""`tomd map`: reads a source map, builds a site from it, and reports what was found."""
 
 from collections import Counter
 from dataclasses import replace
@@ -10,16 +10,16 @@ import shapely
 from tomd.clients.errors import TomdError
 from tomd.export.maps.lists import read_floor_plan, read_places
 from tomd.export.maps.osm import read_osm
-from tomd.export.maps.paths import Paths
-from tomd.export.maps.places import Doors, footprint, in_metres, merge, outline
-from tomd.export.maps.survey import Feature, Survey
+from tomd.export.maps.paths import PathGraph
+from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
+from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
 MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
 
 
-def read_source(source: str, edges: Path | None = None, origin: tuple[float, float] = (0, 0)) -> Survey:
+def read_source(source: str, edges: Path | None = None, origin: tuple[float, float] = (0, 0)) -> SourceMap:
     path = Path(source)
     suffix = path.suffix.lower()
     if path.is_dir():
@@ -38,13 +38,15 @@ def read_source(source: str, edges: Path | None = None, origin: tuple[float, flo
     return streets.download(source)
 
 
-def build_site(survey: Survey, name: str, timezone: str, places_file: Path | None = None) -> tuple[Site, list[str]]:
-    listed = read_places(places_file, survey) if places_file else []
-    paths = Paths(survey.paths, {place.node for place in listed or survey.features if place.node})
-    report = [*survey.notes, *paths.notes]
+def build_site(
+    source_map: SourceMap, name: str, timezone: str, places_file: Path | None = None
+) -> tuple[Site, list[str]]:
+    listed = read_places(places_file, source_map) if places_file else []
+    paths = PathGraph(source_map.paths, {place.node for place in listed or source_map.features if place.node})
+    report = [*source_map.notes, *paths.notes]
     features, listed = (
         [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
-        for group in (survey.features, listed)
+        for group in (source_map.features, listed)
     )
     if places_file:
         if lost := [place.id for place in listed if not _is_near(place, paths)]:
@@ -61,10 +63,10 @@ def build_site(survey: Survey, name: str, timezone: str, places_file: Path | Non
     if len(chosen) > MAX_PLACES:
         raise TomdError(f"{len(chosen)} places is past the limit of {MAX_PLACES}; choose some with --places")
 
-    finder = Doors(paths, paths.projection.to_metres(np.reshape(survey.entrances, (-1, 2))[:, ::-1]))
+    finder = DoorFinder(paths, paths.projection.to_metres(np.reshape(source_map.entrances, (-1, 2))[:, ::-1]))
     doors, methods = zip(*map(finder.of, chosen))
-    layout = paths.lay_out({door for group in doors for door in group})
-    points = {vertex: point for point, vertex in enumerate(layout.vertices)}
+    arrays = paths.to_arrays({door for group in doors for door in group})
+    points = {vertex: point for point, vertex in enumerate(arrays.vertices)}
     spots = [np.vstack([footprint(place.shape), paths.xy(group)]) for place, group in zip(chosen, doors)]
     latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(7).tolist()
     places = [
@@ -72,10 +74,10 @@ def build_site(survey: Survey, name: str, timezone: str, places_file: Path | Non
         for place, (lat, lon), group in zip(chosen, latlon, doors)
     ]
     site = Site(
-        SiteInfo(FORMAT, name, timezone, survey.credit, places),
-        np.array([vertex if isinstance(vertex, str) else "" for vertex in layout.vertices]),
-        paths.latlon(layout.vertices).round(7),
-        *layout[1:],
+        SiteInfo(FORMAT, name, timezone, source_map.credit, places),
+        np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
+        paths.latlon(arrays.vertices).round(7),
+        *arrays[1:],
         paths.projection.to_degrees(np.vstack(spots)).round(7),
         np.repeat(np.arange(len(spots), dtype=np.int32), [len(group) for group in spots]),
     )
@@ -84,5 +86,5 @@ def build_site(survey: Survey, name: str, timezone: str, places_file: Path | Non
     return site, [graph, *report, f"{len(places)} places, attached {attached}"]
 
 
-def _is_near(place: Feature, paths: Paths) -> bool:
+def _is_near(place: MapFeature, paths: PathGraph) -> bool:
     return bool(paths.tree.query(shapely.get_coordinates(place.shape))[0].min() <= MAX_OFF_PATH)

@@ -10,7 +10,7 @@ import shapely
 from osmium.osm import Area, Node, TagList, Way
 
 from tomd.clients.errors import TomdError
-from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
+from tomd.export.maps.source_map import FEATURE_KEYS, OSM_CREDIT, SourceMap
 
 _NO_WALKING = {
     *("abandoned", "bus_guideway", "busway", "construction", "motorway", "motorway_link", "no", "planned"),
@@ -19,22 +19,22 @@ _NO_WALKING = {
 _FOR_PEOPLE = {"corridor", "cycleway", "elevator", "footway", "path", "pedestrian", "steps"}
 
 
-def read_osm(path: Path) -> Survey:
-    survey, clipped = Survey(credit=OSM_CREDIT), 0
+def read_osm(path: Path) -> SourceMap:
+    source_map, clipped = SourceMap(credit=OSM_CREDIT), 0
     try:
         for item in _objects(path):
             if isinstance(item, Way) and _is_walkable(item.tags):
-                clipped += not _add_way(survey, item)
+                clipped += not _add_way(source_map, item)
             elif isinstance(item, Node) and item.location.valid():
-                survey.add_tagged(f"n{item.id}", dict(item.tags), shapely.Point(item.lon, item.lat))
+                source_map.add_tagged(f"n{item.id}", dict(item.tags), shapely.Point(item.lon, item.lat))
             elif isinstance(item, Area) and "name" in item.tags and item.num_rings()[0]:
                 shape = shapely.from_wkb(osmium.geom.WKBFactory().create_multipolygon(item))
-                survey.add_tagged(f"{'w' if item.from_way() else 'r'}{item.orig_id()}", dict(item.tags), shape)
+                source_map.add_tagged(f"{'w' if item.from_way() else 'r'}{item.orig_id()}", dict(item.tags), shape)
     except (RuntimeError, ValueError) as error:
         raise TomdError(f"{path} cannot be read as OpenStreetMap data: {error}") from error
     if clipped:
-        survey.notes.append(f"{clipped} ways run off the extract; the parts inside it were kept")
-    return survey
+        source_map.notes.append(f"{clipped} ways run off the extract; the parts inside it were kept")
+    return source_map
 
 
 def _objects(path: Path) -> Iterator[object]:
@@ -59,10 +59,10 @@ def _is_walkable(tags: TagList) -> bool:
     return highway == "cycleway" or tags.get("foot", tags.get("access")) != "no"
 
 
-def _add_way(survey: Survey, way: Way) -> bool:
+def _add_way(source_map: SourceMap, way: Way) -> bool:
     """Returns whether the extract has all of the way's nodes."""
     for a, b in pairwise(way.nodes):
         if a.location.valid() and b.location.valid() and a.ref != b.ref:
-            survey.paths.add_nodes_from((str(node.ref), {"lat": node.lat, "lon": node.lon}) for node in (a, b))
-            survey.paths.add_edge(str(a.ref), str(b.ref), tunnel=way.tags.get("tunnel") == "yes")
+            source_map.paths.add_nodes_from((str(node.ref), {"lat": node.lat, "lon": node.lon}) for node in (a, b))
+            source_map.paths.add_edge(str(a.ref), str(b.ref), tunnel=way.tags.get("tunnel") == "yes")
     return all(node.location.valid() for node in way.nodes)

@@ -1,4 +1,4 @@
-"""Makes a survey's paths into one connected graph, with a point every few metres."""
+"""Makes a source map's paths into one connected graph, with a point every few metres."""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -14,12 +14,12 @@ from tomd.inference.arrays import Array
 from tomd.inference.site.graph import MAX_SPAN, Projection
 
 SPACING = 10.0  # metres between points, at most
-FRAGMENT = 100.0  # metres; an island with less path than this is a mapping leftover
-MAX_GAP = 500.0  # metres; a small island farther off belongs to somewhere else
+FRAGMENT = 100.0  # metres; a component with less path than this is a mapping leftover
+MAX_GAP = 500.0  # metres; a small component farther off belongs to somewhere else
 
 
-class Layout(NamedTuple):
-    """The arrays of a `Site`, and the vertex that each point was."""
+class GraphArrays(NamedTuple):
+    """The arrays of a `Site`'s graph, and the source vertex of each point."""
 
     vertices: list[Hashable]
     edges: Array
@@ -28,9 +28,11 @@ class Layout(NamedTuple):
     along: Array
 
 
-class Paths:
+class PathGraph:
+    """A map's walkable paths, projected to metres, joined into one component and subdivided."""
+
     def __init__(self, graph: nx.Graph, wanted: set[str]) -> None:
-        """An island that holds a `wanted` vertex is kept, whatever its size."""
+        """A disconnected component that holds a `wanted` vertex is kept, whatever its size."""
         if not graph.number_of_edges():
             raise TomdError("the map has no paths to walk on")
         self.graph, self.notes = graph, list[str]()
@@ -40,7 +42,7 @@ class Paths:
         for a, b, data in graph.edges(data=True):
             # A length of zero would read as no edge at all in a sparse matrix.
             data["metres"] = max(data.get("metres", self._apart(a, b)), 0.01)
-        self._join_islands(wanted)
+        self._join_components(wanted)
         if np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
             raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
         self._densify()
@@ -57,7 +59,7 @@ class Paths:
     def is_junction(self, vertex: Hashable) -> bool:
         return bool(self.graph.degree[vertex] != 2 or self.graph.nodes[vertex].get("junction"))
 
-    def lay_out(self, doors: set[Hashable]) -> Layout:
+    def to_arrays(self, doors: set[Hashable]) -> GraphArrays:
         """Junctions and doors become the nodes, and each run of points between two of them an edge."""
         nodes = {v: n for n, v in enumerate(v for v in self.graph if v in doors or self.is_junction(v))}
         vertices, edges, lengths = list(nodes), list[tuple[int, int]](), []
@@ -69,7 +71,7 @@ class Paths:
             along += metres[:-1].tolist()
             edges.append((nodes[chain[0]], nodes[chain[-1]]))
             lengths.append(metres[-1])
-        return Layout(
+        return GraphArrays(
             vertices, np.array(edges, "i4"), np.array(lengths), np.array(edge_of, "i4"), np.array(along, "f4")
         )
 
@@ -84,26 +86,28 @@ class Paths:
                     walked.add((chain[-1], chain[-2]))
                     yield chain
 
-    def _join_islands(self, wanted: set[str]) -> None:
-        """One link for each island makes every distance finite, and creates no shortcut."""
+    def _join_components(self, wanted: set[str]) -> None:
+        """Links each component worth keeping to the largest. That makes every distance finite, and adds no shortcut."""
         order = {vertex: n for n, vertex in enumerate(self.graph)}
         parts = [sorted(part, key=order.__getitem__) for part in nx.connected_components(self.graph)]
         sized = [(sum(metres for *_, metres in self.graph.edges(part, data="metres")), part) for part in parts]
-        (total, mainland), *islands = sorted(sized, key=lambda pair: -pair[0])
-        tree, gaps = cKDTree(self.xy(mainland)), []
-        for metres, island in islands:
-            distances, nearest = tree.query(self.xy(island))
+        (total, main_component), *components = sorted(sized, key=lambda pair: -pair[0])
+        tree, gaps = cKDTree(self.xy(main_component)), []
+        for metres, component in components:
+            distances, nearest = tree.query(self.xy(component))
             closest = distances.argmin()
             worthwhile = metres > total / 10 or (metres > FRAGMENT and distances[closest] < MAX_GAP)
-            if worthwhile or not wanted.isdisjoint(island):
-                self.graph.add_edge(island[closest], mainland[nearest[closest]], metres=max(distances[closest], 0.01))
+            if worthwhile or not wanted.isdisjoint(component):
+                self.graph.add_edge(
+                    component[closest], main_component[nearest[closest]], metres=max(distances[closest], 0.01)
+                )
                 gaps.append(distances[closest])
             else:
-                self.graph.remove_nodes_from(island)
+                self.graph.remove_nodes_from(component)
         if gaps:
             self.notes.append(f"{len(gaps)} islands were joined by a straight link, the longest {max(gaps):.0f} m")
-        if len(islands) > len(gaps):
-            self.notes.append(f"{len(islands) - len(gaps)} small or distant islands were left out")
+        if len(components) > len(gaps):
+            self.notes.append(f"{len(components) - len(gaps)} small or distant islands were left out")
 
     def _densify(self) -> None:
         for a, b, edge in list(self.graph.edges(data=True)):

@@ -11,8 +11,8 @@ import numpy as np
 import shapely
 from shapely import Geometry, STRtree
 
-from tomd.export.maps.paths import SPACING, Paths
-from tomd.export.maps.survey import Feature
+from tomd.export.maps.paths import SPACING, PathGraph
+from tomd.export.maps.source_map import MapFeature
 from tomd.inference.arrays import Array
 
 SAME_PLACE = 75.0  # metres between two features of one name
@@ -20,11 +20,11 @@ MAX_DOORS = 8
 _ON_THE_WALL = 1.5  # metres
 
 
-def in_metres(shape: Geometry, paths: Paths) -> Geometry:
+def in_metres(shape: Geometry, paths: PathGraph) -> Geometry:
     return shapely.transform(shape, lambda lonlat: paths.projection.to_metres(lonlat[:, ::-1]))
 
 
-def merge(features: list[Feature]) -> list[Feature]:
+def merge(features: list[MapFeature]) -> list[MapFeature]:
     """Neighbours that share a name are one place, and so are a named building and what is inside it. Shapes are in
     metres. The largest building gives the place its id and name."""
     same, named = nx.empty_graph(len(features)), defaultdict(list)
@@ -49,7 +49,7 @@ def merge(features: list[Feature]) -> list[Feature]:
     return places
 
 
-def outline(listed: list[Feature], features: list[Feature]) -> list[Feature]:
+def outline(listed: list[MapFeature], features: list[MapFeature]) -> list[MapFeature]:
     """Gives a listed point the shape of the building it is in, or of the park it is in the middle of, unless another
     listed place has the same claim."""
     areas = sorted((feature for feature in features if feature.shape.area), key=lambda feature: feature.shape.area)
@@ -67,12 +67,14 @@ def outline(listed: list[Feature], features: list[Feature]) -> list[Feature]:
     ]
 
 
-class Doors:
-    def __init__(self, paths: Paths, entrances: Array) -> None:
+class DoorFinder:
+    """Finds the vertices of the paths by which each place is entered."""
+
+    def __init__(self, paths: PathGraph, entrances: Array) -> None:
         self._paths, self._entrances = paths, STRtree(shapely.points(entrances))
         self._points = STRtree(shapely.points(paths.tree.data))
 
-    def of(self, place: Feature) -> tuple[list[Hashable], str]:
+    def of(self, place: MapFeature) -> tuple[list[Hashable], str]:
         """The vertices by which a place is entered, and how they were found."""
         if place.node is not None:
             return [place.node], "a node"
@@ -87,7 +89,7 @@ class Doors:
         return self._spread([self._nearest(xy) for xy in self._paths.tree.data[beside]]), "the outline"
 
     def _nearest(self, xy: Array) -> Hashable:
-        """A junction close by is taken first, which keeps the source's edges whole."""
+        """The vertex nearest to a position. A junction close by is preferred, which keeps the source's edges whole."""
         metres, points = self._paths.tree.query(xy, min(6, self._paths.tree.n))
         close: list[Hashable] = [
             self._paths.vertices[int(point)] for point in points[metres <= metres[0] + SPACING / 2]
@@ -95,7 +97,7 @@ class Doors:
         return max(close, key=self._paths.is_junction)
 
     def _spread(self, vertices: list[Hashable]) -> list[Hashable]:
-        """Those farthest apart."""
+        """Picks up to `MAX_DOORS` of the vertices, as far apart as possible."""
         xy, chosen = self._paths.xy(vertices), [0]
         while len(chosen) < MAX_DOORS:
             gaps = np.linalg.norm(xy[:, None] - xy[chosen], axis=2).min(1)

@@ -10,23 +10,23 @@ import osmnx
 from shapely import Polygon
 
 from tomd.clients.errors import TomdError
-from tomd.export.maps.survey import FEATURE_KEYS, OSM_CREDIT, Survey
+from tomd.export.maps.source_map import FEATURE_KEYS, OSM_CREDIT, SourceMap
 from tomd.inference.site.graph import MAX_SPAN, Projection
 
 _AROUND_A_POINT = 0.005  # degrees
 
 
-def read_graphml(path: Path) -> Survey:
+def read_graphml(path: Path) -> SourceMap:
     try:
         graph = osmnx.load_graphml(path)
         if osmnx.projection.is_projected(graph.graph.get("crs", "epsg:4326")):
             graph = osmnx.project_graph(graph, to_latlong=True)
-        return _survey(graph, junctions=True)
+        return _source_map(graph, junctions=True)
     except (ParseError, nx.NetworkXError, ValueError, KeyError) as error:
         raise TomdError(f"{path} is not GraphML as OSMnx saves it: {error!r}") from error
 
 
-def download(name: str) -> Survey:
+def download(name: str) -> SourceMap:
     osmnx.settings.use_cache = False  # its cache is a folder wherever the command is run
     try:
         area = osmnx.geocode_to_gdf(name, which_result=1).geometry.iloc[0]
@@ -35,22 +35,22 @@ def download(name: str) -> Survey:
         if np.ptp(Projection(corners).to_metres(corners), axis=0).max() > MAX_SPAN:
             raise TomdError(f"{name!r} is more than {MAX_SPAN // 1000} km across; name a campus or a district")
         graph = osmnx.graph_from_polygon(area, network_type="walk", simplify=False, retain_all=True)
-        survey = _survey(graph, junctions=False)
-        _add_features(survey, area)
+        source_map = _source_map(graph, junctions=False)
+        _add_features(source_map, area)
     except (OSError, ValueError) as error:
         raise TomdError(f"{name!r} is not a file, and could not be downloaded as a place: {error}") from error
-    return survey
+    return source_map
 
 
-def _add_features(survey: Survey, area: Polygon) -> None:
+def _add_features(source_map: SourceMap, area: Polygon) -> None:
     features = osmnx.features_from_polygon(area, dict.fromkeys(FEATURE_KEYS, True))
     for (kind, osm_id), row in features.iterrows():
-        survey.add_tagged(f"{kind[0]}{osm_id}", row.dropna(), row.geometry)
+        source_map.add_tagged(f"{kind[0]}{osm_id}", row.dropna(), row.geometry)
 
 
-def _survey(graph: nx.MultiDiGraph, junctions: bool) -> Survey:
-    survey = Survey(credit=OSM_CREDIT)
-    paths = survey.paths
+def _source_map(graph: nx.MultiDiGraph, junctions: bool) -> SourceMap:
+    source_map = SourceMap(credit=OSM_CREDIT)
+    paths = source_map.paths
     for node, data in graph.nodes(data=True):
         paths.add_node(str(node), lat=float(data["y"]), lon=float(data["x"]), junction=junctions)
     seen = set()
@@ -70,4 +70,4 @@ def _survey(graph: nx.MultiDiGraph, junctions: bool) -> Survey:
         parts *= data.get("length", parts.sum()) / parts.sum()
         for (a, b), metres in zip(pairwise([str(u), *bends, str(v)]), parts):
             paths.add_edge(a, b, metres=metres, tunnel=data.get("tunnel") == "yes")
-    return survey
+    return source_map

@@ -1,1 +1,1 @@
-"""Simulated people. Needs nothing that serving does not, so the demo can use it."""
+"""Simulates people, for training, evaluation and the demo. It needs no package beyond those that serving does."""

@@ -1,4 +1,4 @@
-"""The demo's walkers: people with a past, who are out and about now."""
+"""Simulates the demo's walkers, who have ten days of past trips and are walking now."""
 
 import heapq
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 
 from tomd.clients.messages import Event
 from tomd.export.simulation.people import Community, Person
-from tomd.export.simulation.routing import Ground
+from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.hivae.features.habits import DAY
 from tomd.inference.site.matching import MapMatcher
@@ -19,12 +19,14 @@ PAST_DAYS = 10
 
 def demo_events(matcher: MapMatcher, now: float) -> Iterator[Event]:
     """Endless events in time order. Those before `now` teach the daemon each walker's habits."""
-    community = Community(Ground(matcher.site), matcher, np.random.default_rng())
+    community = Community(SiteRoutes(matcher.site), matcher, np.random.default_rng())
     people = [Person(f"walker-{n + 1}", community, Phone(interval=3, noise=4)) for n in range(WALKERS)]
-    return heapq.merge(*(_life(person, now, community.rng) for person in people), key=lambda event: float(event.t or 0))
+    return heapq.merge(
+        *(_events_of(person, now, community.rng) for person in people), key=lambda event: float(event.t or 0)
+    )
 
 
-def _life(person: Person, now: float, rng: np.random.Generator) -> Iterator[Event]:
+def _events_of(person: Person, now: float, rng: np.random.Generator) -> Iterator[Event]:
     for trip in takewhile(lambda trip: trip.steps[-1].t < now - 3_600, person.trips(now - PAST_DAYS * DAY)):
         yield from trip.events()
     t = now - rng.uniform(30, 120)

@@ -26,7 +26,9 @@ ROOMS["coffee table"] = "living room"
 DISHES, FOODS = ("plate", "fork", "water glass", "wine glass"), ("apple", "cupcake", "pudding", "salmon")
 
 
-class Task(NamedTuple):
+class HouseholdTask(NamedTuple):
+    """A goal in words, the things that it needs, and where they must be put."""
+
     goal: str
     things: tuple[str, ...]
     target: str
@@ -39,14 +41,19 @@ def _listed(things: Sequence[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _putting(things: Sequence[str], most: int, target: str) -> list[Task]:
+def _putting(things: Sequence[str], most: int, target: str) -> list[HouseholdTask]:
     choices = (chosen for count in range(1, most + 1) for chosen in combinations(things, count))
-    return [Task(f"put {_listed(chosen)} in the {target}", chosen, target) for chosen in choices]
+    return [HouseholdTask(f"put {_listed(chosen)} in the {target}", chosen, target) for chosen in choices]
 
 
-def _laying(wording: str, always: tuple[str, ...], extras: Sequence[str], targets: Sequence[str]) -> list[Task]:
+def _laying(
+    wording: str, always: tuple[str, ...], extras: Sequence[str], targets: Sequence[str]
+) -> list[HouseholdTask]:
     choices = (((*always, extra), target) for extra, target in product(extras, targets))
-    return [Task(wording.format(things=_listed(things), target=target), things, target) for things, target in choices]
+    return [
+        HouseholdTask(wording.format(things=_listed(things), target=target), things, target)
+        for things, target in choices
+    ]
 
 
 # Each family's tasks, and the least and most of each thing that one may need.

@@ -1,4 +1,4 @@
-"""Routes over a site's graph, and the line on the ground that each follows."""
+"""Plans the routes that simulated people take over a site's graph."""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -10,37 +10,39 @@ from scipy.sparse.csgraph import dijkstra
 from tomd.inference.arrays import Array
 from tomd.inference.site.graph import Site
 
-Doors = tuple[int, ...]
+DoorNodes = tuple[int, ...]
 
 
-class Router:
-    """Cheapest routes, by a cost for each edge in each direction."""
+class RoutePlanner:
+    """Finds the cheapest routes, given a cost for each edge in each direction."""
 
     def __init__(self, costs: csr_matrix) -> None:
         self._graph = costs
         self._toward = lru_cache(maxsize=256)(self._next_nodes)
 
     @classmethod
-    def fussy(cls, site: Site, spread: float, rng: np.random.Generator) -> "Router":
-        """Someone who minds some corners more than others. Half of such people also come back by another way."""
-        edges, dislike = site.graph.tocoo(), rng.lognormal(0, spread, site.node_count)
-        costs = edges.data * (dislike[edges.row] + dislike[edges.col])
+    def with_random_costs(cls, site: Site, spread: float, rng: np.random.Generator) -> "RoutePlanner":
+        """A planner that avoids some nodes more than others. Half of such planners also come back by another way."""
+        edges, node_costs = site.graph.tocoo(), rng.lognormal(0, spread, site.node_count)
+        costs = edges.data * (node_costs[edges.row] + node_costs[edges.col])
         costs *= rng.lognormal(0, rng.choice([0, spread]), len(costs))
         return cls(csr_matrix((costs, (edges.row, edges.col)), edges.shape))
 
-    def route(self, start: int, doors: Doors) -> list[int]:
+    def route(self, start: int, doors: DoorNodes) -> list[int]:
         toward, route = self._toward(doors), [start]
         while (node := toward[route[-1]]) >= 0:
             route.append(int(node))
         return route
 
-    def _next_nodes(self, doors: Doors) -> Array:
+    def _next_nodes(self, doors: DoorNodes) -> Array:
         return np.asarray(dijkstra(self._graph, indices=doors, min_only=True, return_predecessors=True)[1])
 
 
-class Ground:
+class SiteRoutes:
+    """A site's shortest routes, and the points that a route passes between its nodes."""
+
     def __init__(self, site: Site) -> None:
-        self.site, self.shortest = site, Router(site.graph)
+        self.site, self.shortest = site, RoutePlanner(site.graph)
         self.ids: list[str] = site.ids.tolist()
         self._shapes: dict[tuple[int, int], list[int]] = {}
         for edge in np.argsort(-site.lengths).tolist():  # so that the shortest of parallel edges wins

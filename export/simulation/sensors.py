@@ -1,4 +1,4 @@
-"""How a walk looks to whatever reports it."""
+"""Simulates the sensor that reports a walk."""
 
 import math
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ INTERVALS = {1: 0.05, 2: 0.05, 5: 0.35, 10: 0.2, 15: 0.1, 30: 0.13, 60: 0.07, 12
 
 @dataclass(frozen=True)
 class Phone:
+    """A GPS receiver whose error is Gaussian and correlated in time, with outliers and lost fixes."""
+
     interval: float  # seconds
     noise: float  # metres on each axis
     wander: float = 25.0  # seconds for which an error persists

@@ -1,1 +1,1 @@
-"""HiVAE in torch: its lessons, its training and its export to ONNX."""
+"""Trains HiVAE in PyTorch, and exports it to ONNX."""

@@ -1,13 +1,12 @@
-"""Turns trips into training examples, by replaying them through the code that serves them.
+"""Turns trips into training examples, by replaying them through a `GoalTracker` and the feature extractor.
 
-Trips are taken in time order. Each sees the memory that its agent had when it began, and a crowd counted from
-earlier trips only.
+Trips are taken in time order. Each sees the history that its agent had when it began, and a population prior counted
+from earlier trips only.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -16,22 +15,24 @@ from torch import Tensor
 
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
-from tomd.inference.hivae.features.extractor import FEATURES, FeatureExtractor
+from tomd.inference.hivae.features.extractor import FEATURES
 from tomd.inference.hivae.features.population_prior import PopulationPrior, period
 from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.hivae.site_model import UntrainedSite
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
+from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.history import TripHistory
-from tomd.inference.tracking.trips import TripRules, TripSegmenter
+from tomd.inference.tracking.trips import TripSegmenter
 
-PAST = 64  # earlier trips that a baseline may look at
+PAST_TRIPS = 64  # earlier trips that a baseline may look at
 
 Moments = Callable[[int], Array]  # from a trip's number of rows, the rows after which to predict
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Tensors with one row for each trip."""
+    """Training examples, as tensors with one row for each trip. A moment is a point of a trip at which to predict."""
 
     nodes: Tensor  # [trip, visit], padded
     past: Tensor  # [trip, PAST, 2]: the source and goal of earlier trips, or -1
@@ -41,14 +42,14 @@ class Batch:
     context: Tensor  # [trip, moment, CONTEXT]
     ahead: Tensor  # [trip, moment, horizon, 2]
     candidates: Tensor  # [trip, moment, candidate]: goals
-    stands_for: Tensor  # [trip, moment, candidate]: the log of how many goals each represents
+    log_weights: Tensor  # [trip, moment, candidate]: the log of how many goals each represents
     evidence: Tensor  # [trip, moment, candidate, FEATURES]
 
     def __len__(self) -> int:
         return len(self.goal)
 
     def select(self, trips: Tensor, moments: Tensor | None = None) -> "Batch":
-        """`moments` is [trip, moment]."""
+        """The examples of some trips. `moments`, [trip, moment], picks some of each trip's moments."""
         index = (trips,) if moments is None else (trips[:, None], moments)
         at, *others = (getattr(self, field.name)[index] for field in fields(self)[3:])
         return Batch(self.nodes[trips, : int(at.max()) + 1], self.past[trips], self.goal[trips], at, *others)
@@ -64,84 +65,93 @@ class Batch:
         return Batch(*(getattr(self, field.name).to(device) for field in fields(self)))
 
 
-class _Walk(NamedTuple):
+class _ReplayedTrip(NamedTuple):
     trip: Trip
     steps: list[Step]
     asked: Array  # indices of steps
-    memory: TripHistory
+    history: TripHistory
     goal: int
 
 
-class Replay:
+class TripReplay:
+    """Replays trips in order, and makes examples of them. With `update_prior`, it also counts them into the prior."""
+
     def __init__(
-        self, matcher: MapMatcher, prior: PopulationPrior, rng: np.random.Generator, count_crowd: bool = True
+        self, matcher: MapMatcher, prior: PopulationPrior, rng: np.random.Generator, update_prior: bool = True
     ) -> None:
-        self._matcher, self._prior, self._rng, self._count_crowd = matcher, prior, rng, count_crowd
-        self._evidence = FeatureExtractor(matcher, prior)
-        self._segmenter = TripSegmenter(matcher, prior.reach, TripRules())
-        self._memories: dict[str, TripHistory] = defaultdict(TripHistory)
+        self._matcher, self._prior, self._rng, self._update_prior = matcher, prior, rng, update_prior
+        site = UntrainedSite(matcher, prior)
+        self._tracker, self._extractor = GoalTracker(site), site.features()
+        self._segmenter = cast(TripSegmenter, self._tracker.agents.trips)
 
-    def remember(self, trips: Sequence[Trip]) -> None:
-        for trip in trips:
-            self._walk(trip, lambda rows: np.zeros(1, np.intp))
+    def load_history(self, trips: Sequence[Trip]) -> None:
+        """Adds trips to their agents' histories, and makes no examples of them."""
+        self._tracker.load_history(trips)
 
-    def lessons(
+    def batches(
         self, trips: Sequence[Trip], moments: Moments, candidates: int | None = None, share: float = 1
     ) -> Iterator[Batch]:
-        """Lessons from a `share` of the trips, a few at a time and in order. Every trip is remembered."""
-        size = int(np.clip(len(trips) // 40, 48, max(48, 30_000 // self._evidence.width)))
+        """Yields examples from a `share` of the trips, a few at a time and in order. Every trip joins the history."""
+        size = int(np.clip(len(trips) // 40, 48, max(48, 30_000 // self._extractor.width)))
         for part in chunked(trips, size):
-            walks = [self._walk(trip, moments) for trip in part]
-            if taught := [walk for walk in walks if self._rng.random() < share]:
-                yield self._teach(taught, candidates)
-            for walk in walks if self._count_crowd else ():
-                xy = self._matcher.metres(walk.steps)
-                origin, when = self._matcher.nearest_places(xy[0])[1], period(walk.steps[0].t, self._matcher.site.zone)
-                self._prior.count(walk.goal, int(origin), when, self._matcher.nodes(xy))
+            chunk = [self._replay(trip, moments) for trip in part]
+            if sampled := [each for each in chunk if self._rng.random() < share]:
+                yield self._to_batch(sampled, candidates)
+            for each in chunk if self._update_prior else ():
+                xy = self._matcher.metres(each.steps)
+                origin = self._matcher.nearest_places(xy[0])[1]
+                when = period(each.steps[0].t, self._matcher.site.zone)
+                self._prior.count(each.goal, int(origin), when, self._matcher.nodes(xy))
 
-    def _walk(self, trip: Trip, moments: Moments) -> _Walk:
+    def _replay(self, trip: Trip, moments: Moments) -> _ReplayedTrip:
         steps, known, arrival = trip.follow(self._segmenter)
-        memory = self._memories[trip.agent]
+        agents = self._tracker.agents
+        agent = agents[trip.agent] = agents.find(trip.agent)
+        history = agent.memory  # from before this trip
         if arrival:
-            self._memories[trip.agent] = memory.learn(arrival, self._matcher.site.projection)
+            agents.teach(agent, [arrival])
         place = arrival.place if arrival else trip.goal or self._segmenter.place_at(steps[-1])
         asked = np.array(known)[moments(len(known))] - 1
-        return _Walk(trip, steps, asked, memory, self._matcher.columns.get(place or "", self._matcher.unlisted))
+        return _ReplayedTrip(
+            trip, steps, asked, history, self._matcher.columns.get(place or "", self._matcher.unlisted)
+        )
 
-    def _teach(self, walks: list[_Walk], candidates: int | None) -> Batch:
-        asked, goals = np.array([walk.asked for walk in walks]), np.array([walk.goal for walk in walks])
-        slots, tracks, order = np.arange(len(walks)), [Track.of(walk.steps) for walk in walks], asked.argsort(1)
-        pasts = self._evidence.begin(slots, [walk.memory for walk in walks], [walk.steps[0] for walk in walks])
-        nodes, examples, taken = np.full((len(walks), asked.max() + 1), -1), [], np.zeros_like(slots)
+    def _to_batch(self, chunk: list[_ReplayedTrip], candidates: int | None) -> Batch:
+        asked, goals = np.array([each.asked for each in chunk]), np.array([each.goal for each in chunk])
+        slots, tracks, order = np.arange(len(chunk)), [Track.of(each.steps) for each in chunk], asked.argsort(1)
+        histories = self._extractor.begin(slots, [each.history for each in chunk], [each.steps[0] for each in chunk])
+        nodes, examples, taken = np.full((len(chunk), asked.max() + 1), -1), [], np.zeros_like(slots)
         for ends in np.sort(asked, 1).T + 1:
             steps = Track.joined(zip(tracks, taken.tolist(), ends.tolist()))
-            reading, span = self._evidence.read(slots, pasts, steps, ends - taken), np.arange(nodes.shape[1])
-            nodes[(taken[:, None] <= span) & (span < ends[:, None])], taken = reading.nodes, ends
-            sample, weights = self._sample(reading.features, goals, candidates)
-            features = reading.features.swapaxes(1, 2)[slots[:, None], sample]
-            examples.append((reading.context, sample.astype(np.int32), weights, features))
-        context, chosen, stands_for, evidence = (
+            extracted, span = self._extractor.extract(slots, histories, steps, ends - taken), np.arange(nodes.shape[1])
+            nodes[(taken[:, None] <= span) & (span < ends[:, None])], taken = extracted.nodes, ends
+            sample, weights = self._sample(extracted.features, goals, candidates)
+            features = extracted.features.swapaxes(1, 2)[slots[:, None], sample]
+            examples.append((extracted.context, sample.astype(np.int32), weights, features))
+        context, chosen, log_weights, evidence = (
             torch.from_numpy(np.stack(parts, 1)[slots[:, None], order.argsort(1)]) for parts in zip(*examples)
         )
         moved = (np.diff(nodes, axis=1, prepend=-1) != 0) & (nodes >= 0)
         visit = moved.cumsum(1) - 1
-        visited = np.zeros((len(walks), visit.max() + 1), np.int32)
+        visited = np.zeros((len(chunk), visit.max() + 1), np.int32)
         visited[moved.nonzero()[0], visit[moved]] = nodes[moved]
         return Batch(
             torch.from_numpy(visited),
-            torch.from_numpy(np.array([self._past(walk.memory) for walk in walks])),
+            torch.from_numpy(np.array([self._past(each.history) for each in chunk])),
             torch.from_numpy(goals),
             torch.from_numpy(np.take_along_axis(visit, asked, 1)),
             context,
-            torch.from_numpy(np.array([self._ahead(walk) for walk in walks], np.float32)),
+            torch.from_numpy(np.array([self._ahead(each) for each in chunk], np.float32)),
             chosen,
-            stands_for,
+            log_weights,
             evidence.half(),
         )
 
     def _sample(self, features: Array, truth: Array, count: int | None) -> tuple[Array, Array]:
-        """Priority sampling of the goals, so that training costs the same however many there are. The plausible ones
-        and the true one stand for themselves, and a few of the rest for all the rest."""
+        """Picks `count` candidate goals by priority sampling, so that training costs the same however many there are.
+
+        The true goal and the plausible ones have weight 1. A few of the rest are weighted to stand for all the rest.
+        """
         examples, _, width = features.shape
         if count is None or count >= width:
             return np.tile(np.arange(width), (examples, 1)), np.zeros((examples, width), np.float32)
@@ -153,15 +163,15 @@ class Replay:
         threshold = np.take_along_axis(priority, ranked[:, count : count + 1], 1)
         return ranked[:, :count], np.maximum(threshold - np.take_along_axis(weight, ranked[:, :count], 1), 0)
 
-    def _past(self, memory: TripHistory) -> Array:
-        goals = memory.columns(self._matcher)[-PAST - 1 :]
-        pairs = np.column_stack([np.concatenate([[self._matcher.unlisted], goals])[:-1], goals])[-PAST:]
-        return np.concatenate([np.full((PAST - len(pairs), 2), -1), pairs]).astype(np.int16)
+    def _past(self, history: TripHistory) -> Array:
+        goals = history.columns(self._matcher)[-PAST_TRIPS - 1 :]
+        pairs = np.column_stack([np.concatenate([[self._matcher.unlisted], goals])[:-1], goals])[-PAST_TRIPS:]
+        return np.concatenate([np.full((PAST_TRIPS - len(pairs), 2), -1), pairs]).astype(np.int16)
 
-    def _ahead(self, walk: _Walk) -> Array:
-        now = [walk.steps[n] for n in walk.asked]
-        later, times = np.add.outer([step.t for step in now], HORIZONS), [step.t for step in walk.trip.steps]
-        there = np.stack([np.interp(later, times, axis) for axis in self._matcher.metres(walk.trip.steps).T], -1)
+    def _ahead(self, each: _ReplayedTrip) -> Array:
+        now = [each.steps[n] for n in each.asked]
+        later, times = np.add.outer([step.t for step in now], HORIZONS), [step.t for step in each.trip.steps]
+        there = np.stack([np.interp(later, times, axis) for axis in self._matcher.metres(each.trip.steps).T], -1)
         return np.asarray(there - self._matcher.metres(now)[:, None])
 
 

@@ -24,32 +24,34 @@ def surroundings(matcher: MapMatcher) -> Array:
     """[node, 6], standardised: where a node is, its turnings, how dense the paths are, and the places in view."""
     site = matcher.site
     xy, left = site.xy[: site.node_count], matcher.distances[:, :-1]
-    crowded = cKDTree(xy).query_ball_point(xy, 2 * matcher.usual_reach, return_length=True)
-    counts = [np.diff(site.graph.indptr), crowded, left.min(1), (left < 5 * matcher.usual_reach).sum(1)]
+    density = cKDTree(xy).query_ball_point(xy, 2 * matcher.usual_reach, return_length=True)
+    counts = [np.diff(site.graph.indptr), density, left.min(1), (left < 5 * matcher.usual_reach).sum(1)]
     facts = np.column_stack([xy, *np.log1p(counts)])
     return np.asarray((facts - facts.mean(0)) / (facts.std(0) + 1e-6), np.float32)
 
 
 class Grounding(nn.Module):
+    """The auxiliary heads and losses of the three latents. Intention's head also gives the published waypoints."""
+
     facts: Tensor
 
     def __init__(self, matcher: MapMatcher, latent: int) -> None:
         super().__init__()
         self.register_buffer("facts", torch.from_numpy(surroundings(matcher)))
-        self.describe = nn.Linear(latent, self.facts.shape[1])
-        self.steer = nn.Sequential(nn.Linear(latent, 64), nn.ReLU(), nn.Linear(64, 4 * len(HORIZONS)))
+        self.surroundings_head = nn.Linear(latent, self.facts.shape[1])
+        self.waypoint_head = nn.Sequential(nn.Linear(latent, 64), nn.ReLU(), nn.Linear(64, 4 * len(HORIZONS)))
 
     def ahead(self, latents: Tensor, context: Tensor) -> Tensor:
         """[example, horizon, 2] in metres. Intention says how much of the recent velocity to keep, and what to add."""
-        keep, turn = self.steer(latents[:, -1]).unflatten(1, (-1, 4)).chunk(2, -1)
+        keep, turn = self.waypoint_head(latents[:, -1]).unflatten(1, (-1, 4)).chunk(2, -1)
         velocity: Tensor = (keep + 0.4) @ context[:, VELOCITY].unflatten(1, (2, 2)) + turn
         return velocity * context.new_tensor(HORIZONS)[:, None]
 
-    def loss(self, latents: Tensor, node: Tensor, lessons: Batch) -> Tensor:
-        belief = functional.mse_loss(self.describe(latents[:, 0]), self.facts[node])
-        desire = latents[:, min(1, latents.shape[1] - 1)].unflatten(0, lessons.at.shape)
-        miss: Tensor = (self.ahead(latents, lessons.context.flatten(0, 1)) - lessons.ahead.flatten(0, 1)).norm(dim=-1)
-        return belief + _contrast(desire[:, 0], lessons.goal) + miss.mean() / 10
+    def loss(self, latents: Tensor, node: Tensor, batch: Batch) -> Tensor:
+        belief = functional.mse_loss(self.surroundings_head(latents[:, 0]), self.facts[node])
+        desire = latents[:, min(1, latents.shape[1] - 1)].unflatten(0, batch.at.shape)
+        miss: Tensor = (self.ahead(latents, batch.context.flatten(0, 1)) - batch.ahead.flatten(0, 1)).norm(dim=-1)
+        return belief + _contrast(desire[:, 0], batch.goal) + miss.mean() / 10
 
 
 def _contrast(desire: Tensor, goal: Tensor) -> Tensor:

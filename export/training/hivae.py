@@ -16,13 +16,15 @@ from torch.nn import functional
 from tomd.export.training.encoders import GraphEncoder, TrajectoryEncoder
 from tomd.export.training.examples import Batch
 from tomd.export.training.grounding import Grounding
-from tomd.export.training.loop import Learner
+from tomd.export.training.loop import GoalModel
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
 from tomd.inference.site.matching import MapMatcher
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The sizes and loss weights of a HiVAE."""
+
     personal: bool = True
     width: int = 32
     layers: int = 1
@@ -42,7 +44,9 @@ ARCHITECTURES = {
 }
 
 
-class Mind(NamedTuple):
+class LatentState(NamedTuple):
+    """The belief, desire and intention latents of some examples, and the fused encoding that they came from."""
+
     latents: Tensor  # [..., level, latent]: samples while training, and otherwise means
     means: Tensor
     fused: Tensor
@@ -77,6 +81,8 @@ def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 class SharedScorer(nn.Module):
+    """The personal model's goal head: one small network that turns any goal's features into its logit."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         hidden, latents = shape.hidden, shape.levels * shape.latent
@@ -87,8 +93,8 @@ class SharedScorer(nn.Module):
             self.context = Standardised(CONTEXT, hidden, shape.without)
             self.situation = _network(hidden + latents, hidden, 2 * hidden + len(FEATURES))
             self.second = nn.Linear(hidden, hidden)
-            self.wish = nn.Linear(latents, shape.width, bias=False)
-            nn.init.zeros_(self.wish.weight)
+            self.place_query = nn.Linear(latents, shape.width, bias=False)
+            nn.init.zeros_(self.place_query.weight)
 
     def forward(self, latents: Tensor, context: Tensor, evidence: Tensor) -> Tensor:
         """`evidence` is [example, goal, feature]. What is the same for all goals is worked out before they come in."""
@@ -97,14 +103,16 @@ class SharedScorer(nn.Module):
             return functional.linear(evidence, weight, bias).squeeze(-1)
         hidden = self.second.in_features
         situation = self.situation(torch.cat([self.context(context).relu(), latents], -1))
-        shift, readout, trust = situation.split([hidden, hidden, len(FEATURES)], -1)
+        shift, readout, feature_weights = situation.split([hidden, hidden, len(FEATURES)], -1)
         first = (evidence @ weight.T + (shift + bias)[:, None]).relu()
         second = self.second(first.flatten(0, 1)).relu().view_as(first)
-        trusted: Tensor = (trust * self.evidence.scale)[:, None] @ evidence.transpose(1, 2)
-        return torch.squeeze(second @ readout[..., None], 2) + trusted.squeeze(1)
+        weighted: Tensor = (feature_weights * self.evidence.scale)[:, None] @ evidence.transpose(1, 2)
+        return torch.squeeze(second @ readout[..., None], 2) + weighted.squeeze(1)
 
 
-class HiVAE(Learner):
+class HiVAE(GoalModel):
+    """The whole network, from a trip's nodes and features to logits over the goals."""
+
     doors: Tensor
 
     def __init__(self, matcher: MapMatcher, shape: Architecture) -> None:
@@ -131,7 +139,7 @@ class HiVAE(Learner):
             if isinstance(module, Standardised):
                 module.fit(sample.context if module.in_features == len(CONTEXT) else sample.evidence)
 
-    def infer(self, trajectory: Tensor, surroundings: Tensor, context: Tensor) -> Mind:
+    def infer(self, trajectory: Tensor, surroundings: Tensor, context: Tensor) -> LatentState:
         """Each level is conditioned on the fused encoding and on the levels before it."""
         mixed = self.fusion(torch.cat([trajectory, surroundings], -1)) + self.context(context)
         fused = self.fused(mixed.relu())
@@ -142,42 +150,44 @@ class HiVAE(Learner):
             latents.append(mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean)
             means.append(mean)
             log_variances.append(log_variance)
-        return Mind(torch.stack(latents, -2), torch.stack(means, -2), fused, torch.stack(log_variances, -2))
+        return LatentState(torch.stack(latents, -2), torch.stack(means, -2), fused, torch.stack(log_variances, -2))
 
-    def score(self, mind: Mind, context: Tensor, evidence: Tensor, places: Tensor, candidates: Tensor | None) -> Tensor:
+    def score(
+        self, state: LatentState, context: Tensor, evidence: Tensor, places: Tensor, candidates: Tensor | None
+    ) -> Tensor:
         """Logits for the candidates, or for every goal. `places` is the graph encoding of each place."""
-        latents = mind.latents.flatten(1)
+        latents = state.latents.flatten(1)
         logits: Tensor = self.head(latents, context, evidence) if self.shape.personal else self.head(latents)
         if not isinstance(self.head, SharedScorer) or self.head.linear:
             return logits
-        wishes: Tensor = self.head.wish(latents) @ functional.pad(places, (0, 0, 0, 1)).T
-        return logits + (wishes if candidates is None else wishes.gather(1, candidates))
+        affinities: Tensor = self.head.place_query(latents) @ functional.pad(places, (0, 0, 0, 1)).T
+        return logits + (affinities if candidates is None else affinities.gather(1, candidates))
 
-    def read(self, lessons: Batch) -> tuple[Mind, Tensor, Tensor]:
-        """For each moment: the mind, the logits and the node."""
-        node, graph = lessons.nodes.gather(1, lessons.at).flatten(), self.graph()
-        context, evidence = lessons.context.flatten(0, 1), lessons.evidence.flatten(0, 1).float()
-        mind = self.infer(self.trajectory(lessons.nodes, lessons.at).flatten(0, 1), graph[node], context)
-        logits = self.score(mind, context, evidence, graph[self.doors], lessons.candidates.flatten(0, 1).long())
-        return mind, logits.unflatten(0, lessons.at.shape), node
+    def run_batch(self, batch: Batch) -> tuple[LatentState, Tensor, Tensor]:
+        """Returns the latents, the logits and the current node, for each moment of each trip."""
+        node, graph = batch.nodes.gather(1, batch.at).flatten(), self.graph()
+        context, evidence = batch.context.flatten(0, 1), batch.evidence.flatten(0, 1).float()
+        state = self.infer(self.trajectory(batch.nodes, batch.at).flatten(0, 1), graph[node], context)
+        logits = self.score(state, context, evidence, graph[self.doors], batch.candidates.flatten(0, 1).long())
+        return state, logits.unflatten(0, batch.at.shape), node
 
-    def forward(self, lessons: Batch) -> tuple[Tensor, Tensor]:
-        mind, logits, node = self.read(lessons)
-        shape, loss = self.shape, self.goal_loss(logits, lessons, sampled=self.shape.personal)
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        state, logits, node = self.run_batch(batch)
+        shape, loss = self.shape, self.goal_loss(logits, batch, sampled=self.shape.personal)
         if self.training:
-            rebuilt = torch.stack([decode(z) for decode, z in zip(self.decoders, mind.latents.unbind(1))], 1)
-            target = functional.layer_norm(mind.fused.detach(), [shape.width])
+            rebuilt = torch.stack([decode(z) for decode, z in zip(self.decoders, state.latents.unbind(1))], 1)
+            target = functional.layer_norm(state.fused.detach(), [shape.width])
             loss = loss + shape.reconstruction_weight * (rebuilt - target[:, None]).square().mean()
-            loss = loss + shape.kl_weight * self._divergence(mind)
+            loss = loss + shape.kl_weight * self._divergence(state)
             if shape.grounding_weight:
-                loss = loss + shape.grounding_weight * self.grounding.loss(mind.latents, node, lessons)
+                loss = loss + shape.grounding_weight * self.grounding.loss(state.latents, node, batch)
         return logits, loss
 
-    def _divergence(self, mind: Mind) -> Tensor:
+    def _divergence(self, state: LatentState) -> Tensor:
         """KL from the hierarchical prior: belief is standard normal, and each later level depends on those before."""
-        later = [prior(mind.latents[:, :n].flatten(1)) for n, prior in enumerate(self.priors, 1)]
-        first = mind.means.new_zeros(len(mind.means), 2 * self.shape.latent)
+        later = [prior(state.latents[:, :n].flatten(1)) for n, prior in enumerate(self.priors, 1)]
+        first = state.means.new_zeros(len(state.means), 2 * self.shape.latent)
         mean, log_variance = torch.stack([first, *later], 1).chunk(2, -1)
-        ratio = mind.log_variances - log_variance
-        terms = ratio.exp() - ratio - 1 + (mind.means - mean).square() / log_variance.exp()
+        ratio = state.log_variances - log_variance
+        terms = ratio.exp() - ratio - 1 + (state.means - mean).square() / log_variance.exp()
         return terms.sum((1, 2)).mean() / 2

@@ -17,23 +17,25 @@ CHECKS = 16  # of the held-out loss
 AVERAGED = 0.03  # the share of the schedule over which weights are averaged
 
 
-class Learner(nn.Module):
-    """Calling it on lessons gives logits, [trip, moment, goal], and a loss."""
+class GoalModel(nn.Module):
+    """The base of every trainable model. Calling one on a `Batch` gives logits, [trip, moment, goal], and a loss."""
 
     def prepare(self, sample: Batch) -> None:
-        """A look at the data before training begins."""
+        """Lets the model fit its input scaling to a sample, before training begins."""
 
     @staticmethod
-    def goal_loss(logits: Tensor, lessons: Batch, sampled: bool) -> Tensor:
-        """Cross-entropy. `sampled` logits are for the lessons' candidates, and others for every goal."""
-        truth = lessons.goal[:, None].expand(lessons.at.shape)
+    def goal_loss(logits: Tensor, batch: Batch, sampled: bool) -> Tensor:
+        """The cross-entropy of the true goal. `sampled` logits are for the batch's candidates, and others for all."""
+        truth = batch.goal[:, None].expand(batch.at.shape)
         if sampled:
-            logits, truth = logits + lessons.stands_for, (lessons.candidates == truth[..., None]).byte().argmax(-1)
+            logits, truth = logits + batch.log_weights, (batch.candidates == truth[..., None]).byte().argmax(-1)
         return nn.functional.cross_entropy(logits.flatten(0, 1), truth.flatten())
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long to train, with the learning rate and weight decay."""
+
     steps: int
     seconds: float  # on a machine too slow for the steps, the schedule is hurried to end by then
     rate: float = 4e-3
@@ -41,22 +43,28 @@ class Schedule:
 
 
 class Dataset(NamedTuple):
-    """Lessons, which of their trips to learn from, and which to hold out."""
+    """Examples, with the indices of the trips to train on and of those held out for validation."""
 
-    lessons: Batch
-    taught: Tensor
+    examples: Batch
+    training: Tensor
     held_out: Tensor
 
     @classmethod
-    def split(cls, lessons: Batch) -> "Dataset":
-        """The last trips are held out, since it is later trips that the model will meet."""
-        order, held = torch.arange(len(lessons)), min(len(lessons) // 8, 2_000)
-        return cls(lessons, order[: len(order) - held], order[-held:])
+    def split(cls, batch: Batch) -> "Dataset":
+        """Holds out the last eighth of the trips, since it is later trips that the model will meet.
 
-    def batch(self) -> Batch:
-        trips = self.taught[torch.randint(len(self.taught), (TRIPS_A_BATCH,))]
-        moments = torch.rand(TRIPS_A_BATCH, self.lessons.at.shape[1]).argsort(1)[:, :MOMENTS_A_TRIP]
-        return self.lessons.select(trips, moments)
+        At least one trip is held out and at least one is trained on, so there must be two.
+        """
+        if len(batch) < 2:
+            raise ValueError("a dataset needs two trips: one to train on, and one to hold out")
+        order, held = torch.arange(len(batch)), min(max(len(batch) // 8, 1), 2_000)
+        return cls(batch, order[:-held], order[-held:])
+
+    def sample(self) -> Batch:
+        """A random batch of training trips."""
+        trips = self.training[torch.randint(len(self.training), (TRIPS_A_BATCH,))]
+        moments = torch.rand(TRIPS_A_BATCH, self.examples.at.shape[1]).argsort(1)[:, :MOMENTS_A_TRIP]
+        return self.examples.select(trips, moments)
 
 
 def best_device() -> torch.device:
@@ -64,11 +72,11 @@ def best_device() -> torch.device:
 
 
 def fit(
-    model: Learner, course: Dataset, schedule: Schedule, label: str, mix: tuple[Dataset, float] | None = None
+    model: GoalModel, dataset: Dataset, schedule: Schedule, label: str, mix: tuple[Dataset, float] | None = None
 ) -> float:
-    """Leaves the model with the averaged weights that did best on the held-out trips, and returns their loss.
+    """Trains the model, leaves it with the averaged weights that did best on the held-out trips, and returns that loss.
 
-    `mix` is a second course, and the share of batches to take from it.
+    `mix` is a second dataset, and the share of batches to take from it.
     """
     device = best_device()
     model.to(device)
@@ -79,9 +87,9 @@ def fit(
     with tqdm(total=100, desc=label, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", mininterval=2) as bar:
         while done < 1:
             optimiser.param_groups[0]["lr"] = schedule.rate * min((step + 1) / 30, 1.02 - done)
-            source = mix[0] if mix and torch.rand(()) < mix[1] else course
+            source = mix[0] if mix and torch.rand(()) < mix[1] else dataset
             optimiser.zero_grad()
-            model.train()(source.batch().to(device))[1].backward()
+            model.train()(source.sample().to(device))[1].backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimiser.step()
             step, before = step + 1, done
@@ -90,7 +98,7 @@ def fit(
                 mean.lerp_(weight.detach(), min(1, (done - before) / AVERAGED))
             if done * CHECKS >= checks + 1:
                 checks = int(done * CHECKS)
-                loss = held_out_loss(average, course)
+                loss = held_out_loss(average, dataset)
                 if loss < best:
                     best, best_weights = loss, copy.deepcopy(average.state_dict())
                 bar.set_postfix_str(f"held-out loss {loss:.3f}", refresh=False)
@@ -101,7 +109,7 @@ def fit(
 
 
 @torch.no_grad()
-def held_out_loss(model: nn.Module, course: Dataset) -> float:
+def held_out_loss(model: nn.Module, dataset: Dataset) -> float:
     device = next(model.parameters()).device
-    parts = [course.lessons.select(trips).to(device) for trips in course.held_out.split(128)]
-    return sum(float(model.eval()(part)[1]) * len(part) for part in parts) / len(course.held_out)
+    parts = [dataset.examples.select(trips).to(device) for trips in dataset.held_out.split(128)]
+    return sum(float(model.eval()(part)[1]) * len(part) for part in parts) / len(dataset.held_out)

@@ -13,10 +13,11 @@ from tomd.inference.hivae.network import StepOutput
 
 
 class StreamingStep(nn.Module):
-    """Some trips take a visit, and some, not always the same, are asked about.
+    """HiVAE as one incremental step: some trips visit a node, and some, not always the same, get a prediction.
 
-    A trip's encoding is the mean of the encoder's outputs: their `total` so far, and its `latest`, which counts from 1
-    into this call's, or is 0. `doors` makes the places an input, and the length of `top` says how many to rank.
+    A trip's encoding is the mean of the encoder's outputs. `total` is their sum before this call, and `latest` is the
+    trip's row among this call's visits, counted from 1, or 0 if it has none. `doors` makes the places an input, and the
+    length of `top` says how many to rank.
     """
 
     nodes: Tensor
@@ -46,14 +47,15 @@ class StreamingStep(nn.Module):
         trajectory = (total + torch.cat([seen.new_zeros(1, seen.shape[1]), seen]).index_select(0, latest)) / visits[
             :, None
         ]
-        mind = model.infer(trajectory, nodes.index_select(0, node), context)
-        p = model.score(mind, context, evidence.transpose(1, 2), nodes.index_select(0, doors), None).softmax(1)
+        state = model.infer(trajectory, nodes.index_select(0, node), context)
+        p = model.score(state, context, evidence.transpose(1, 2), nodes.index_select(0, doors), None).softmax(1)
         best_p, best = p[:, :-1].topk(top.shape[0])
-        p, latents, context = (each.index_select(0, whole) for each in (p, mind.latents, context))
+        p, latents, context = (each.index_select(0, whole) for each in (p, state.latents, context))
         return seen, cache, best, best_p, p, model.grounding.ahead(latents, context), latents
 
 
 def export(model: HiVAE, about: dict[str, str]) -> bytes:
+    """Returns the ONNX file's bytes, with `about` as its metadata."""
     shape, any_size = model.shape, torch.export.Dim.DYNAMIC
     moved, asked, places = 3, 4, 7  # they only have to differ
     example = {

@@ -1,40 +1,48 @@
-"""`tomd train`: from a site, and maybe real trips, to the site's model.
+"""`tomd train`: trains a site's model, on simulated trips and on any real ones.
 
 The model first learns from simulated people, who show it everything that real trips are too few to show. Real trips
-then take over. Only real trips make a crowd: a simulated one would bias real predictions toward made-up favourites.
+then take over. Only real trips are counted into the population prior, since simulated ones would bias real predictions
+toward made-up favourites.
 """
 
 import math
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from tomd.export.simulation.people import community_trips
-from tomd.export.simulation.routing import Ground
-from tomd.export.training.examples import Batch, Replay, spread
+from tomd.export.simulation.routing import SiteRoutes
+from tomd.export.training.examples import Batch, TripReplay, spread
 from tomd.export.training.hivae import Architecture, HiVAE
-from tomd.export.training.loop import MOMENTS_A_TRIP, TRIPS_A_BATCH, Dataset, Learner, Schedule, fit
+from tomd.export.training.loop import MOMENTS_A_TRIP, TRIPS_A_BATCH, Dataset, GoalModel, Schedule, fit
 from tomd.export.training.streaming import export
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
 from tomd.inference.hivae.network import INTERFACE
-from tomd.inference.site.graph import CROWD_FILE, MODEL_FILE
+from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE
 from tomd.inference.site.matching import MapMatcher
 
 MINUTES = 8.0
-CANDIDATES = 24
+CANDIDATE_GOALS = 24
 EXAMPLES = 300_000  # from real trips; this bounds memory
-SIMULATED_TRIPS, PLENTY = 12_000, 10_000
+SIMULATED_TRIPS, MANY_TRIPS = 12_000, 10_000
 STEPS = 4_000
 
 
-class Curriculum:
+class TrainingData:
+    """A site's simulated and real datasets, the population prior of the real trips, and the schedule that uses them.
+
+    A single real trip cannot be both trained on and held out. It is counted into the prior, and `real` is None.
+    """
+
     def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1) -> None:
         """`effort` is a share of the full schedule."""
         torch.manual_seed(seed)
@@ -42,28 +50,37 @@ class Curriculum:
         self.prior, self.effort, self.real = PopulationPrior.empty(matcher, _reach(matcher, trips)), effort, None
         if trips:
             moments = int(np.clip(EXAMPLES // len(trips), MOMENTS_A_TRIP, 32))
-            share = min(1, EXAMPLES * min(effort, 1) / (moments * len(trips))) if len(trips) >= PLENTY else 1
-            parts = Replay(matcher, self.prior, self._rng).lessons(trips, spread(moments, self._rng), CANDIDATES, share)
-            self.real = _collect(parts, int(share * len(trips)), "replaying")
+            share = min(1, EXAMPLES * min(effort, 1) / (moments * len(trips))) if len(trips) >= MANY_TRIPS else 1
+            parts = TripReplay(matcher, self.prior, self._rng).batches(
+                trips, spread(moments, self._rng), CANDIDATE_GOALS, share
+            )
+            examples = _collect(parts, int(share * len(trips)), "replaying")
+            if len(examples) > 1:
+                self.real = Dataset.split(examples)
+            else:
+                print("one trip is too few to hold any out, so only simulated trips are trained on", file=sys.stderr)
 
     @cached_property
     def simulated(self) -> Dataset:
-        wanted = math.ceil(SIMULATED_TRIPS * min(self.effort, 1) / (3 if self._trips >= PLENTY else 1))
-        return _collect(_simulate(self._matcher, wanted, self._trips > 0, self._rng), wanted, "simulating")
+        wanted = math.ceil(SIMULATED_TRIPS * min(self.effort, 1) / (3 if self._trips >= MANY_TRIPS else 1))
+        parts = _simulate(self._matcher, wanted, self._trips > 0, self._rng)
+        return Dataset.split(_collect(parts, wanted, "simulating"))
 
-    def teach(self, model: Learner, seconds: float, label: str = "training") -> float:
-        """Returns the held-out loss. Simulating, when it has yet to be done, counts toward the `seconds`."""
+    def train_model(self, model: GoalModel, seconds: float, label: str = "training") -> float:
+        """Trains a model, and returns its held-out loss. Any simulating that is still to do counts toward `seconds`."""
         began, simulated, steps = time.monotonic(), self.simulated, max(20, int(STEPS * self.effort))
         seconds = max(seconds - (time.monotonic() - began), seconds / 2)
-        model.prepare(Batch.join([(self.real or simulated).batch() for _ in range(16)]))
+        model.prepare(Batch.join([(self.real or simulated).sample() for _ in range(16)]))
         if self.real is None:
             return fit(model, simulated, Schedule(steps, seconds), label)
-        # Few real trips are soon learned by heart, so they get a short turn and the simulator a long one.
-        turn = float(np.clip(30 * len(self.real.taught) / TRIPS_A_BATCH / STEPS, 0.15, 0.85))
-        first, second = (Schedule(max(1, int(steps * share)), seconds * share) for share in (1 - turn, turn))
+        # Few real trips are soon overfitted, so they get a small share of the steps, and simulated ones the rest.
+        real_share = float(np.clip(30 * len(self.real.training) / TRIPS_A_BATCH / STEPS, 0.15, 0.85))
+        first, second = (
+            Schedule(max(1, int(steps * share)), seconds * share) for share in (1 - real_share, real_share)
+        )
         fit(model, simulated, first, f"{label} on simulated trips")
-        second = replace(second, rate=second.rate * (0.4 + 0.6 * turn))
-        return fit(model, self.real, second, f"{label} on real trips", mix=(simulated, 0.3 * (1 - turn)))
+        second = replace(second, rate=second.rate * (0.4 + 0.6 * real_share))
+        return fit(model, self.real, second, f"{label} on real trips", mix=(simulated, 0.3 * (1 - real_share)))
 
 
 def train(
@@ -74,50 +91,52 @@ def train(
     minutes: float = MINUTES,
     seed: int = 0,
 ) -> float:
-    """Writes the model and the crowd into the site's folder, and returns the held-out loss."""
+    """Writes the model and the population prior into the site's folder, and returns the held-out loss."""
     deadline = time.monotonic() + 60 * minutes
-    curriculum = Curriculum(matcher, trips, seed, minutes / MINUTES)
+    data = TrainingData(matcher, trips, seed, minutes / MINUTES)
     model = HiVAE(matcher, shape)
-    loss = curriculum.teach(model, max(deadline - time.monotonic(), 30 * minutes))
-    save(folder, model, curriculum.prior, matcher, len(trips))
+    loss = data.train_model(model, max(deadline - time.monotonic(), 30 * minutes))
+    save(folder, model, data.prior, matcher, len(trips))
     return loss
 
 
 def save(folder: Path, model: HiVAE, prior: PopulationPrior, matcher: MapMatcher, real_trips: int) -> None:
+    """Writes `model.onnx` and `crowd.npz`. Both carry one new id, so that files of two trainings cannot be mixed."""
     about = {
         "inputs": INTERFACE,
         "site": matcher.site.fingerprint,
+        "training_id": uuid4().hex,
         "real_trips": str(real_trips),
         "waypoints": str(model.shape.grounding_weight > 0),
     }
-    drafts = {name: folder / f"{name}.new" for name in (CROWD_FILE, MODEL_FILE)}
+    drafts = {name: folder / f"{name}.new" for name in (PRIOR_FILE, MODEL_FILE)}
     for draft in drafts.values():
         draft.unlink(missing_ok=True)
         draft.touch(0o600 if real_trips else 0o666)  # what is learned from real trips is as private as they are
-    prior.save(drafts[CROWD_FILE], TrainedLayout.of(matcher.site))
+    prior.save(drafts[PRIOR_FILE], TrainedLayout.of(matcher.site, about["training_id"]))
     drafts[MODEL_FILE].write_bytes(export(model, about))
     for name, draft in drafts.items():
         draft.replace(folder / name)
 
 
-def _simulate(matcher: MapMatcher, wanted: int, with_crowds: bool, rng: np.random.Generator) -> Iterator[Batch]:
+def _simulate(matcher: MapMatcher, wanted: int, update_prior: bool, rng: np.random.Generator) -> Iterator[Batch]:
     """Many small communities, each with its own favourites, in which some people are long known and some new."""
-    ground = Ground(matcher.site)
+    routes = SiteRoutes(matcher.site)
     while wanted > 0:
         counts = np.clip(rng.lognormal(3.3, 1.2, 12), 2, min(max(wanted / 4, 4), 500)).astype(int).tolist()
-        trips = community_trips(ground, matcher, counts, rng)
-        replay = Replay(matcher, PopulationPrior.empty(matcher), rng, count_crowd=with_crowds)
-        yield from replay.lessons(trips, spread(2 * MOMENTS_A_TRIP, rng), CANDIDATES)
+        trips = community_trips(routes, matcher, counts, rng)
+        replay = TripReplay(matcher, PopulationPrior.empty(matcher), rng, update_prior=update_prior)
+        yield from replay.batches(trips, spread(2 * MOMENTS_A_TRIP, rng), CANDIDATE_GOALS)
         wanted -= len(trips)
 
 
-def _collect(parts: Iterator[Batch], expected: int, label: str) -> Dataset:
+def _collect(parts: Iterator[Batch], expected: int, label: str) -> Batch:
     collected = []
     with tqdm(total=expected, desc=label, unit=" trips", mininterval=2) as bar:
         for part in parts:
             collected.append(part)
             bar.update(min(len(part), expected - bar.n))
-    return Dataset.split(Batch.join(collected))
+    return Batch.join(collected)
 
 
 def _reach(matcher: MapMatcher, trips: Sequence[Trip]) -> float:

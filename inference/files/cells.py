@@ -1,4 +1,4 @@
-"""What a table's cells mean: numbers, coordinates and times, as people spell them."""
+"""Parses a table's cells as numbers, coordinates and times, in the many ways that people write them."""
 
 import math
 import re
@@ -18,6 +18,8 @@ _UNESCAPED, _ESCAPED = re.compile(rf"(^|[;\t\r\n]){_FORMULA}"), re.compile(rf"(^
 
 
 class Bounds(NamedTuple):
+    """A box of latitudes and longitudes around a map. It is used to notice coordinates that have been swapped."""
+
     south: float
     west: float
     north: float
@@ -27,7 +29,7 @@ class Bounds(NamedTuple):
     def around(cls, latlon: Array) -> "Bounds":
         return cls(*(latlon.min(0) - _MARGIN).tolist(), *(latlon.max(0) + _MARGIN).tolist())
 
-    def hold(self, lat: float, lon: float) -> bool:
+    def contains(self, lat: float, lon: float) -> bool:
         return self.south <= lat <= self.north and self.west <= lon <= self.east
 
 
@@ -54,12 +56,12 @@ def coordinates(lat: str, lon: str, bounds: Bounds | None = None) -> tuple[float
     north, east = number(lat, "lat"), number(lon, "lon")
     if abs(north) > 90 or abs(east) > 180:
         raise ValueError(f"{lat}, {lon} is not a latitude and a longitude in degrees; are they swapped?")
-    if bounds and not bounds.hold(north, east) and bounds.hold(east, north):
+    if bounds and not bounds.contains(north, east) and bounds.contains(east, north):
         raise ValueError(f"lat {lat} and lon {lon} are swapped: only the other way round are they on the map")
     return north, east
 
 
-def moment(cell: str, zone: tzinfo | None) -> float:
+def parse_time(cell: str, zone: tzinfo | None) -> float:
     """Unix seconds from seconds, milliseconds, ISO 8601, or a date that can be read in only one way."""
     if not cell:
         raise ValueError("a row needs a time")

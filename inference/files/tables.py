@@ -26,7 +26,10 @@ _HEADER_WITHIN = 20  # lines
 
 
 class Table:
-    """`where` follows the reading, so that an error can name its row."""
+    """The rows of one file, with its headings mapped to known columns.
+
+    `where` names the row being read, so that an error can point to it.
+    """
 
     def __init__(self, path: Path, columns: Columns, required: Sequence[str]) -> None:
         self.path, self.where = path, ""
@@ -42,7 +45,7 @@ class Table:
         return (row for cells in rows if any(row := [normalize("NFC", cell.strip()) for cell in cells]))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """Of any format but CSV: maps from the columns to their values, as the file has them."""
+        """The rows of a JSON or GPX file, each as a map from column names to the values as the file has them."""
         for record in self._gpx() if self.path.suffix.lower() == ".gpx" else self._json():
             if not isinstance(record, dict):
                 raise ValueError("expected a JSON object")
@@ -67,12 +70,12 @@ class Table:
 
     def _find_header(self, file: TextIO) -> tuple[int, str, list[str]]:
         """The line and separator that show the most known columns."""
-        readings = [
+        candidates = [
             (number, separator, [self._name(cell) for cell in next(csv.reader([line], delimiter=separator), [])])
             for number, line in enumerate(islice(file, _HEADER_WITHIN), 1)
             for separator in ",;\t|"
         ]
-        number, separator, header = max(readings, key=lambda each: len(set(each[2]) - {""}), default=(0, ",", []))
+        number, separator, header = max(candidates, key=lambda each: len(set(each[2]) - {""}), default=(0, ",", []))
         for need in self._required:
             if not any(set(option.split(" and ")) <= set(header) for option in need.split(", or ")):
                 raise ValueError(f"it needs the column {need}; its columns may be {', '.join(self._columns)}")

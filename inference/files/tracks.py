@@ -1,4 +1,4 @@
-"""Trips and events as a file records them."""
+"""Reads trips, raw tracks and events from files, and writes trips to CSV."""
 
 import csv
 import math
@@ -13,7 +13,15 @@ from msgspec import Struct
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
-from tomd.inference.files.cells import Bounds, coordinates, escape_formula, moment, number, unescape_formula, ungrouped
+from tomd.inference.files.cells import (
+    Bounds,
+    coordinates,
+    escape_formula,
+    number,
+    parse_time,
+    unescape_formula,
+    ungrouped,
+)
 from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, open_table
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
@@ -33,12 +41,15 @@ COLUMNS = {
 
 
 class Trip(Struct):
+    """One agent's recorded trip, or its raw track."""
+
     agent: str
     name: str  # empty for a raw track, which has yet to be cut into trips
     steps: list[Step]
     goal: str | None = None  # left out, it is the place where the trip ends
 
     def events(self) -> Iterator[Event]:
+        """The events that a sender would have published for this trip. They never name the goal."""
         for step in self.steps:
             event = Event(self.agent, step.t, node=step.node)
             if self.name:
@@ -48,26 +59,29 @@ class Trip(Struct):
             yield event
 
     def follow(self, segmenter: TripSegmenter) -> tuple[list[Step], list[int], Arrival | None]:
-        """What the daemon would make of the trip: its steps, how many were known after each row, and its arrival."""
-        journey, steps, known = TripState(), list[Step](), []
+        """Runs the trip through a segmenter, as the daemon would.
+
+        Returns the steps that were kept, how many had been kept after each row, and the arrival if it went anywhere.
+        """
+        state, steps, known = TripState(), list[Step](), []
         for step in self.steps:
-            segmenter.observe(journey, step, self.name)
-            if journey.steps[-1].t == step.t:
+            segmenter.observe(state, step, self.name)
+            if state.steps[-1].t == step.t:
                 steps.append(step)
             known.append(len(steps))
-        arrival = segmenter.finish(journey)
+        arrival = segmenter.finish(state)
         return steps, known, arrival and Arrival(arrival.steps, self.goal or arrival.place)
 
     def cut(self, segmenter: TripSegmenter) -> list["Trip"]:
-        """The trips that the daemon would learn from a raw track."""
-        journey = TripState()
+        """Splits a raw track into the trips that the daemon would find in it."""
+        state = TripState()
         arrivals = [
             arrival
             for step in self.steps
-            for arrival in (segmenter.expire(journey, step.t), segmenter.observe(journey, step))
+            for arrival in (segmenter.expire(state, step.t), segmenter.observe(state, step))
             if arrival
         ]
-        if last := segmenter.fall_silent(journey):
+        if last := segmenter.fall_silent(state):
             arrivals.append(last)
         return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
 
@@ -110,7 +124,7 @@ def _read_rows(path: Path, site: Site, trips: dict[tuple[str, str], Trip], owner
                 trip = trips[agent, name] = Trip(agent, name, [])
             if goal:
                 _set_goal(trip, goals.get(goal) or goals.get(goal.casefold()), goal)
-            t = moment(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
+            t = parse_time(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
             if not node:
                 metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
                 trip.steps.append(Step(t, *coordinates(lat, lon, bounds), metres if metres > 0 else USUAL_ACCURACY))
@@ -157,7 +171,7 @@ def read_events(path: Path, site: Site | None) -> list[Event]:
     with open_table(path, dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | COLUMNS) as table:
         for record in table.records():
             if record.get("time") is not None:
-                record["t"] = moment(str(record["time"]), zone)
+                record["t"] = parse_time(str(record["time"]), zone)
             if record.get("lat") is not None:
                 record["lat"], record["lon"] = coordinates(str(record["lat"]), str(record.get("lon")), bounds)
             if isinstance(event := to_event(record, "", zone), Refusal):

@@ -1,4 +1,4 @@
-"""Says where agents on the map are heading, from how they move and from what they have said or done on the way."""
+"""Estimates where agents on the map are heading, from how they move and from what they have said or done."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +16,7 @@ from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.episodes import going_to
 
 PAUSED = 15.0  # seconds without a step after which the agent is expected to stay put
-HEARSAY = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
+TEXT_WEIGHT = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
 
 Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other` and the waypoints
 
@@ -26,6 +26,13 @@ def open_trip(agent: Agent) -> OpenTrip:
 
 
 class DestinationEstimator:
+    """Turns the network's predictions into ranked goals, with arrival times and waypoints.
+
+    When an agent also has an episode of text, the two are fused as
+
+        P(goal) ∝ P(goal | movement) · P(text | goal) ^ TEXT_WEIGHT
+    """
+
     def __init__(self, model: SiteModel, top: int, waypoints: bool) -> None:
         if waypoints and model.network.about["waypoints"] != "True":
             raise TomdError("publish.waypoints needs the personal model; this site has the published one")
@@ -36,6 +43,7 @@ class DestinationEstimator:
         self.predictor = model.predictor()
 
     def at_rest(self, agent: Agent) -> Forecast:
+        """The forecast for an agent that has arrived: its place is certain, or else `other` is."""
         self.predictor.release(agent.name)
         column = self._model.matcher.columns.get(agent.journey.place or "")
         if column is None:
@@ -44,12 +52,13 @@ class DestinationEstimator:
         return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
+        """The forecasts for agents that are on a trip, in order."""
         whole = [self._waypoints or agent.episode is not None for agent in agents]
         prediction = self.predictor.predict(list(map(open_trip, agents)), self._top, whole)
         best, p = prediction.best, prediction.best_p.astype(float)
         for row, moving in zip(np.flatnonzero(whole).tolist(), prediction.p):
             if episode := agents[row].episode:
-                fused = moving * self._likelihoods(episode) ** HEARSAY
+                fused = moving * self._likelihoods(episode) ** TEXT_WEIGHT
                 best[row] = np.argsort(-fused[:-1])[: self._top]
                 p[row] = fused[best[row]] / fused.sum()
         if not np.isfinite(p := p.round(DIGITS)).all():
@@ -62,7 +71,7 @@ class DestinationEstimator:
         return zip(lists, np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist(), waypoints)
 
     def _likelihoods(self, episode: Episode) -> Array:
-        """Of the episode under each goal, up to a factor: the filter's posterior over its prior."""
+        """The episode's likelihood under each goal, up to a factor. It is the filter's posterior over its prior."""
         believed = goal_probabilities(episode)
         unlisted = max(1 - sum(believed.values()), 1e-12) / UNLISTED
         listed = (believed[goal] / prior(episode) if goal in believed else unlisted for goal in self._as_goals)

@@ -1,4 +1,4 @@
-"""Opens a model on ONNX Runtime's providers, and makes sure that it is really there."""
+"""Opens a model on one of ONNX Runtime's execution providers, and refuses a silent fallback to another."""
 
 from functools import cache
 from importlib import import_module
@@ -16,11 +16,14 @@ PROVIDERS = {
     "tensorrt": "TensorrtExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
-WORTH_TRYING = ("cuda", "webgpu")  # TensorRT takes minutes to build its engine, so it has to be asked for
+AUTO_DEVICES = ("cuda", "webgpu")  # TensorRT takes minutes to build its engine, so it has to be asked for
 
 
 class OnnxSession:
-    """Weights and tables stay on the device. Only a call's inputs go there, and only its outputs come back."""
+    """One model, loaded on one device.
+
+    Its weights and tables stay on the device. Only a call's inputs go there, and only its outputs come back.
+    """
 
     def __init__(self, model: bytes, device: str) -> None:
         """Raises whatever ONNX Runtime does, since its errors share no base but Exception."""
@@ -48,7 +51,7 @@ class OnnxSession:
         self._outputs = [entry.name for entry in self._session.get_outputs()]
 
     def run(self, inputs: dict[str, Array]) -> list[Array]:
-        """An input that the model does not read is not sent."""
+        """Runs the model and returns all of its outputs. An input that the model does not read is not sent."""
         if self.provider == CPU:
             return list(self._session.run(self._outputs, {name: inputs[name] for name in self.shapes}))
         binding = self._session.io_binding()

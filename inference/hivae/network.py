@@ -10,17 +10,23 @@ import numpy as np
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.devices import CPU, PROVIDERS, WORTH_TRYING, OnnxSession
+from tomd.inference.hivae.devices import AUTO_DEVICES, CPU, PROVIDERS, OnnxSession
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES, make_room
 
 HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
 INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
 
 CELLS_ON_A_CPU, CELLS_ON_A_GPU = 8_192, 2**19  # trips times goals in a call; more fall out of a processor's cache
-CLEAR_WIN = 0.8  # of the CPU's time
+MAX_TIME_RATIO = 0.8  # of the CPU's time
 
 
 class StepOutput(NamedTuple):
+    """The outputs of one call of the ONNX step, named as the model names them.
+
+    The `moved` axis has the trips that visited a new node, `asked` those that want their likeliest places, and `whole`
+    those that want every output.
+    """
+
     seen: Array  # [moved, width]: the encoder's output for each new visit
     cache: Array
     best: Array  # [asked, top]: the likeliest places
@@ -31,6 +37,8 @@ class StepOutput(NamedTuple):
 
 
 class OnnxNetwork:
+    """A site's `model.onnx`, loaded on the CPU and perhaps on a GPU, which takes batches from `gpu_from` trips up."""
+
     def __init__(self, path: Path, nodes: Array, doors: Array, device: str = "auto") -> None:
         """`nodes` gives the model's own node for each of the site's, and `doors` a node of the site for each place."""
         self.nodes, self._doors, model = nodes, nodes[doors], path.read_bytes()
@@ -43,9 +51,9 @@ class OnnxNetwork:
             raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
         self.rows_at_once, self.gpu_from = self._rows(CELLS_ON_A_CPU), math.inf
         if device == "auto":
-            for name in WORTH_TRYING:
+            for name in AUTO_DEVICES:
                 with suppress(Exception):
-                    self._race(OnnxSession(model, name))
+                    self._find_crossover(OnnxSession(model, name))
         elif device != "cpu":
             try:
                 self.seconds(gpu := OnnxSession(model, device), 1)
@@ -64,7 +72,7 @@ class OnnxNetwork:
 
     @property
     def quick_rows(self) -> float:
-        """Up to so many trips take the CPU a few milliseconds."""
+        """The largest batch of trips that takes the CPU only a few milliseconds."""
         return min(self._rows(CELLS_ON_A_CPU) if "evidence" in self.cpu.shapes else 16, self.gpu_from - 1)
 
     def run(self, inputs: dict[str, Array]) -> StepOutput:
@@ -91,7 +99,7 @@ class OnnxNetwork:
         }
 
     def seconds(self, session: OnnxSession, rows: int) -> float:
-        """For one call, at best of a few after the first."""
+        """Times one call, as the best of a few after a first that warms up."""
         inputs, times = self.example(rows), []
         for _ in range(4):
             began = time.perf_counter()
@@ -99,25 +107,28 @@ class OnnxNetwork:
             times.append(time.perf_counter() - began)
         return min(times[1:])
 
-    def _race(self, gpu: OnnxSession) -> None:
-        """Finds the smallest batch from which the device wins. One that is losing ground is given up."""
+    def _find_crossover(self, gpu: OnnxSession) -> None:
+        """Finds the smallest batch from which the device beats the CPU. It gives up on one that is falling behind."""
         rows, most, ratio = 1, self._rows(CELLS_ON_A_GPU), math.inf
         while rows <= most and rows < self.gpu_from:
             on_cpu = min(rows, self._rows(CELLS_ON_A_CPU))
             ratio, before = self.seconds(gpu, rows) / (self.seconds(self.cpu, on_cpu) * rows / on_cpu), ratio
-            if ratio < CLEAR_WIN:
+            if ratio < MAX_TIME_RATIO:
                 self.gpu, self.gpu_from, self.rows_at_once = gpu, rows, most
             elif ratio > before and rows > 64:
                 return
             rows *= 4
 
     def _rows(self, cells: int) -> int:
-        """A model that reads no evidence has far less to hold for each goal."""
+        """How many trips fit in one call. A model that reads no features holds far less for each goal."""
         return max(1, cells * (1 if "evidence" in self.cpu.shapes else 32) // (len(self._doors) + 1))
 
 
 class EncoderStates:
-    """The trajectory encoder's state for each slot: the latest visits, and the sum of its outputs so far."""
+    """The trajectory encoder's state for each open trip: its latest visits, and the sum of its outputs so far.
+
+    A trip's slot is its row in each table.
+    """
 
     def __init__(self, network: OnnxNetwork) -> None:
         self._network, shapes = network, network.cpu.shapes
@@ -134,19 +145,19 @@ class EncoderStates:
     def step(
         self, slots: Array, nodes: Array, counts: Array, evidence: Array, context: Array, top: int, whole: Array
     ) -> StepOutput:
-        """Each trip visits its count of the nodes, and is then asked about. The same node again is no visit."""
+        """Feeds each trip its count of the `nodes`, then predicts for all. Staying at a node is not a new visit."""
         nodes, trips = self._network.nodes[nodes], np.repeat(np.arange(len(slots)), counts)
         before = self._recent[slots[trips], -1]
         if len(nodes) > 1:
             before[1:] = np.where(trips[1:] == trips[:-1], nodes[:-1], before[1:])
         trips, nodes = trips[moved := nodes != before], nodes[moved]
 
-        # Waves are aligned at the newest visit, so that the last one serves every trip in a single call.
-        waves = np.searchsorted(trips, trips, "right") - 1 - np.arange(len(trips))
-        for wave in range(waves.max(initial=0), 0, -1):
-            movers = slots[trips[waves == wave]]
-            self._keep(movers, self._network.run(self._nothing_asked | self._visit(movers, nodes[waves == wave])))
-        trips, latest = trips[newest := waves == 0], np.zeros(len(slots), np.int64)
+        # A call takes one visit of each trip. Counting back from the newest lets the last call serve every trip.
+        ages = np.searchsorted(trips, trips, "right") - 1 - np.arange(len(trips))
+        for age in range(ages.max(initial=0), 0, -1):
+            movers = slots[trips[ages == age]]
+            self._keep(movers, self._network.run(self._nothing_asked | self._visit(movers, nodes[ages == age])))
+        trips, latest = trips[newest := ages == 0], np.zeros(len(slots), np.int64)
         latest[trips] = np.arange(1, len(trips) + 1)
         inputs = self._visit(movers := slots[trips], nodes[newest]) | {
             "total": self._total[slots],
@@ -158,14 +169,14 @@ class EncoderStates:
             "top": np.zeros(top, np.float32),
             "whole": whole,
         }
-        self._keep(movers, answer := self._network.run(inputs))
-        return answer
+        self._keep(movers, output := self._network.run(inputs))
+        return output
 
     def _visit(self, slots: Array, nodes: Array) -> dict[str, Array]:
         recent, count = np.concatenate([self._recent[slots, 1:], nodes[:, None]], 1, dtype=np.int64), self._count[slots]
         self._recent[slots], self._count[slots] = recent, count + 1
         return {"recent": recent, "count": count, "cache": self._cache[slots]}
 
-    def _keep(self, slots: Array, answer: StepOutput) -> None:
-        self._cache[slots] = answer.cache
-        self._total[slots] += answer.seen
+    def _keep(self, slots: Array, output: StepOutput) -> None:
+        self._cache[slots] = output.cache
+        self._total[slots] += output.seen

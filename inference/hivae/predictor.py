@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.extractor import FeatureExtractor, Past
+from tomd.inference.hivae.features.extractor import FeatureExtractor, WeightedHistory
 from tomd.inference.hivae.network import EncoderStates, OnnxNetwork, StepOutput
 from tomd.inference.site.steps import Track
 from tomd.inference.tracking.history import TripHistory
@@ -21,6 +21,8 @@ OpenTrip = tuple[str, TripHistory, Track]  # whose it is, their earlier trips, a
 
 
 class Prediction(NamedTuple):
+    """What the model predicts for a batch of open trips."""
+
     best: Array  # [trip, rank]: the likeliest places
     best_p: Array
     eta: Array  # [trip, goal]: seconds
@@ -33,21 +35,27 @@ class Prediction(NamedTuple):
 @dataclass(slots=True)
 class _Progress:
     slot: int
-    past: Past
+    weighted: WeightedHistory
     steps: Track
     taken: int = 0
 
 
 class TripPredictor:
-    def __init__(self, evidence: FeatureExtractor, network: OnnxNetwork) -> None:
-        self._evidence, self._network, self._encodings = evidence, network, EncoderStates(network)
+    """Predicts the goals of open trips. Each trip gets a slot, which is its row in the feature and encoder tables."""
+
+    def __init__(self, extractor: FeatureExtractor, network: OnnxNetwork) -> None:
+        self._extractor, self._network, self._encoder_states = extractor, network, EncoderStates(network)
         self._progress: dict[str, _Progress] = {}
         self._free: list[int] = []
 
     def predict(
         self, trips: Sequence[OpenTrip], top: int = 1, whole: Sequence[bool] | None = None, most: int = MAX_STEPS
     ) -> Prediction:
-        """Every trip is asked for in `whole` by default. With `most`, a long backlog is taken in a little at a time."""
+        """Takes in each trip's new steps, and predicts its `top` likeliest places.
+
+        `whole` says which trips also get the full posterior, waypoints and latents; by default all do. No trip takes in
+        more than `most` steps, so that a long backlog can be spread over several calls.
+        """
         size, whole = self._network.rows_at_once, whole or [True] * len(trips)
         parts = [
             self._predict(trips[first : first + size], top, whole[first : first + size], most)
@@ -61,6 +69,7 @@ class TripPredictor:
         return len(trip[2]) - (known.taken if known else 0)
 
     def release(self, agent: str) -> None:
+        """Frees the slot of the agent's trip, if it has one."""
         if progress := self._progress.pop(agent, None):
             self._free.append(progress.slot)
 
@@ -70,35 +79,37 @@ class TripPredictor:
             if not all(known):
                 self._begin([trip for trip, progress in zip(trips, known) if not progress])
             batch = [progress or self._progress[trip[0]] for trip, progress in zip(trips, known)]
-            legs = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
-            slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in legs])
-            features, context, eta, nodes = self._evidence.read(
-                slots, [each.past for each in batch], Track.joined(legs), counts
+            spans = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
+            slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in spans])
+            features, context, eta, nodes = self._extractor.extract(
+                slots, [each.weighted for each in batch], Track.joined(spans), counts
             )
-            answer: StepOutput = self._encodings.step(
+            output: StepOutput = self._encoder_states.step(
                 slots, nodes, counts, features, context, top, np.flatnonzero(whole)
             )
         except Exception:  # their slots may be half changed
             for agent, _, _ in trips:
                 self.release(agent)
             raise
-        for progress, leg in zip(batch, legs):
-            progress.taken = leg[2]
-        return Prediction(answer.best, answer.best_p, eta, answer.p, answer.ahead, answer.latents)
+        for progress, span in zip(batch, spans):
+            progress.taken = span[2]
+        return Prediction(output.best, output.best_p, eta, output.p, output.ahead, output.latents)
 
     def _current(self, trip: OpenTrip) -> _Progress | None:
         known = self._progress.get(trip[0])
-        return known if known and known.steps is trip[2] and known.past.memory is trip[1] else None
+        return known if known and known.steps is trip[2] and known.weighted.history is trip[1] else None
 
     def _begin(self, trips: list[OpenTrip]) -> None:
-        for agent, memory, steps in trips:
+        for agent, history, steps in trips:
             self.release(agent)
             self._progress[agent] = _Progress(
-                self._free.pop() if self._free else len(self._progress), Past(memory, b""), steps
+                self._free.pop() if self._free else len(self._progress), WeightedHistory(history, b""), steps
             )
         batch = [self._progress[agent] for agent, _, _ in trips]
         slots = np.array([progress.slot for progress in batch])
-        pasts = self._evidence.begin(slots, [memory for _, memory, _ in trips], [steps[0] for _, _, steps in trips])
-        self._encodings.begin(slots)
-        for progress, past in zip(batch, pasts):
-            progress.past = past
+        histories = self._extractor.begin(
+            slots, [history for _, history, _ in trips], [steps[0] for _, _, steps in trips]
+        )
+        self._encoder_states.begin(slots)
+        for progress, weighted in zip(batch, histories):
+            progress.weighted = weighted

@@ -1,4 +1,4 @@
-"""A site, loaded together with what has been learned about it."""
+"""Loads a site together with its trained network and its population prior."""
 
 import hashlib
 from pathlib import Path
@@ -10,7 +10,7 @@ from tomd.inference.hivae.features.extractor import FeatureExtractor
 from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
 from tomd.inference.hivae.network import OnnxNetwork
 from tomd.inference.hivae.predictor import TripPredictor
-from tomd.inference.site.graph import CROWD_FILE, MODEL_FILE, Site
+from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.history import TripHistory
@@ -34,23 +34,27 @@ class SiteModel(UntrainedSite):
     """A site with its trained network, read from the site's folder."""
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
-        """The places may have been edited since training: the scorer is shared by all goals, so it serves new ones."""
+        """Loads the folder, and raises TomdError if its files do not belong together.
+
+        The places may have been edited since training. One scorer is shared by all goals, so it serves new ones too.
+        """
         self.site, retrain = Site.load(folder), f"run `tomd train {folder}`"
         if not (folder / MODEL_FILE).exists():
             raise TomdError(f"{folder} has no model; {retrain}")
-        prior, layout = PopulationPrior.load(folder / CROWD_FILE)
+        prior, layout = PopulationPrior.load(folder / PRIOR_FILE)
         if (nodes := layout.nodes_for(self.site)) is None:
             raise TomdError(f"{folder / MODEL_FILE} was trained for another map; {retrain}")
         self.network = OnnxNetwork(
             folder / MODEL_FILE, nodes, np.array([place.doors[0] for place in self.site.places]), device
         )
-        if self.network.about["site"] != layout.fingerprint:
-            raise TomdError(f"{folder}: {MODEL_FILE} and {CROWD_FILE} are from different trainings; {retrain}")
+        about = self.network.about
+        if (about["site"], about.get("training_id", "")) != (layout.fingerprint, layout.training_id):
+            raise TomdError(f"{folder}: {MODEL_FILE} and {PRIOR_FILE} are from different trainings; {retrain}")
         if "evidence" not in self.network.cpu.shapes and layout.fingerprint != TrainedLayout.of(self.site).fingerprint:
             raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
         files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".npz", ".onnx"))
         self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
-        super().__init__(MapMatcher(self.site), prior.moved(nodes, layout.columns_for(self.site)))
+        super().__init__(MapMatcher(self.site), prior.remapped(nodes, layout.columns_for(self.site)))
 
     @property
     def real_trips(self) -> int:
@@ -60,6 +64,6 @@ class SiteModel(UntrainedSite):
         return TripPredictor(self.features(), self.network)
 
     def warm_up(self) -> None:
-        """The first prediction compiles the kernels, or loads them."""
+        """Makes one prediction, so that the kernels are compiled or loaded before the first event comes."""
         place = self.site.places[0]
         self.predictor().predict([("", TripHistory(), Track.of([Step(0, place.lat, place.lon)]))])

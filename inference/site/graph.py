@@ -23,7 +23,7 @@ from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
 
 FORMAT = 1
-MAP_FILE, MODEL_FILE, CROWD_FILE = "map.npz", "model.onnx", "crowd.npz"
+MAP_FILE, MODEL_FILE, PRIOR_FILE = "map.npz", "model.onnx", "crowd.npz"
 METRES_PER_DEGREE = 111_195.0
 MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
@@ -31,6 +31,8 @@ _ARRAYS = ("ids", "latlon", "edges", "lengths", "edge_of", "along", "footprints"
 
 
 class Place(Struct, frozen=True):
+    """A goal that agents may walk to. Its doors are the nodes of the graph by which it is entered."""
+
     id: str
     name: str
     lat: float
@@ -49,7 +51,7 @@ class SiteInfo(Struct, frozen=True):
 
 
 class Projection:
-    """Metres north and east of a centre."""
+    """Converts between degrees and metres north and east of a centre, treating the ground as flat."""
 
     def __init__(self, latlon: Array) -> None:
         self.centre = (latlon.min(0) + latlon.max(0)) / 2
@@ -64,6 +66,8 @@ class Projection:
 
 @dataclass(frozen=True, eq=False)
 class Site:
+    """A walking graph and its places, as `site.json` and `map.npz` hold them."""
+
     about: SiteInfo
     ids: Array  # [point]: the source map's id, or "" for a point that the import added
     latlon: Array  # [point, 2]
@@ -96,7 +100,7 @@ class Site:
 
     @cached_property
     def graph(self) -> csr_matrix:
-        """[node, node]: metres, both ways, by the shortest of any parallel edges."""
+        """The symmetric adjacency matrix, [node, node], in metres. Of parallel edges it has the shortest."""
         pairs, lengths = np.vstack([self.edges, self.edges[:, ::-1]]), np.tile(self.lengths, 2)
         order = np.argsort(lengths, kind="stable")
         order = order[pairs[order, 0] != pairs[order, 1]]
@@ -105,7 +109,7 @@ class Site:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers what a model depends on. A place's name and the time zone may change without retraining."""
+        """A hash of what a model depends on. A place's name and the time zone are left out, so they may change."""
         goals = msgspec.json.encode([(place.id, place.doors) for place in self.places])
         return hashlib.sha256(goals + self.edges.astype("<i4").tobytes()).hexdigest()[:16]
 
@@ -124,18 +128,18 @@ class Site:
         path = folder / "site.json"
         if not path.exists():
             raise TomdError(f"{folder} is not a site: it has no site.json; make one with `tomd map`")
-        with reading(path):
+        with report_damage(path):
             fields = msgspec.json.decode(path.read_bytes(), type=dict)
             if fields["format"] > FORMAT:
                 raise TomdError(f"{path} has format {fields['format']}, and this tomd reads {FORMAT}; upgrade tomd")
             about = msgspec.convert(fields, SiteInfo)
         time_zone(about.timezone)
-        with reading(folder / MAP_FILE), np.load(folder / MAP_FILE) as arrays:
+        with report_damage(folder / MAP_FILE), np.load(folder / MAP_FILE) as arrays:
             return cls(about, **{name: arrays[name] for name in _ARRAYS})
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def report_damage(path: Path) -> Iterator[None]:
     """Turns the ways in which a site's file can be damaged into one message."""
     try:
         yield

@@ -1,10 +1,13 @@
-"""Matches positions to the graph, and says how far each is from every place.
+"""Map matching: finds where positions are on the graph, and how far each is from every place.
 
-A noisy fix may belong to any of several nearby paths, and a wrong guess can cost hundreds of metres of detour. So
-its distance to a place is the least over the nearest few points of the graph, each charged for the hop to it. That
-changes smoothly as the fix moves, across lawns too.
+A noisy fix may belong to any of several nearby paths, and a wrong guess can cost hundreds of metres of detour. So the
+distance is a minimum over the few points of the graph that are nearest to the fix:
 
-Tables have one column for each place and a last one, `unlisted`, for everywhere else.
+    left(fix, place) = min over those points p of  |fix - p| + shortest path(p, place)
+
+That changes smoothly as the fix moves, even across a lawn.
+
+A table with a `goal` axis has one column for each place, and a last one, `unlisted`, for everywhere else.
 """
 
 from collections.abc import Sequence
@@ -19,10 +22,12 @@ from tomd.inference.arrays import Array
 from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import PER_DEGREE, Step, Track
 
-CANDIDATES = 4
+NEAREST_POINTS = 4
 
 
-class Matches(NamedTuple):
+class MapMatches(NamedTuple):
+    """Where the steps of a track are on the map. Each array has a row for each step."""
+
     t: Array
     xy: Array
     accuracy: Array
@@ -32,6 +37,8 @@ class Matches(NamedTuple):
 
 
 class MapMatcher:
+    """Matches positions to one site. `distances` is [node, goal]: the metres of the shortest path to each place."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
         self.unlisted = len(site.places)
@@ -51,6 +58,7 @@ class MapMatcher:
         self._node_of = self._ends[np.arange(len(self._ends)), self._to_ends.argmin(1)].astype(np.intp)
 
     def visit(self, t: float, node: str) -> Step | None:
+        """The step for a visit to a node, or None if the map has no such node."""
         point = self.points.get(node)
         if point is None:
             return None
@@ -58,6 +66,7 @@ class MapMatcher:
         return Step(t, lat, lon, 0.0, node)
 
     def metres(self, steps: Sequence[Step]) -> Array:
+        """The steps' positions as [step, 2], in metres north and east of the site's centre."""
         return self.site.projection.to_metres(np.array([(step.lat, step.lon) for step in steps]).reshape(-1, 2))
 
     def off_map(self, latlon: Array, metres: float) -> Array:
@@ -65,12 +74,12 @@ class MapMatcher:
         gaps: Array = self._paths.query(self.site.projection.to_metres(latlon), distance_upper_bound=metres)[0]
         return gaps > metres
 
-    def match(self, track: Track) -> Matches:
+    def match(self, track: Track) -> MapMatches:
         rows = track.rows
         xy = self.site.projection.to_metres(rows["latlon"] / PER_DEGREE)
         visits = {step: self.points[node] for step, node in track.nodes.items() if node in self.points}
         if len(visits) < len(rows):
-            hops, points = self._paths.query(xy, min(CANDIDATES, len(self._ends)))
+            hops, points = self._paths.query(xy, min(NEAREST_POINTS, len(self._ends)))
         else:
             hops, points = np.zeros((len(rows), 1)), np.zeros((len(rows), 1), np.intp)
         if visits:
@@ -81,11 +90,12 @@ class MapMatcher:
         left += extra.reshape(len(rows), 2 * points.shape[1]).T[..., None]
         left = left.min(0)
         left[:, self.unlisted] = 0
-        return Matches(
+        return MapMatches(
             rows["t"].copy(), xy, rows["accuracy"].copy(), self._node_of[points[:, 0]], hops[:, 0].copy(), left
         )
 
     def nodes(self, xy: Array) -> Array:
+        """The node that is nearest along the graph to each position."""
         return np.asarray(self._node_of[self._paths.query(xy)[1]])
 
     def nearest_places(self, xy: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""A position at a time, and many of them packed tight."""
+"""`Step`, which is one timed position, and `Track`, which stores many steps compactly."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ _SIZE = _PACKING.size
 
 
 class Step(Struct, array_like=True, omit_defaults=True, gc=False):
-    """A visit to a node has its id, and an accuracy of 0."""
+    """One position at one time. It is either a fix, or a visit to a node, with the node's id and an accuracy of 0."""
 
     t: float
     lat: float
@@ -27,7 +27,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Track(Struct, array_like=True, gc=False):
-    """A list of steps that only grows, in an eighth of the memory."""
+    """An append-only list of steps, packed into 20 bytes each, which is an eighth of the memory of a list."""
 
     packed: bytearray = field(default_factory=bytearray)
     nodes: dict[int, str] = field(default_factory=dict)  # of the steps that are visits
@@ -40,10 +40,10 @@ class Track(Struct, array_like=True, gc=False):
         return track
 
     @classmethod
-    def joined(cls, legs: Iterable[tuple["Track", int, int]]) -> "Track":
-        """Each leg is a track, and the start and end of a slice of it."""
+    def joined(cls, spans: Iterable[tuple["Track", int, int]]) -> "Track":
+        """Concatenates slices of tracks. Each span is a track, with the start and end of its slice."""
         packed, nodes = bytearray(), dict[int, str]()
-        for track, start, end in legs:
+        for track, start, end in spans:
             if track.nodes:
                 shift = len(packed) // _SIZE - start
                 nodes |= {n + shift: track.nodes[n] for n in range(start, end) if n in track.nodes}

@@ -1,4 +1,4 @@
-"""All that is kept about one agent. It depends on the agent's own events, the site and the LLM's answers."""
+"""The stored state of one agent. It depends only on the agent's own events, the site and the LLM's answers."""
 
 import hashlib
 from itertools import islice
@@ -22,7 +22,7 @@ class StoredEvent(Event):
 
 
 class Erasure(Struct):
-    """What is left of a forgotten agent: enough to know its old events, should they come again."""
+    """The record that an agent was forgotten. It holds just enough to refuse its old events if they come again."""
 
     t: float
     digests: set[bytes]  # of their ids
@@ -34,6 +34,12 @@ class Erasure(Struct):
 
 
 class Agent(Struct, gc=False):
+    """All that tomd knows about one person or device.
+
+    `journey` is its open trip, `memory` the history of its finished trips, and `episode` what it has said and done. The
+    other fields order its events, limit their rate, detect duplicates and apply the privacy settings.
+    """
+
     name: str
     seq: int = 0
     t: float = -1.0  # of the newest accepted event
@@ -50,12 +56,14 @@ class Agent(Struct, gc=False):
     heard_before_exclusion: float | None = None  # set while the privacy settings leave the agent out
 
     def count(self, t: float, now: float, max_rate: float) -> None:
+        """Counts an accepted event that has time `t` and arrived at `now`."""
         t = t if t > self.t else self.t
         self.interval = t - self.t if self.seq else 0.0
         self.paid_until = (t if t > self.paid_until else self.paid_until) + 1 / max_rate
         self.seq, self.t, self.heard = self.seq + 1, t, now
 
     def remember(self, identity: str, now: float) -> None:
+        """Records an event's id so that a duplicate can be refused, and now and then drops the oldest ids."""
         self.seen[identity] = now
         if len(self.seen) % REMEMBERED == 0:
             recent = sum(abs(now - arrived) < UNCONFIRMED for arrived in self.seen.values())
@@ -63,7 +71,7 @@ class Agent(Struct, gc=False):
             self.seen = dict(islice(self.seen.items(), len(self.seen) - kept, None))
 
     def erasure(self, later: list[Event], now: float) -> Erasure:
-        """`later` are its events that this state has yet to take in."""
+        """The record to keep when the agent is forgotten. `later` are its events that have yet to be applied."""
         before = self.erased or Erasure(0, set())
         ids = [*self.seen, *(str(event.id) for event in later if event.id is not None)]
         t = max(before.t, self.t, now, *(float(event.t or 0) for event in later))
@@ -82,5 +90,5 @@ class Agent(Struct, gc=False):
         return replace(newer, name=self.name, sealed_name=self.sealed_name, memory=memory, seq=seq, erased=erased)
 
     def rewind(self) -> None:
-        """After a clock has been put back, the open trip lies in the future. Habits stay."""
+        """Drops the open trip and episode, which lie in the future after a clock has been put back. Habits stay."""
         self.t, self.moved, self.paid_until, self.journey, self.episode = -1.0, -1.0, 0.0, TripState(), None

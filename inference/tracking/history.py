@@ -1,6 +1,21 @@
-"""What is remembered of one agent's past trips.
+"""`TripHistory`, the packed record of one agent's finished trips, from which its habits are counted.
 
-It holds place ids and coordinates, and nothing of the graph or the model, so it outlives both.
+It holds place ids and coordinates, and nothing of the graph or the model, so it stays valid when either changes.
+
+`packed_trips` is an array of `PAST_TRIP`, with a row for each trip in time order:
+
+    began, ended   Unix seconds
+    start          latitude and longitude, in millionths of a degree
+    goal           an index into `goals`
+    pace           metres a second
+    strides        how many rows of `packed_strides` are this trip's; 0 once its route has been dropped
+    unit           millionths of a degree in one unit of those strides
+    low, high      the corners of the box around the route, in units from the start
+
+`packed_strides` is int8 [stride, 2]: the routes of all trips, end to end. A stride is a move north and east of up to
+about `ROUTE_SPACING` metres, or longer on a very long trip. So a trip's route is
+
+    point[k] = start + unit · (stride[1] + … + stride[k])
 """
 
 import sys
@@ -30,7 +45,7 @@ PAST_TRIP = np.dtype(
 
 
 class TripHistory(Struct, frozen=True, gc=False):
-    """Trips in time order. It is never changed in place, so an open trip can keep the one that it began with."""
+    """One agent's finished trips. It is never changed in place, so an open trip can keep the one that it began with."""
 
     goals: list[str | None] = field(default_factory=list)  # what `goal` indexes; None is somewhere unlisted
     packed_trips: bytes = b""
@@ -49,7 +64,7 @@ class TripHistory(Struct, frozen=True, gc=False):
         return np.asarray(known[self.trips["goal"]])
 
     def learn(self, arrival: Arrival, projection: Projection) -> "TripHistory":
-        """Adds a trip."""
+        """Returns this history with one more trip."""
         first, last, (route, metres) = arrival.steps[0], arrival.steps[-1], _resample(arrival.steps, projection)
         start, unit = np.rint(route[0] * MICRO), int(np.abs(np.diff(route, axis=0)).max() * MICRO / 125) + 1
         points = np.rint((route[1:] * MICRO - start) / unit)
@@ -58,17 +73,15 @@ class TripHistory(Struct, frozen=True, gc=False):
         return self._with(np.array([row], PAST_TRIP), arrival.place, strides.tobytes())
 
     def merged(self, other: "TripHistory") -> "TripHistory":
-        """Adds another memory's trips."""
-        memory, trips, at = self, other.trips, 0
+        """Returns this history with the trips of another."""
+        history, trips, at = self, other.trips, 0
         for n, (goal, size) in enumerate(zip(trips["goal"].tolist(), (2 * trips["strides"]).tolist())):
-            memory, at = (
-                memory._with(trips[n : n + 1], other.goals[goal], other.packed_strides[at : at + size]),
-                at + size,
-            )
-        return memory
+            history = history._with(trips[n : n + 1], other.goals[goal], other.packed_strides[at : at + size])
+            at += size
+        return history
 
     def _with(self, row: Array, place: str | None, strides: bytes) -> "TripHistory":
-        """A trip that overlaps a known trip in time is that trip, seen again."""
+        """Inserts a trip in time order. One that overlaps a known trip in time is a duplicate, and is left out."""
         trips, began, ended = self.trips, row["began"][0], row["ended"][0]
         index = int(np.searchsorted(trips["began"], began, "right"))
         repeats = index > 0 and trips["began"][index - 1] == began and trips["ended"][index - 1] == ended

@@ -19,13 +19,15 @@ from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
 
 MAX_STEPS = 2_000
-BRISK = 4.0  # metres a second that anyone may suddenly do
-SPARSE = 45.0  # seconds; a fix this long in coming is believed without waiting for the next
+PLAUSIBLE_SPEED = 4.0  # metres a second that anyone may suddenly do
+SPARSE_INTERVAL = 45.0  # seconds; a fix this long in coming is believed without waiting for the next
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
 class TripRules(Struct, frozen=True, forbid_unknown_fields=True):
+    """The times, in seconds, that decide when a trip ends: the `[trips]` section of the settings."""
+
     dwell: Seconds = 90.0
     lost_after: Seconds = 120.0
     silence: Seconds = 600.0
@@ -33,7 +35,7 @@ class TripRules(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Stay(Struct, array_like=True, gc=False):
-    """The spot that the latest positions share."""
+    """The spot that an agent's latest positions share. A stay that lasts long enough ends the trip."""
 
     centre: Step  # its time is when the stay began
     count: int = 1
@@ -41,7 +43,7 @@ class Stay(Struct, array_like=True, gc=False):
 
 
 class TripState(Struct, omit_defaults=True, gc=False):
-    """Where an agent is in its day. `steps` only grows; a new trip has a new track."""
+    """One agent's open trip, or the place where it rests. `steps` only grows, and a new trip gets a new track."""
 
     steps: Track = field(default_factory=Track)  # empty at rest
     label: str | None = None  # the sender's name for the trip
@@ -53,104 +55,115 @@ class TripState(Struct, omit_defaults=True, gc=False):
 
 
 class Arrival(NamedTuple):
+    """A finished trip: its steps, and the id of the place where it ended, or None if that is unlisted."""
+
     steps: list[Step]
     place: str | None
 
 
 class TripSegmenter:
+    """Splits positions into trips by stay detection, and drops outliers.
+
+    It keeps nothing of any agent: each method changes the `TripState` that it is given. A trip that ends within `reach`
+    metres of a place has arrived there.
+    """
+
     def __init__(self, matcher: MapMatcher, reach: float, rules: TripRules) -> None:
         self.matcher, self._reach, self._rules = matcher, reach, rules
         self._metres_east = float(matcher.site.projection.scale[1])
 
-    def observe(self, journey: TripState, step: Step, label: str | None = None, timed: bool = True) -> Arrival | None:
+    def observe(self, state: TripState, step: Step, label: str | None = None, timed: bool = True) -> Arrival | None:
         """Takes the next position, and returns the trip that it ended, if there is one to learn from."""
-        last, stay = journey.last, journey.stay
-        if last is None or stay is None or (label is not None and label != journey.label):
-            arrival = self.finish(journey)
-            self._begin(journey, [step], label)
+        last, stay = state.last, state.stay
+        if last is None or stay is None or (label is not None and label != state.label):
+            arrival = self.finish(state)
+            self._begin(state, [step], label)
             return arrival
-        if timed and self._is_outlier(journey, last, step):
+        if timed and self._is_outlier(state, last, step):
             return None
-        journey.last = step
+        state.last = step
         if label is None:
-            return self._follow(journey, stay, last, step)
-        journey.stay = Stay(step)
-        if journey.steps:
-            self._extend(journey, step)
+            return self._observe_unlabelled(state, stay, last, step)
+        state.stay = Stay(step)
+        if state.steps:
+            self._extend(state, step)
         return None
 
-    def finish(self, journey: TripState, at: Step | None = None) -> Arrival | None:
+    def finish(self, state: TripState, at: Step | None = None) -> Arrival | None:
         """Ends the open trip, at the last position unless told where."""
-        if not journey.steps or (at := at or journey.last) is None:
+        if not state.steps or (at := at or state.last) is None:
             return None
-        steps = [step for step in journey.steps if step.t < at.t] + [at]
-        journey.steps, journey.place = Track(), self.place_at(at)
+        steps = [step for step in state.steps if step.t < at.t] + [at]
+        state.steps, state.place = Track(), self.place_at(at)
         went_somewhere = any(self._apart(steps[0], step, _radius(at)) for step in reversed(steps))
-        return Arrival(steps, journey.place) if went_somewhere else None
+        return Arrival(steps, state.place) if went_somewhere else None
 
-    def fall_silent(self, journey: TripState, at: Step | None = None) -> Arrival | None:
-        """A phone often falls silent indoors. Silence anywhere else says nothing of where the trip led."""
-        arrival = self.finish(journey, at)
+    def fall_silent(self, state: TripState, at: Step | None = None) -> Arrival | None:
+        """Ends a trip whose sender has gone silent, and returns it only if it ended at a place.
+
+        A phone often falls silent indoors. Silence anywhere else says nothing about where the trip led.
+        """
+        arrival = self.finish(state, at)
         return arrival if arrival and arrival.place else None
 
-    def expire(self, journey: TripState, t: float) -> Arrival | None:
+    def expire(self, state: TripState, t: float) -> Arrival | None:
         """Ends a trip that has been silent for too long by time `t`, and drops all of its positions."""
-        if not (journey.steps and journey.last and t - journey.last.t > self._rules.expire_after):
+        if not (state.steps and state.last and t - state.last.t > self._rules.expire_after):
             return None
-        arrival = self.fall_silent(journey) if journey.label is None else self.finish(journey)
-        journey.label = journey.last = journey.stay = journey.place = None
-        journey.speed, journey.doubted = 0.0, False
+        arrival = self.fall_silent(state) if state.label is None else self.finish(state)
+        state.label = state.last = state.stay = state.place = None
+        state.speed, state.doubted = 0.0, False
         return arrival
 
     def place_at(self, step: Step) -> str | None:
         place = self.matcher.place_at(step, self._reach)
         return None if place == self.matcher.unlisted else self.matcher.site.places[place].id
 
-    def _begin(self, journey: TripState, steps: list[Step], label: str | None) -> None:
-        journey.steps, journey.label, journey.place = Track.of(steps), label, None
-        journey.last, journey.stay = steps[-1], Stay(steps[-1])
-        journey.speed, journey.doubted = BRISK, False
+    def _begin(self, state: TripState, steps: list[Step], label: str | None) -> None:
+        state.steps, state.label, state.place = Track.of(steps), label, None
+        state.last, state.stay = steps[-1], Stay(steps[-1])
+        state.speed, state.doubted = PLAUSIBLE_SPEED, False
 
-    def _extend(self, journey: TripState, step: Step) -> None:
-        if self._apart(journey.steps[-1], step, min(step.accuracy, 20) / 2):
-            if len(journey.steps) == MAX_STEPS:
-                journey.steps = Track.joined([(journey.steps, MAX_STEPS - MAX_STEPS // 10, MAX_STEPS)])
-            journey.steps.append(step)
+    def _extend(self, state: TripState, step: Step) -> None:
+        if self._apart(state.steps[-1], step, min(step.accuracy, 20) / 2):
+            if len(state.steps) == MAX_STEPS:
+                state.steps = Track.joined([(state.steps, MAX_STEPS - MAX_STEPS // 10, MAX_STEPS)])
+            state.steps.append(step)
 
-    def _follow(self, journey: TripState, stay: Stay, last: Step, step: Step) -> Arrival | None:
-        """With no word from the sender, dwells and silences decide."""
+    def _observe_unlabelled(self, state: TripState, stay: Stay, last: Step, step: Step) -> Arrival | None:
+        """Takes a position whose sender does not name its trips, so that stays and silences must mark their ends."""
         radius, gap = _radius(step), step.t - last.t
         # It takes more to leave a spot than to settle in it, so that jitter starts no trip.
-        if not self._apart(stay.centre, step, radius if journey.steps else 1.5 * radius):
-            return self._linger(journey, stay, step)
+        if not self._apart(stay.centre, step, radius if state.steps else 1.5 * radius):
+            return self._update_stay(state, stay, step)
         if gap > self._rules.silence:
-            arrival = self.fall_silent(journey, last)
-            self._begin(journey, [step], None)
+            arrival = self.fall_silent(state, last)
+            self._begin(state, [step], None)
             return arrival
-        if journey.steps:
-            self._extend(journey, step)
-        if stay.stray is None and step.node is None and gap < SPARSE:
+        if state.steps:
+            self._extend(state, step)
+        if stay.stray is None and step.node is None and gap < SPARSE_INTERVAL:
             stay.stray = step
-        elif journey.steps:
-            journey.stay = Stay(step)
+        elif state.steps:
+            state.stay = Stay(step)
         else:
             centre, strays = stay.centre, [stay.stray] if stay.stray else []
             start = Step(last.t, centre.lat, centre.lon, centre.accuracy, centre.node)
-            self._begin(journey, [start, *strays, step], None)
+            self._begin(state, [start, *strays, step], None)
         return None
 
-    def _linger(self, journey: TripState, stay: Stay, step: Step) -> Arrival | None:
+    def _update_stay(self, state: TripState, stay: Stay, step: Step) -> Arrival | None:
         centre = stay.centre
         stay.count, stay.stray = stay.count + 1, None
         lat, lon = centre.lat + (step.lat - centre.lat) / stay.count, centre.lon + (step.lon - centre.lon) / stay.count
         stay.centre = Step(centre.t, lat, lon, step.accuracy, step.node)
-        if not journey.steps:
+        if not state.steps:
             return None
         # Coarse fixes make the spot wide, and a slow walker needs longer to cross it.
         dwell = self._rules.dwell * max(1, _radius(step) / 30)
-        if step.t - centre.t >= dwell and self._drift(journey.steps, step, dwell) < _radius(step) / 2:
-            return self.finish(journey, stay.centre)
-        self._extend(journey, step)
+        if step.t - centre.t >= dwell and self._drift(state.steps, step, dwell) < _radius(step) / 2:
+            return self.finish(state, stay.centre)
+        self._extend(state, step)
         return None
 
     def _drift(self, steps: Track, step: Step, seconds: float) -> float:
@@ -162,14 +175,14 @@ class TripSegmenter:
         thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self.matcher.metres(recent).T]
         return math.hypot(*(means[0] - means[2] for means in thirds))
 
-    def _is_outlier(self, journey: TripState, last: Step, step: Step) -> bool:
+    def _is_outlier(self, state: TripState, last: Step, step: Step) -> bool:
         """A jump that the agent's speed cannot explain is ignored once. If the next fix stays away too, it was real."""
         metres, seconds = self._distance(last, step), step.t - last.t
-        allowed = max(BRISK, 2 * journey.speed) * seconds + 1.5 * (last.accuracy + step.accuracy)
-        journey.doubted = step.node is None and metres > allowed and not journey.doubted
-        if not journey.doubted:
-            journey.speed += (metres - journey.speed * seconds) / (seconds + 15)
-        return journey.doubted
+        allowed = max(PLAUSIBLE_SPEED, 2 * state.speed) * seconds + 1.5 * (last.accuracy + step.accuracy)
+        state.doubted = step.node is None and metres > allowed and not state.doubted
+        if not state.doubted:
+            state.speed += (metres - state.speed * seconds) / (seconds + 15)
+        return state.doubted
 
     def _apart(self, a: Step, b: Step, metres: float) -> bool:
         return a.node != b.node if a.node and b.node else self._distance(a, b) > metres

@@ -18,7 +18,7 @@ from tomd.inference.hivae.network import INTERFACE, EncoderStates, OnnxNetwork
 TRIPS, VISITS = 7, 75  # longer than either model's window, twice over
 
 
-def random_lessons(matcher):
+def random_batch(matcher):
     goals, shape = matcher.unlisted + 1, (TRIPS, VISITS)
     nodes = torch.randint(1, 40, shape).cumsum(1) % matcher.site.node_count
     return Batch(
@@ -29,7 +29,7 @@ def random_lessons(matcher):
         context=torch.randn(*shape, len(CONTEXT)),
         ahead=torch.zeros(*shape, 3, 2),
         candidates=torch.arange(goals).expand(*shape, goals),
-        stands_for=torch.zeros(*shape, goals),
+        log_weights=torch.zeros(*shape, goals),
         evidence=torch.randn(*shape, goals, len(FEATURES)),
     )
 
@@ -37,14 +37,14 @@ def random_lessons(matcher):
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def exported(request, matcher, tmp_path_factory):
     torch.manual_seed(0)
-    model, lessons = HiVAE(matcher, ARCHITECTURES[request.param]).eval(), random_lessons(matcher)
+    model, batch = HiVAE(matcher, ARCHITECTURES[request.param]).eval(), random_batch(matcher)
     with torch.no_grad():
         for weights in model.parameters():  # so that no part starts at zero, and hides a fault
             weights += 0.05 * torch.randn_like(weights)
-        mind, logits, _ = model.read(lessons)
+        state, logits, _ = model.run_batch(batch)
     path = tmp_path_factory.mktemp("exported") / "model.onnx"
     path.write_bytes(export(model, {"inputs": INTERFACE}))
-    return path, model, lessons, logits.softmax(-1), mind.latents.unflatten(0, (TRIPS, VISITS))
+    return path, model, batch, logits.softmax(-1), state.latents.unflatten(0, (TRIPS, VISITS))
 
 
 def network(path, model, device="cpu"):
@@ -52,7 +52,7 @@ def network(path, model, device="cpu"):
 
 
 def assert_stepping_equals_whole_prefixes(exported, size, device):
-    path, model, lessons, p, latents = exported
+    path, model, batch, p, latents = exported
     rng, encodings, seen = (
         np.random.default_rng(size),
         EncoderStates(network(path, model, device)),
@@ -63,10 +63,10 @@ def assert_stepping_equals_whole_prefixes(exported, size, device):
         rows = rng.permutation(np.flatnonzero(seen < VISITS))[:size]
         # A trip may take several visits at once, or none, and is seen at each twice.
         counts = np.minimum(rng.integers(seen[rows] == 0, 6), VISITS - seen[rows])
-        nodes = np.concatenate([lessons.nodes[row, seen[row] :][:count] for row, count in zip(rows, counts)])
+        nodes = np.concatenate([batch.nodes[row, seen[row] :][:count] for row, count in zip(rows, counts)])
         seen[rows] += counts
         now, whole = (rows, seen[rows] - 1), np.flatnonzero(rng.random(len(rows)) < 0.7)
-        evidence, context = lessons.evidence.numpy()[now].swapaxes(1, 2).copy(), lessons.context.numpy()[now]
+        evidence, context = batch.evidence.numpy()[now].swapaxes(1, 2).copy(), batch.context.numpy()[now]
         answer = encodings.step(rows, nodes.repeat(2), 2 * counts, evidence, context, 3, whole)
         np.testing.assert_allclose(answer.p, p.numpy()[now][whole], atol=1e-4)
         np.testing.assert_allclose(answer.latents, latents.numpy()[now][whole], atol=1e-4)
@@ -107,8 +107,8 @@ def test_auto_uses_a_device_only_from_where_it_wins(exported, monkeypatch, secon
 
 @torch.no_grad()
 def test_later_visits_change_no_earlier_prediction(exported):
-    _, model, lessons, p, _ = exported
-    nodes = torch.cat([lessons.nodes[:, :40], lessons.nodes[:, 40:].flip(0)], 1)
-    changed = model(replace(lessons, nodes=nodes))[0].softmax(-1)
+    _, model, batch, p, _ = exported
+    nodes = torch.cat([batch.nodes[:, :40], batch.nodes[:, 40:].flip(0)], 1)
+    changed = model(replace(batch, nodes=nodes))[0].softmax(-1)
     torch.testing.assert_close(changed[:, :40], p[:, :40])
     assert not torch.equal(changed[:, 40:], p[:, 40:])

@@ -1,7 +1,18 @@
-"""What an agent's past says about a trip that is just beginning.
+"""Habit features: what an agent's past goals say about a trip that is just beginning.
 
-Each habit is a count of past goals, weighted by how like this trip those trips were, and shrunk toward a broader
-habit:  P(goal) = (count + k · broader) / (total + k).  The broadest is the crowd's.
+Each habit is a weighted count of past goals, shrunk toward a broader habit by k pseudo-counts:
+
+    P(goal) = (Σ w[trip] · [trip led to goal] + k · broader(goal)) / (Σ w[trip] + k)
+
+The broadest is the population prior. A trip's weight w is a product of some of these, depending on the habit:
+
+    current   the probability that the agent's routine has not changed since that trip
+    origin    exp(-½ (metres between the two starts / SAME_ORIGIN)²)
+    hour      exp(-½ (hours between the two starts on the local clock / 1.25)²)
+    day       1 if both are on weekdays or both at weekends, and otherwise ¼
+
+The result is a table [feature, goal]. It has the logs of these probabilities, then log(1 + count) of the raw counts,
+whether the last trip started from the goal, and the log of the time since the goal was last visited.
 """
 
 from datetime import datetime, timedelta
@@ -21,7 +32,7 @@ WALKING_PACE, FASTEST_PACE = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
 CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
 
-CROWD_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
+POPULATION_FEATURES = ("crowd", "crowd_from_here", "crowd_at_this_hour")
 HABIT_FEATURES = (
     *("current", "lifelong", "recent", "from_here", "at_this_hour", "from_here_at_this_hour", "on_this_kind_of_day"),
     *("varied", "varied_like_this"),
@@ -39,28 +50,31 @@ HABIT_CONTEXT = (
     *("current_trips", "trips_from_here", "trips_at_this_hour", "trips_like_this", "rested"),
     *("origin_tells", "hour_tells", "both_tell", "returns"),
 )
-CROWD_CONTEXT = ("crowd_trips", "origin_off_place")
+POPULATION_CONTEXT = ("crowd_trips", "origin_off_place")
 
-# How a past trip bears on this one, as it was walked and as if walked back. Weights are out of 255.
-WAY = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1", 2)])
+# How much a past trip bears on this one, out of 255. Each pair is for the trip as it was walked, and as if reversed.
+TRIP_WEIGHTS = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1", 2)])
 
 
 class Habits(NamedTuple):
-    habits: Array  # [CROWD_FEATURES + HABIT_FEATURES, goal]
-    context: Array  # [CROWD_CONTEXT + HABIT_CONTEXT]
-    usual: Array  # [4, goal]: the current habit, the crowd's, kept routes from here to the goal, and from it to here
+    """The habit features of one trip, and what the route and kinematics kernels need from the same counts."""
+
+    habits: Array  # [POPULATION_FEATURES + HABIT_FEATURES, goal]
+    context: Array  # [POPULATION_CONTEXT + HABIT_CONTEXT]
+    base_rates: Array  # [4, goal]: the rows that routes.py names HABIT, POPULATION_HABIT, FORTH and BACKWARD
     usual_pace: float
-    ways: bytes  # a WAY for each past trip
+    trip_weights: bytes  # a row of TRIP_WEIGHTS for each past trip
 
 
 def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
+    """The posterior mean of a Dirichlet whose prior is `k` pseudo-counts, spread as `broader`."""
     return np.asarray((counts + k * broader) / (counts.sum(-1, keepdims=True) + k))
 
 
-def recall(memory: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: float, xy: Array) -> Habits:
-    """The habits that bear on a trip from `xy` at time `t`."""
-    site, trips, width = matcher.site, memory.trips, matcher.unlisted + 1
-    goals = memory.columns(matcher)
+def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: float, xy: Array) -> Habits:
+    """Computes the habits that bear on a trip that starts from `xy` at time `t`."""
+    site, trips, width = matcher.site, history.trips, matcher.unlisted + 1
+    goals = history.columns(matcher)
     starts = site.projection.to_metres(trips["start"] / MICRO)
     # A trip is taken to come from the place where the one before it ended.
     sources = np.concatenate([[matcher.unlisted], goals])[:-1]
@@ -69,29 +83,29 @@ def recall(memory: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: 
     def count(weights: Array | None = None, of: Array = goals) -> Array:
         return np.bincount(of, weights, width)
 
-    everyone = shrink(prior.by_period.sum(0), _indifferent(width), 20)
-    crowd_from_here = shrink(prior.by_origin[origin], everyone, 10)
-    crowd_at_this_hour = shrink(prior.by_period[period(t, site.zone)], everyone, 10)
+    population = shrink(prior.by_period.sum(0), _flat_prior(width), 20)
+    population_from_here = shrink(prior.by_origin[origin], population, 10)
+    population_at_this_hour = shrink(prior.by_period[period(t, site.zone)], population, 10)
 
-    current = _since_last_change(goals, everyone)
+    current = _since_last_change(goals, population)
     here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
     to_here = current * (goals == origin)
-    hour, day = _clock_likeness(trips["began"], t, site.zone)
+    hour, day = _time_similarity(trips["began"], t, site.zone)
     like_this = here * hour
-    lifelong = shrink(count(), everyone, 5)
-    habit = shrink(count(current), everyone, 5)
+    lifelong = shrink(count(), population, 5)
+    habit = shrink(count(current), population, 5)
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
     hours = trips["began"] // (3 * HOUR) % 8
-    repeats = [_alike(key, current) for key in (sources, hours, sources * 8 + hours)]
-    agreeing = [_alike(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
+    repeats = [_same_key_weight(key, current) for key in (sources, hours, sources * 8 + hours)]
+    agreeing = [_same_key_weight(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
     # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
     novel = current / (agreeing[2] + 1)
-    varied = shrink(count(novel), everyone, 4)
+    varied = shrink(count(novel), population, 4)
     both = from_here * at_this_hour / habit
     both = shrink(count(like_this), (habit + both / both.sum()) / 2)
     shares = [
-        *(everyone, crowd_from_here, crowd_at_this_hour, habit, lifelong),
+        *(population, population_from_here, population_at_this_hour, habit, lifelong),
         shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
         *(from_here, at_this_hour, both),
         shrink(count((current + here) * hour * day), both),
@@ -109,34 +123,32 @@ def recall(memory: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: 
     totals = [current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
     # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
     usual = habit[goals]
-    tells = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
+    predictiveness = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
-    traits = np.arcsinh(4 * np.append(tells, returns) / (current.sum() + 10))
+    traits = np.arcsinh(4 * np.append(predictiveness, returns) / (current.sum() + 10))
     routed = trips["strides"] > 0
     paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < FASTEST_PACE)][-20:]
-    ways = np.empty(len(trips), WAY)
-    ways["goal"].T[:], ways["weight"], ways["from_here"].T[:] = (
-        (goals, sources),
-        255 * current,
-        (255 * here, 255 * to_here),
-    )
+    trip_weights = np.empty(len(trips), TRIP_WEIGHTS)
+    trip_weights["goal"].T[:] = goals, sources
+    trip_weights["weight"] = 255 * current
+    trip_weights["from_here"].T[:] = 255 * here, 255 * to_here
     return Habits(
         np.array(features),
         np.append(np.log1p(np.array([prior.by_period.sum(), off_place / 20, *totals])), traits),
-        np.array([habit, everyone, count(here * routed), count(to_here * routed, sources)]),
+        np.array([habit, population, count(here * routed), count(to_here * routed, sources)]),
         float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
-        ways.tobytes(),
+        trip_weights.tobytes(),
     )
 
 
-def _alike(keys: Array, weights: Array) -> Array:
+def _same_key_weight(keys: Array, weights: Array) -> Array:
     """For each trip, the weight of the other trips with its key."""
     group = np.sort(keys).searchsorted(keys)
     return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
 
 
-def _indifferent(width: int) -> Array:
-    """Before any trip is known, one in ten is thought to lead somewhere unlisted."""
+def _flat_prior(width: int) -> Array:
+    """The prior before any trip is known: one trip in ten leads somewhere unlisted, and the places share the rest."""
     return np.append(np.full(width - 1, 0.9 / (width - 1)), 0.1)
 
 
@@ -145,7 +157,7 @@ def _utc_offset(day: int, zone: ZoneInfo) -> float:
     return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
 
 
-def _clock_likeness(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
+def _time_similarity(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
     """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
     local = np.append(times, t)
     local += [_utc_offset(day, zone) for day in (local // DAY).tolist()]

@@ -1,4 +1,4 @@
-"""What everyone does, as counts of the trips that a site was trained on. An agent's own habits back off to these."""
+"""The population prior: counts of the trips that a site was trained on. An agent's own habits back off to it."""
 
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
@@ -9,20 +9,25 @@ from scipy.spatial import cKDTree
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.site.graph import Site, reading
+from tomd.inference.site.graph import Site, report_damage
 from tomd.inference.site.matching import MapMatcher
 
 PERIODS = 16
 
 
 def period(t: float, zone: tzinfo) -> int:
-    """Three-hour stretches of the local weekday, then of the weekend."""
+    """A time's period: one of the eight three-hour stretches of a local weekday, or of the eight of a weekend day."""
     moment = datetime.fromtimestamp(t, zone)
     return moment.hour // 3 + 8 * (moment.weekday() >= 5)
 
 
 @dataclass(frozen=True, eq=False)
 class PopulationPrior:
+    """How many training trips led to each goal, by where they began, when they began, and the nodes that they passed.
+
+    It is stored as `crowd.npz`, and does not change while serving.
+    """
+
     reach: float  # how far from a place a trip to it may end, in metres
     by_origin: Array  # [place, goal]
     by_period: Array  # [period, goal]
@@ -38,8 +43,11 @@ class PopulationPrior:
         self.by_period[period, goal] += 1
         self.by_node[nodes, goal] += 1  # once for each node, however often it is listed
 
-    def moved(self, nodes: Array, columns: Array) -> "PopulationPrior":
-        """For a site that has these of the nodes and goals that were counted. Goal -1 is one that nobody has had."""
+    def remapped(self, nodes: Array, columns: Array) -> "PopulationPrior":
+        """The same counts for an edited site.
+
+        `nodes` and `columns` give the trained node and goal for each of the site's. A column of -1 is a new place.
+        """
         if np.array_equal(nodes, np.arange(len(self.by_node))) and np.array_equal(
             columns, np.arange(len(self.by_origin) + 1)
         ):
@@ -57,31 +65,31 @@ class PopulationPrior:
 
     @classmethod
     def load(cls, path: Path) -> tuple["PopulationPrior", "TrainedLayout"]:
-        with reading(path), np.load(path) as arrays:
+        with report_damage(path), np.load(path) as arrays:
             if "place_ids" not in arrays:
                 raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
             prior = cls(float(arrays["reach"]), arrays["by_origin"], arrays["by_period"], arrays["by_node"])
-            return prior, TrainedLayout(
-                str(arrays["fingerprint"]), arrays["node_ids"], arrays["latlon"], arrays["place_ids"]
-            )
+            tables = arrays["node_ids"], arrays["latlon"], arrays["place_ids"]
+            return prior, TrainedLayout(str(arrays["fingerprint"]), *tables, str(arrays.get("training_id", "")))
 
 
 @dataclass(frozen=True, eq=False)
 class TrainedLayout:
-    """The nodes and places of a site as it was trained, by which a site with edited places finds its way in."""
+    """The nodes and places that a site had when it was trained. They let the model serve the site after an edit."""
 
     fingerprint: str
     node_ids: Array
     latlon: Array
     place_ids: Array
+    training_id: str  # the model has the same one; it is empty in both if they were written without one
 
     @classmethod
-    def of(cls, site: Site) -> "TrainedLayout":
-        nodes = slice(site.node_count)
-        return cls(site.fingerprint, site.ids[nodes], site.latlon[nodes], np.array([place.id for place in site.places]))
+    def of(cls, site: Site, training_id: str = "") -> "TrainedLayout":
+        nodes, place_ids = slice(site.node_count), np.array([place.id for place in site.places])
+        return cls(site.fingerprint, site.ids[nodes], site.latlon[nodes], place_ids, training_id)
 
     def nodes_for(self, site: Site) -> Array | None:
-        """The nearest known node for each of the site's, or None if most of them are strange."""
+        """The nearest trained node for each of the site's, or None if this is a different map."""
         now = TrainedLayout.of(site)
         metres, nodes = cKDTree(site.projection.to_metres(self.latlon)).query(site.xy[: site.node_count])
         if np.median(metres) > 1:
@@ -92,5 +100,6 @@ class TrainedLayout:
         return np.arange(site.node_count) if now.fingerprint == self.fingerprint else found
 
     def columns_for(self, site: Site) -> Array:
+        """The trained column for each of the site's goals, or -1 for a place that has been added since."""
         known = {name: column for column, name in enumerate(self.place_ids.tolist())}
         return np.array([*(known.get(place.id, -1) for place in site.places), len(known)])

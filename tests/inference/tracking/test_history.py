@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import DAY, HOUR, MONDAY, PLACES, latlon, walk
-from tomd.inference.hivae.features.extractor import FeatureExtractor, Past
-from tomd.inference.hivae.features.habits import CROWD_FEATURES, HABIT_FEATURES, recall
+from tomd.inference.hivae.features.extractor import FeatureExtractor, WeightedHistory
+from tomd.inference.hivae.features.habits import HABIT_FEATURES, POPULATION_FEATURES, compute_habits
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.features.routes import count_passing
 from tomd.inference.tracking.history import MAX_ROUTES, MAX_TRIPS, TripHistory
@@ -13,23 +13,23 @@ from tomd.inference.tracking.trips import Arrival
 
 
 def remember(matcher, trips):
-    memory = TripHistory()
+    history = TripHistory()
     for corners, t in trips:
         place = next((place for place, node in PLACES.items() if corners.endswith(node)), None)
-        memory = memory.learn(Arrival(walk(corners, t, every=20), place), matcher.site.projection)
-    return memory
+        history = history.learn(Arrival(walk(corners, t, every=20), place), matcher.site.projection)
+    return history
 
 
 def metres(matcher, north, east):
     return matcher.site.projection.to_metres(np.array(latlon(north, east)))
 
 
-def habits(matcher, memory, t, north=0, east=0):
-    return recall(memory, PopulationPrior.empty(matcher), matcher, t, metres(matcher, north, east))
+def habits(matcher, history, t, north=0, east=0):
+    return compute_habits(history, PopulationPrior.empty(matcher), matcher, t, metres(matcher, north, east))
 
 
 def share(matcher, habits, feature, place):
-    return np.exp(habits.habits[(CROWD_FEATURES + HABIT_FEATURES).index(feature), matcher.columns[place]])
+    return np.exp(habits.habits[(POPULATION_FEATURES + HABIT_FEATURES).index(feature), matcher.columns[place]])
 
 
 @given(st.lists(st.integers(0, 5), min_size=6).filter(lambda days: len(set(days)) > 2))
@@ -39,37 +39,37 @@ def test_order_and_repeats_do_not_change_what_is_remembered(matcher, days):
 
 
 def test_memory_is_bounded_and_keeps_the_newest(matcher):
-    memory = remember(matcher, [("0-0 0-8", MONDAY + n * HOUR) for n in range(MAX_TRIPS + 50)])
-    assert memory.trips["began"].tolist() == [MONDAY + n * HOUR for n in range(50, MAX_TRIPS + 50)]
-    assert np.count_nonzero(memory.trips["strides"]) == MAX_ROUTES
-    assert len(memory.packed_strides) // 2 == memory.trips["strides"].sum()
+    history = remember(matcher, [("0-0 0-8", MONDAY + n * HOUR) for n in range(MAX_TRIPS + 50)])
+    assert history.trips["began"].tolist() == [MONDAY + n * HOUR for n in range(50, MAX_TRIPS + 50)]
+    assert np.count_nonzero(history.trips["strides"]) == MAX_ROUTES
+    assert len(history.packed_strides) // 2 == history.trips["strides"].sum()
 
 
 def test_a_place_that_left_the_map_counts_as_unlisted(matcher):
-    memory = TripHistory().learn(Arrival(walk("0-0 0-3"), "demolished"), matcher.site.projection)
-    assert memory.columns(matcher).tolist() == [matcher.unlisted]
+    history = TripHistory().learn(Arrival(walk("0-0 0-3"), "demolished"), matcher.site.projection)
+    assert history.columns(matcher).tolist() == [matcher.unlisted]
 
 
 def test_a_habit_is_counts_shrunk_toward_the_crowd(matcher):
-    memory = remember(matcher, [("0-0 0-8" if n < 3 else "0-0 8-0", MONDAY + n * DAY) for n in range(4)])
+    history = remember(matcher, [("0-0 0-8" if n < 3 else "0-0 8-0", MONDAY + n * DAY) for n in range(4)])
     expected = (3 + 5 * 0.9 / len(PLACES)) / (4 + 5)
-    assert share(matcher, habits(matcher, memory, MONDAY + 9 * DAY), "current", "station") == pytest.approx(
+    assert share(matcher, habits(matcher, history, MONDAY + 9 * DAY), "current", "station") == pytest.approx(
         expected, rel=0.01
     )
 
 
 def test_habits_by_hour_follow_the_local_clock_into_summer_time(matcher):
     pair = [("0-0 0-8", 8 * HOUR), ("0-0 8-0", 6 * HOUR)]  # 9:00 and 7:00 in Berlin, in winter
-    memory = remember(matcher, [(route, MONDAY + day * DAY + at) for day in range(10) for route, at in pair])
-    nine_in_summer = habits(matcher, memory, MONDAY + 182 * DAY + 7 * HOUR)
+    history = remember(matcher, [(route, MONDAY + day * DAY + at) for day in range(10) for route, at in pair])
+    nine_in_summer = habits(matcher, history, MONDAY + 182 * DAY + 7 * HOUR)
     assert share(matcher, nine_in_summer, "at_this_hour", "station") > 2 * share(
         matcher, nine_in_summer, "at_this_hour", "park"
     )
 
 
 def test_a_new_routine_replaces_the_old_one(matcher):
-    memory = remember(matcher, [("0-0 0-8" if n < 200 else "0-0 8-0", MONDAY + n * DAY) for n in range(215)])
-    now = habits(matcher, memory, MONDAY + 215 * DAY)
+    history = remember(matcher, [("0-0 0-8" if n < 200 else "0-0 8-0", MONDAY + n * DAY) for n in range(215)])
+    now = habits(matcher, history, MONDAY + 215 * DAY)
     assert share(matcher, now, "lifelong", "park") < 0.1
     assert share(matcher, now, "current", "park") > 0.6
 
@@ -85,11 +85,11 @@ def test_a_new_routine_replaces_the_old_one(matcher):
 )
 def test_past_routes_are_counted_by_position_and_heading(matcher, north, heading, expected):
     trips = [("0-0 0-8" if n % 2 == 0 else "0-8 8-8 8-0 0-0", MONDAY + n * HOUR) for n in range(5)]
-    memory, counts = remember(matcher, trips), np.zeros((5, matcher.unlisted + 1), np.float32)
-    pasts = FeatureExtractor(matcher, PopulationPrior.empty(matcher)).lay_out(
-        [Past(memory, habits(matcher, memory, MONDAY + DAY).ways)] * 2
+    history, counts = remember(matcher, trips), np.zeros((5, matcher.unlisted + 1), np.float32)
+    histories = FeatureExtractor(matcher, PopulationPrior.empty(matcher)).pack(
+        [WeightedHistory(history, habits(matcher, history, MONDAY + DAY).trip_weights)] * 2
     )
-    count_passing(pasts, 1, *metres(matcher, north, 207), np.array(heading, np.float32), counts[4].copy(), counts)
+    count_passing(histories, 1, *metres(matcher, north, 207), np.array(heading, np.float32), counts[4].copy(), counts)
     wanted = np.zeros((4, matcher.unlisted))
     for (kind, place), count in expected.items():
         wanted[kind, matcher.columns[place]] = count

@@ -1,4 +1,4 @@
-"""What a source map holds, in one form for every kind of source."""
+"""`SourceMap`, the one form into which every kind of map is read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from shapely import Geometry
 
 OSM_CREDIT = "© OpenStreetMap contributors, ODbL 1.0"
 
-_FURNITURE = {
+_STREET_FURNITURE = {
     *("atm", "bench", "bicycle_parking", "bicycle_rental", "bicycle_repair_station", "car_sharing", "charging_station"),
     *("clock", "drinking_water", "fountain", "parking_entrance", "parking_space", "post_box", "recycling", "taxi"),
     *("telephone", "vending_machine", "waste_basket", "waste_disposal"),
@@ -20,8 +20,8 @@ FEATURE_KEYS = ("building", "amenity", "leisure", "place", "entrance")
 
 
 @dataclass
-class Feature:
-    """A candidate place. Its shape has longitude as x and latitude as y."""
+class MapFeature:
+    """A named point or area that may become a place. Its shape has longitude as x and latitude as y."""
 
     id: str
     name: str
@@ -32,12 +32,15 @@ class Feature:
 
 
 @dataclass
-class Survey:
-    """`paths` has `lat` and `lon` on its vertices, and maybe `metres` and `tunnel` on its edges. A vertex whose key is
-    not text was made up by the import. One marked `junction` stays a node even where only one path runs through it."""
+class SourceMap:
+    """The paths, named features and entrances of a map, as they were read.
+
+    `paths` has `lat` and `lon` on its vertices, and maybe `metres` and `tunnel` on its edges. A vertex whose key is not
+    text was added by the import. One marked `junction` stays a node even where only one path runs through it.
+    """
 
     paths: nx.Graph = field(default_factory=nx.Graph)
-    features: list[Feature] = field(default_factory=list)
+    features: list[MapFeature] = field(default_factory=list)
     entrances: list[tuple[float, float]] = field(default_factory=list)  # longitude, latitude
     credit: str = ""
     notes: list[str] = field(default_factory=list)
@@ -50,7 +53,7 @@ class Survey:
         elif "name" in tags and is_destination(tags, shape.geom_type != "Point"):
             names = (tags.get(key) for key in ("name:en", "alt_name", "official_name", "wikidata"))
             aliases = frozenset(name for name in names if name)
-            self.features.append(Feature(osm_id, tags["name"], shape, tags.get("building", "no") != "no", aliases))
+            self.features.append(MapFeature(osm_id, tags["name"], shape, tags.get("building", "no") != "no", aliases))
 
 
 def is_destination(tags: Mapping[str, Any], is_area: bool) -> bool:
@@ -58,5 +61,5 @@ def is_destination(tags: Mapping[str, Any], is_area: bool) -> bool:
         return True
     if amenity := tags.get("amenity"):
         # A university's grounds hold the places; they are not one.
-        return amenity not in _FURNITURE and not (is_area and amenity in _GROUNDS)
+        return amenity not in _STREET_FURNITURE and not (is_area and amenity in _GROUNDS)
     return any(tags.get(key) == value for key, value in _OUTDOORS)
