@@ -97,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--history", type=Path, metavar="CSV", help="earlier trips: habits and baselines learn from them")
     sub.add_argument("--json", action="store_true", help="print JSON instead of tables")
     sub.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the results")
-    sub.add_argument("--minutes", type=_positive, default=1, help="to train each rival (default: %(default)s)")
+    sub.add_argument("--minutes", type=_positive, default=1, help="to train each baseline (default: %(default)s)")
     sub.add_argument("--no-baselines", dest="baselines", action="store_false", help="score the site's model alone")
     sub.add_argument("--experiments", action="store_true", help="add the false-goal and preference-drift experiments")
     sub.add_argument("--ablations", action="store_true", help="add ablations, and probes of the latents")
