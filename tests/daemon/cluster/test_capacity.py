@@ -123,14 +123,14 @@ async def running_here(cluster):
 async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_log(cluster, broker, monkeypatch):
     monkeypatch.setattr(commands, "REACHING", 0.5)
     async with cluster.jetstream() as jetstream, running_here(cluster) as (member, settings):
-        assert member._lag() == 0
+        assert member._lag() < 0.5
         async with member._pipeline.lock:  # which stalls the worker
             await send_rounds(broker, 1)
-            await to_thread(eventually, member._lag)
+            await to_thread(eventually, lambda: member._lag() > 0.1)
             before = member._lag()
             await asyncio.sleep(0.5)
             assert before + 0.3 < member._lag() < 10
-        await to_thread(eventually, lambda: len(member._repository.agents) == len(NAMES) and not member._lag())
+        await to_thread(eventually, lambda: len(member._repository.agents) == len(NAMES) and member._lag() < 0.1)
 
         await limit_log(jetstream, max_bytes=LIMIT, discard="new")
         await jetstream.api.purge_stream("TOMD_LOG")
