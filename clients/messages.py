@@ -41,6 +41,7 @@ Reason = Literal[
 ]
 Name = Annotated[str, Meta(max_length=MAX_NAME)] | int
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+Metres = Annotated[float, Meta(ge=-1e8, le=1e8)]
 
 
 class Event(Struct, omit_defaults=True, gc=False):
@@ -61,10 +62,16 @@ class Event(Struct, omit_defaults=True, gc=False):
     state: Text | None = None
     context: Annotated[str, Meta(max_length=MAX_CONTEXT)] | None = None
     goals: Annotated[list[Annotated[str, Meta(max_length=MAX_NAME)]], Meta(max_length=MAX_GOALS)] | None = None
+    # On a site in metres, in its frame:
+    x: Metres | None = None
+    y: Metres | None = None
+    floor: Name | None = None
+    vx: Metres | None = None  # a second
+    vy: Metres | None = None
 
     @property
     def has_position(self) -> bool:
-        return self.lat is not None or self.node is not None
+        return self.lat is not None or self.x is not None or self.node is not None
 
     @property
     def has_text(self) -> bool:
@@ -78,19 +85,26 @@ class Refusal(Struct, frozen=True):
     detail: str
 
 
-class Position(Struct, frozen=True, gc=False):
-    """A point on the earth, in WGS84 degrees."""
+class Position(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A point: `lat` and `lon` in WGS84 degrees, or on a site in metres `x`, `y` and perhaps a `floor`."""
 
-    lat: float
-    lon: float
+    lat: float | None = None
+    lon: float | None = None
+    x: float | None = None
+    y: float | None = None
+    floor: str | None = None
 
 
-class Waypoint(Struct, frozen=True, gc=False):
-    """Where the agent is expected at time `t`."""
+class Waypoint(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The best guess of where the agent will be at time `t`. It is within `radius` metres 90% of the time."""
 
     t: float
-    lat: float
-    lon: float
+    lat: float | None = None
+    lon: float | None = None
+    x: float | None = None
+    y: float | None = None
+    floor: str | None = None
+    radius: float | None = None
 
 
 class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -102,6 +116,10 @@ class Goal(Struct, frozen=True, omit_defaults=True, gc=False):
     lat: float | None = None
     lon: float | None = None
     eta: float | None = None
+    x: float | None = None
+    y: float | None = None
+    floor: str | None = None
+    path: list[Waypoint] | None = None  # where the agent will be, given this goal
 
 
 class Belief(Struct, frozen=True, gc=False):
@@ -204,8 +222,12 @@ def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
         return Refusal("malformed", f"name the agent in the topic or an `agent` field: {AGENT_RULE}")
     if (event.lat is None) != (event.lon is None):
         return Refusal("malformed", "a fix needs both `lat` and `lon`")
+    if event.lat is None and (event.x is None) != (event.y is None):
+        return Refusal("malformed", "a fix needs both `x` and `y`")
     if not (event.has_position or event.has_text or event.end):
-        return Refusal("malformed", "an event needs `lat` and `lon`, `node`, `action`, `utterance` or `end`")
+        return Refusal(
+            "malformed", "an event needs `lat` and `lon`, `x` and `y`, `node`, `action`, `utterance` or `end`"
+        )
     if isinstance(event.t, str):
         try:
             event.t = unix_time(event.t, zone)
@@ -215,6 +237,8 @@ def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
         return Refusal("malformed", "`t` is not a time since 1970")
     if event.accuracy is not None and not event.accuracy > 0:
         event.accuracy = None  # trackers send 0 or -1 for "unknown"
+    if event.floor is not None:
+        event.floor = str(event.floor)[:MAX_NAME]
     if isinstance(event.node, int) or isinstance(event.trip, int) or isinstance(event.id, int):
         names = [None if name is None else str(name) for name in (event.node, event.trip, event.id)]
         if any(len(name or "") > MAX_NAME for name in names):

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import DIGITS, Engine, Goal, Position, Posterior, Status
+from tomd.clients.messages import DIGITS, Engine, Goal, Posterior, Status
 from tomd.inference.autotom.particle_filter import goal_probabilities
 from tomd.inference.hivae.destinations import DestinationEstimator, Forecast, open_trip
+from tomd.inference.hivae.paths import horizons_of
 from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.frame import Frame
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.trips import TripRules
@@ -24,9 +26,12 @@ class PosteriorEstimator:
     goals are not places gets the posterior that the language model last left in its episode.
     """
 
-    def __init__(self, model: SiteModel | None, rules: TripRules, top: int = 5, waypoints: bool = False) -> None:
+    def __init__(
+        self, model: SiteModel | None, rules: TripRules, top: int = 5, waypoints: bool | Sequence[float] = False
+    ) -> None:
         self._rules, self._top = rules, top
-        self._destinations = DestinationEstimator(model, top, waypoints) if model else None
+        self._destinations = DestinationEstimator(model, top, horizons_of(waypoints)) if model else None
+        self._position = (model.site.frame if model else Frame()).position
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
         """Returns a posterior for each agent, in order.
@@ -78,7 +83,7 @@ class PosteriorEstimator:
         (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
         pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
         status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
-        seq, position = agent.seq - pending, Position(last.lat, last.lon) if last else None
+        seq, position = agent.seq - pending, self._position(last.lat, last.lon) if last else None
         return Posterior(
             VERSION,
             agent.name,

@@ -52,7 +52,7 @@ class GoalTracker:
         site: str | PathLike[str] | UntrainedSite | None = CAMPUS,
         *,
         top: int = 5,
-        waypoints: bool = False,
+        waypoints: bool | Sequence[float] = False,
         device: str = "auto",
         ingest: IngestRules = IngestRules(),
         trips: TripRules = TripRules(),

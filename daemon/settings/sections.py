@@ -82,7 +82,7 @@ class PublishSettings(Struct):
 
     top: Annotated[int, Meta(ge=1)] = 5
     format: Format = "json"
-    waypoints: bool = False
+    waypoints: bool | list[float] = False
     combined: bool = False
     clear_after: Positive = 3_600.0
 

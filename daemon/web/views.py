@@ -7,6 +7,7 @@ import numpy as np
 
 from tomd.inference.autotom.particle_filter import goal_probabilities, posterior, prior
 from tomd.inference.estimator import STEPS_AT_ONCE
+from tomd.inference.hivae.predictor import OpenTrip
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import Track
@@ -52,10 +53,13 @@ async def past(agent: Agent, model: SiteModel | None) -> list[tuple[float, dict[
     if (episode := agent.episode) and not episode.is_fused:
         goals, each = [particle.goal for particle in episode.particles], prior(episode)
         return [(n, _likeliest(goals, posterior(episode.particles, each, n))) for n in range(episode.weighed + 1)]
-    if not model:
+    if not (model and agent.journey.steps):
         return []
     steps, predictor, moments = list(agent.journey.steps), model.predictor(), []
-    trip, goals = (agent.name, agent.memory, Track.of(steps)), [place.id for place in model.site.places]
+    trip, goals = (
+        OpenTrip(agent.name, agent.memory, Track.of(steps), steps[-1]),
+        [place.id for place in model.site.places],
+    )
     stride = min(len(steps) // MOMENTS + 1, STEPS_AT_ONCE)
     for first in range(0, len(steps), stride):
         p = predictor.predict([trip], most=stride).p[0]

@@ -31,7 +31,7 @@ class TrackerRunner:
 
     def truth(self, trips: Sequence[Trip]) -> Array:
         """The column of each trip's true goal."""
-        places = (trip.goal or self._segmenter.place_at(trip.steps[-1]) for trip in trips)
+        places = (trip.destination(self._segmenter) for trip in trips)
         return np.array([self._matcher.columns.get(place or "", self._matcher.unlisted) for place in places])
 
     def predict(self, trips: Sequence[Trip], moments: Moments) -> Iterator[tuple[list[int], Prediction]]:
@@ -52,7 +52,7 @@ class TrackerRunner:
         agents = [self._tracker.agents.find(trip.agent) for trip in trips]
         for agent in agents:
             agent.journey.label = None  # history may have used this trip's name
-        events = [list(trip.events()) for trip in trips]
+        events = [list(trip.events(self._matcher.site.frame)) for trip in trips]
         seen, predictions = [0] * len(trips), []
         for rows in np.array([moments(len(own)) for own in events]).T.tolist():
             for n, (agent, row) in enumerate(zip(agents, rows)):

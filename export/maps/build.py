@@ -13,7 +13,7 @@ from tomd.export.maps.osm import read_osm
 from tomd.export.maps.paths import PathGraph
 from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
 from tomd.export.maps.source_map import MapFeature, SourceMap
-from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
+from tomd.inference.site.graph import Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
 MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
@@ -74,7 +74,7 @@ def build_site(
         for place, (lat, lon), group in zip(chosen, latlon, doors)
     ]
     site = Site(
-        SiteInfo(FORMAT, name, timezone, source_map.credit, places),
+        SiteInfo(1, name, timezone, source_map.credit, places),
         np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
         paths.latlon(arrays.vertices).round(7),
         *arrays[1:],

@@ -110,7 +110,7 @@ class TripReplay:
         history = agent.memory  # from before this trip
         if arrival:
             agents.teach(agent, [arrival])
-        place = arrival.place if arrival else trip.goal or self._segmenter.place_at(steps[-1])
+        place = arrival.place if arrival else trip.destination(self._segmenter)
         asked = np.array(known)[moments(len(known))] - 1
         return _ReplayedTrip(
             trip, steps, asked, history, self._matcher.columns.get(place or "", self._matcher.unlisted)

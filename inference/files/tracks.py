@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
@@ -23,18 +24,25 @@ from tomd.inference.files.cells import (
     ungrouped,
 )
 from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, open_table
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import USUAL_ACCURACY, Step
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.trips import Arrival, TripRules, TripSegmenter, TripState
 
+TRACK_GAP = 2.0  # seconds without a report after which a tracker's id counts as a new track, at the least
+LONGEST_TRACK = 1_800.0  # seconds; someone who is followed for longer has stays, and so several trips
+
 COLUMNS = {
-    "agent": ("agent id", "user", "user id", "person", "device", "device id"),
+    "agent": ("agent id", "track", "track id", "user", "user id", "person", "device", "device id"),
     "trip": ("trip id",),
     "time": ("t", "timestamp", "datetime"),
     "node": ("node id",),
     **COORDINATES,
+    "x": ("pos x",),
+    "y": ("pos y",),
+    "floor": ("level",),
     "accuracy": ("acc",),
     "goal": ("destination",),
 }
@@ -46,17 +54,30 @@ class Trip(Struct):
     agent: str
     name: str  # empty for a raw track, which has yet to be cut into trips
     steps: list[Step]
-    goal: str | None = None  # left out, it is the place where the trip ends
+    goal: str | None = None  # left out, it is the place where the trip ends; empty, it is somewhere unlisted
 
-    def events(self) -> Iterator[Event]:
+    def events(self, frame: Frame = Frame()) -> Iterator[Event]:
         """The events that a sender would have published for this trip. They never name the goal."""
         for step in self.steps:
             event = Event(self.agent, step.t, node=step.node)
             if self.name:
                 event.trip, event.end = self.name, step is self.steps[-1] or None
             if step.node is None:
-                event.lat, event.lon, event.accuracy = step.lat, step.lon, step.accuracy
+                event.lat, event.lon, event.x, event.y, event.floor = astuple(frame.position(step.lat, step.lon))
+                event.accuracy = step.accuracy / frame.zoom
             yield event
+
+    def destination(self, segmenter: TripSegmenter) -> str | None:
+        """The id of the place that the trip led to, or None for somewhere unlisted."""
+        return segmenter.place_at(self.steps[-1]) if self.goal is None else self.goal or None
+
+    def split(self) -> list["Trip"]:
+        """Splits a people tracker's track where it breaks off, since the tracker may then have reused the id."""
+        times = np.array([step.t for step in self.steps])
+        gaps = np.diff(times)
+        longest = max(TRACK_GAP, 5 * float(np.median(gaps))) if len(gaps) else TRACK_GAP
+        bounds = [0, *(np.flatnonzero(gaps > longest) + 1).tolist(), len(times)]
+        return [Trip(self.agent, f"{times[a]:.3f}", self.steps[a:b], self.goal) for a, b in pairwise(bounds)]
 
     def follow(self, segmenter: TripSegmenter) -> tuple[list[Step], list[int], Arrival | None]:
         """Runs the trip through a segmenter, as the daemon would.
@@ -70,7 +91,11 @@ class Trip(Struct):
                 steps.append(step)
             known.append(len(steps))
         arrival = segmenter.finish(state)
-        return steps, known, arrival and Arrival(arrival.steps, self.goal or arrival.place)
+        return (
+            steps,
+            known,
+            arrival and Arrival(arrival.steps, arrival.place if self.goal is None else self.goal or None),
+        )
 
     def cut(self, segmenter: TripSegmenter) -> list["Trip"]:
         """Splits a raw track into the trips that the daemon would find in it."""
@@ -91,16 +116,18 @@ def read_trips(path: Path, site: Site) -> list[Trip]:
 
     GPX names nobody, so its agent is the file's name. In a folder of GPX files, it may be a subfolder's.
     """
-    trips: dict[tuple[str, str], Trip] = {}
+    trips: dict[tuple[str, ...], Trip] = {}
     if path.is_dir():
         for file in sorted(path.rglob("*.[gG][pP][xX]")):
             _read_rows(file, site, trips, file.with_suffix("").relative_to(path).parts[0])
     else:
         _read_rows(path, site, trips, path.stem if path.suffix.lower() == ".gpx" else "")
     if not trips:
-        raise TomdError(f"{path} has no trips: no row has a node, or lat and lon")
+        raise TomdError(f"{path} has no trips: no row has a node, or {' and '.join(site.frame.axes)}")
+    lists_goals = site.frame.metric and any(trip.goal for trip in trips.values())
     for trip in trips.values():
         trip.steps.sort(key=attrgetter("t"))
+        trip.goal = trip.goal or ("" if lists_goals else None)
     if 0 < max(trip.steps[-1].t - trip.steps[0].t for trip in trips.values()) < 1:
         raise TomdError(
             f"{path}: every trip lasts under a second; if times are a spreadsheet's days, format them as dates"
@@ -108,30 +135,40 @@ def read_trips(path: Path, site: Site) -> list[Trip]:
     return sorted(trips.values(), key=lambda trip: trip.steps[0].t)
 
 
-def _read_rows(path: Path, site: Site, trips: dict[tuple[str, str], Trip], owner: str) -> None:
+def _read_rows(path: Path, site: Site, trips: dict[tuple[str, ...], Trip], owner: str) -> None:
     nodes, bounds = set(site.ids.tolist()), Bounds.around(site.latlon)
     goals = {place.name.casefold(): place.id for place in site.places}
     goals |= {place.id.casefold(): place.id for place in site.places}
     goals |= {place.id: place.id for place in site.places}
-    with open_table(path, COLUMNS | {"date": ("day",)}, ["agent", "node, or lat and lon"]) as table:
-        for agent, name, time, node, lat, lon, accuracy, goal, date in table:
-            if not (node or lat or lon):
+    frame = site.frame
+    with open_table(path, COLUMNS | {"date": ("day",)}, ["agent", "node, or {} and {}".format(*frame.axes)]) as table:
+        for agent, name, time, node, lat, lon, x, y, floor, accuracy, goal, date in table:
+            if not (node or (x or y if frame.metric else lat or lon)):
                 continue  # a tracker that had no fix
             agent, name, node, goal = map(unescape_formula, (agent, name, node, goal))
-            if (trip := trips.get((agent := agent or owner, name))) is None:
+            agent = agent or owner
+            key = (agent, name, goal) if frame.metric and not name else (agent, name)  # a reused id may have two goals
+            if (trip := trips.get(key)) is None:
                 if not is_agent_id(agent):
                     raise ValueError(f"a row needs an agent; {AGENT_RULE}")
-                trip = trips[agent, name] = Trip(agent, name, [])
+                trip = trips[key] = Trip(agent, name, [])
             if goal:
                 _set_goal(trip, goals.get(goal) or goals.get(goal.casefold()), goal)
             t = parse_time(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
             if not node:
-                metres = number(ungrouped(accuracy, lat), "accuracy") if accuracy else 0
-                trip.steps.append(Step(t, *coordinates(lat, lon, bounds), metres if metres > 0 else USUAL_ACCURACY))
+                metres = number(ungrouped(accuracy, lat or x), "accuracy") * frame.zoom if accuracy else 0
+                fix = _in_metres(x, y, floor, frame) if frame.metric else coordinates(lat, lon, bounds)
+                trip.steps.append(Step(t, *fix, metres if metres > 0 else USUAL_ACCURACY))
             elif node in nodes:
                 trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
             else:
                 raise ValueError(f"node {node!r} is not on this site's map")
+
+
+def _in_metres(x: str, y: str, floor: str, frame: Frame) -> tuple[float, float]:
+    if frame.floors and floor not in frame.floors:
+        raise ValueError(f"floor {floor!r} is not one of this site's: {', '.join(frame.floors)}")
+    return frame.to_latlon(number(x, "x"), number(y, "y"), floor)
 
 
 def _set_goal(trip: Trip, place: str | None, written: str) -> None:
@@ -155,10 +192,20 @@ def load_trips(
         track.steps = _acceptable(steps, matcher, rules)
     if not any(track.steps for track in tracks):
         raise TomdError(f"{path}: no fix is both accurate and near this site's map")
-    trips = [trip for track in tracks if track.steps for trip in ([track] if track.name else track.cut(segmenter))]
+    trips = [trip for track in tracks if track.steps for trip in _trips_of(track, segmenter)]
     if not trips:
         raise TomdError(f"{path}: no track stops anywhere, or ends at a place; mark the trips with a trip column")
     return sorted(trips, key=lambda trip: trip.steps[0].t)
+
+
+def _trips_of(track: Trip, segmenter: TripSegmenter) -> list[Trip]:
+    """A named trip is one trip, and so is a people tracker's unbroken track. Anything else is cut at its stays."""
+    if track.name:
+        return [track]
+    if not segmenter.matcher.site.frame.metric or any(step.node for step in track.steps):
+        return track.cut(segmenter)
+    is_short = [(each, each.steps[-1].t - each.steps[0].t <= LONGEST_TRACK) for each in track.split()]
+    return [trip for each, short in is_short for trip in ([each] if short else each.cut(segmenter))]
 
 
 def read_events(path: Path, site: Site | None) -> list[Event]:
@@ -166,7 +213,7 @@ def read_events(path: Path, site: Site | None) -> list[Event]:
     if path.suffix.lower() not in JSON_SUFFIXES:
         if site is None:
             raise TomdError("trips need a [site] in the settings")
-        return [event for trip in read_trips(path, site) for event in trip.events()]
+        return [event for trip in read_trips(path, site) for event in trip.events(site.frame)]
     events, zone, bounds = [], site.zone if site else None, Bounds.around(site.latlon) if site else None
     with open_table(path, dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | COLUMNS) as table:
         for record in table.records():
@@ -192,7 +239,7 @@ def _acceptable(steps: list[Step], matcher: MapMatcher, rules: IngestRules) -> l
 def write_trips(path: Path, trips: Iterable[Trip]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(COLUMNS)
+        writer.writerow(["agent", "trip", "time", "node", "lat", "lon", "accuracy", "goal"])
         for trip in trips:
             agent, name, goal = map(escape_formula, (trip.agent, trip.name, trip.goal or ""))
             for step in trip.steps:

@@ -1,28 +1,30 @@
 """Estimates where agents on the map are heading, from how they move and from what they have said or done."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
+from msgspec.structs import astuple
 
-from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS, Goal, Waypoint
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.particle_filter import UNLISTED, goal_probabilities, prior
-from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.hivae.paths import to_waypoints
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
+from tomd.inference.hivae.route_paths import RoutePathPredictor
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.steps import Step
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.episodes import going_to
 
-PAUSED = 15.0  # seconds without a step after which the agent is expected to stay put
 TEXT_WEIGHT = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
 
 Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other` and the waypoints
 
 
 def open_trip(agent: Agent) -> OpenTrip:
-    return agent.name, agent.memory, agent.journey.steps
+    return OpenTrip(agent.name, agent.memory, agent.journey.steps, cast(Step, agent.journey.last))
 
 
 class DestinationEstimator:
@@ -33,12 +35,14 @@ class DestinationEstimator:
         P(goal) ∝ P(goal | movement) · P(text | goal) ^ TEXT_WEIGHT
     """
 
-    def __init__(self, model: SiteModel, top: int, waypoints: bool) -> None:
-        if waypoints and model.network.about["waypoints"] != "True":
-            raise TomdError("publish.waypoints needs the personal model; this site has the published one")
-        self._model, self._waypoints = model, waypoints
+    def __init__(self, model: SiteModel, top: int, horizons: Sequence[float]) -> None:
+        """`horizons` are the seconds ahead for which waypoints are wanted, if any."""
+        self._model, self._horizons = model, horizons
+        self._routes = RoutePathPredictor(model) if horizons else None
         self._top = min(top, len(model.site.places))
-        self._places = np.array([(each.id, each.name, each.lat, each.lon) for each in model.site.places], object).T
+        position = model.site.frame.position
+        rows = [(each.id, each.name, *astuple(position(each.lat, each.lon))) for each in model.site.places]
+        self._places = np.array(rows, object).T
         self._as_goals = [going_to(place) for place in model.site.places]
         self.predictor = model.predictor()
 
@@ -48,27 +52,38 @@ class DestinationEstimator:
         column = self._model.matcher.columns.get(agent.journey.place or "")
         if column is None:
             return [], 1.0, None
-        place, name, lat, lon = self._places[:, column]
-        return [Goal(place, name, 1.0, lat, lon, 0.0)], 0.0, None
+        place, name, lat, lon, *in_metres = self._places[:, column]
+        return [Goal(place, name, 1.0, lat, lon, 0.0, *in_metres)], 0.0, None
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
         """The forecasts for agents that are on a trip, in order."""
-        whole = [self._waypoints or agent.episode is not None for agent in agents]
-        prediction = self.predictor.predict(list(map(open_trip, agents)), self._top, whole)
+        whole = [bool(self._horizons) or agent.episode is not None for agent in agents]
+        prediction = self.predictor.predict(trips := list(map(open_trip, agents)), self._top, whole)
         best, p = prediction.best, prediction.best_p.astype(float)
         for row, moving in zip(np.flatnonzero(whole).tolist(), prediction.p):
             if episode := agents[row].episode:
                 fused = moving * self._likelihoods(episode) ** TEXT_WEIGHT
                 best[row] = np.argsort(-fused[:-1])[: self._top]
-                p[row] = fused[best[row]] / fused.sum()
+                moving[:] = fused / fused.sum()
+                p[row] = moving[best[row]]
         if not np.isfinite(p := p.round(DIGITS)).all():
             raise FloatingPointError
-        ids, names, lats, lons = self._places[:, best.ravel()].tolist()
+        ids, names, lats, lons, *in_metres = self._places[:, best.ravel()].tolist()
         etas = prediction.eta[np.arange(len(agents))[:, None], best].round()
-        goals = list(map(Goal, ids, names, p.ravel().tolist(), lats, lons, etas.ravel().tolist()))
+        waypoints, paths = self._waypoints(trips, prediction, best)
+        goals = list(map(Goal, ids, names, p.ravel().tolist(), lats, lons, etas.ravel().tolist(), *in_metres, paths))
         lists = [goals[first : first + self._top] for first in range(0, len(goals), self._top)]
-        waypoints = self._ahead(agents, prediction) if self._waypoints else [None] * len(agents)
         return zip(lists, np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist(), waypoints)
+
+    def _waypoints(
+        self, trips: list[OpenTrip], prediction: Prediction, goals: Array
+    ) -> tuple[Sequence[list[Waypoint] | None], Sequence[list[Waypoint] | None]]:
+        """The best guess for each trip, and the path for each of its listed `goals`, [trip, rank], end to end."""
+        if not self._routes:
+            return [None] * len(trips), [None] * goals.size
+        paths = self._routes.predict(trips, prediction, goals, self._horizons)
+        lists = to_waypoints(paths, np.array([trip.last.t for trip in trips]), self._horizons, self._model.site)
+        return [own[0] for own in lists], [path for own in lists for path in own[1:]]
 
     def _likelihoods(self, episode: Episode) -> Array:
         """The episode's likelihood under each goal, up to a factor. It is the filter's posterior over its prior."""
@@ -76,12 +91,3 @@ class DestinationEstimator:
         unlisted = max(1 - sum(believed.values()), 1e-12) / UNLISTED
         listed = (believed[goal] / prior(episode) if goal in believed else unlisted for goal in self._as_goals)
         return np.array([*listed, unlisted])
-
-    def _ahead(self, agents: list[Agent], prediction: Prediction) -> Sequence[list[Waypoint] | None]:
-        steps = [agent.journey.steps[-1] for agent in agents]
-        walking = np.array([agent.moved - step.t < PAUSED for agent, step in zip(agents, steps)])
-        xy = self._model.matcher.metres(steps)[:, None] + prediction.ahead * walking[:, None, None]
-        return [
-            [Waypoint(agent.moved + seconds, lat, lon) for seconds, (lat, lon) in zip(HORIZONS, points)]
-            for agent, points in zip(agents, self._model.site.projection.to_degrees(xy).round(7).tolist())
-        ]

@@ -13,11 +13,18 @@ import numpy as np
 from tomd.inference.arrays import Array
 from tomd.inference.hivae.features.extractor import FeatureExtractor, WeightedHistory
 from tomd.inference.hivae.network import EncoderStates, OnnxNetwork, StepOutput
-from tomd.inference.site.steps import Track
+from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import MAX_STEPS
 
-OpenTrip = tuple[str, TripHistory, Track]  # whose it is, their earlier trips, and its steps
+
+class OpenTrip(NamedTuple):
+    """A trip that has yet to end, as a model needs it."""
+
+    agent: str
+    history: TripHistory
+    steps: Track
+    last: Step  # the newest position, which is not among the steps if the agent has hardly moved
 
 
 class Prediction(NamedTuple):
@@ -66,7 +73,7 @@ class TripPredictor:
     def behind(self, trip: OpenTrip) -> int:
         """How many of the trip's steps a prediction would have to take in."""
         known = self._current(trip)
-        return len(trip[2]) - (known.taken if known else 0)
+        return len(trip.steps) - (known.taken if known else 0)
 
     def release(self, agent: str) -> None:
         """Frees the slot of the agent's trip, if it has one."""
@@ -78,7 +85,7 @@ class TripPredictor:
         try:
             if not all(known):
                 self._begin([trip for trip, progress in zip(trips, known) if not progress])
-            batch = [progress or self._progress[trip[0]] for trip, progress in zip(trips, known)]
+            batch = [progress or self._progress[trip.agent] for trip, progress in zip(trips, known)]
             spans = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
             slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in spans])
             features, context, eta, nodes = self._extractor.extract(
@@ -88,28 +95,26 @@ class TripPredictor:
                 slots, nodes, counts, features, context, top, np.flatnonzero(whole)
             )
         except Exception:  # their slots may be half changed
-            for agent, _, _ in trips:
-                self.release(agent)
+            for trip in trips:
+                self.release(trip.agent)
             raise
         for progress, span in zip(batch, spans):
             progress.taken = span[2]
         return Prediction(output.best, output.best_p, eta, output.p, output.ahead, output.latents)
 
     def _current(self, trip: OpenTrip) -> _Progress | None:
-        known = self._progress.get(trip[0])
-        return known if known and known.steps is trip[2] and known.weighted.history is trip[1] else None
+        known = self._progress.get(trip.agent)
+        return known if known and known.steps is trip.steps and known.weighted.history is trip.history else None
 
     def _begin(self, trips: list[OpenTrip]) -> None:
-        for agent, history, steps in trips:
+        for agent, history, steps, _ in trips:
             self.release(agent)
             self._progress[agent] = _Progress(
                 self._free.pop() if self._free else len(self._progress), WeightedHistory(history, b""), steps
             )
-        batch = [self._progress[agent] for agent, _, _ in trips]
+        batch = [self._progress[trip.agent] for trip in trips]
         slots = np.array([progress.slot for progress in batch])
-        histories = self._extractor.begin(
-            slots, [history for _, history, _ in trips], [steps[0] for _, _, steps in trips]
-        )
+        histories = self._extractor.begin(slots, [trip.history for trip in trips], [trip.steps[0] for trip in trips])
         self._encoder_states.begin(slots)
         for progress, weighted in zip(batch, histories):
             progress.weighted = weighted

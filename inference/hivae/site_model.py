@@ -9,7 +9,7 @@ from tomd.clients.errors import TomdError
 from tomd.inference.hivae.features.extractor import FeatureExtractor
 from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
 from tomd.inference.hivae.network import OnnxNetwork
-from tomd.inference.hivae.predictor import TripPredictor
+from tomd.inference.hivae.predictor import OpenTrip, TripPredictor
 from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
@@ -65,5 +65,5 @@ class SiteModel(UntrainedSite):
 
     def warm_up(self) -> None:
         """Makes one prediction, so that the kernels are compiled or loaded before the first event comes."""
-        place = self.site.places[0]
-        self.predictor().predict([("", TripHistory(), Track.of([Step(0, place.lat, place.lon)]))])
+        step = Step(0, self.site.places[0].lat, self.site.places[0].lon)
+        self.predictor().predict([OpenTrip("", TripHistory(), Track.of([step]), step)])

@@ -21,16 +21,16 @@ from scipy.sparse import csr_matrix
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
+from tomd.inference.site.frame import METRES_PER_DEGREE, Frame
 
-FORMAT = 1
+FORMAT = 2  # adds the frame; a geographic site needs none, and is still written as format 1
 MAP_FILE, MODEL_FILE, PRIOR_FILE = "map.npz", "model.onnx", "crowd.npz"
-METRES_PER_DEGREE = 111_195.0
 MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
 _ARRAYS = ("ids", "latlon", "edges", "lengths", "edge_of", "along", "footprints", "footprint_of")
 
 
-class Place(Struct, frozen=True):
+class Place(Struct, frozen=True, omit_defaults=True):
     """A goal that agents may walk to. Its doors are the nodes of the graph by which it is entered."""
 
     id: str
@@ -38,9 +38,10 @@ class Place(Struct, frozen=True):
     lat: float
     lon: float
     doors: list[int]  # nodes
+    radius: float = 0.0  # site metres; a place that has one is a disc, such as an exit
 
 
-class SiteInfo(Struct, frozen=True):
+class SiteInfo(Struct, frozen=True, omit_defaults=True):
     """The readable part of a site: `site.json`."""
 
     format: int
@@ -48,6 +49,7 @@ class SiteInfo(Struct, frozen=True):
     timezone: str
     credit: str
     places: list[Place]
+    frame: Frame = Frame()
 
 
 class Projection:
@@ -83,6 +85,10 @@ class Site:
         return self.about.places
 
     @property
+    def frame(self) -> Frame:
+        return self.about.frame
+
+    @property
     def node_count(self) -> int:
         return len(self.latlon) - len(self.edge_of)
 
@@ -97,6 +103,15 @@ class Site:
     @cached_property
     def xy(self) -> Array:
         return self.projection.to_metres(self.latlon)
+
+    @cached_property
+    def centres(self) -> Array:
+        """[place, 2]: site metres north and east."""
+        return self.projection.to_metres(np.array([(place.lat, place.lon) for place in self.places]))
+
+    @cached_property
+    def radii(self) -> Array:
+        return np.array([place.radius for place in self.places])
 
     @cached_property
     def graph(self) -> csr_matrix:

@@ -51,6 +51,8 @@ class MapMatcher:
         self._coordinates = site.latlon.tolist()
         self._paths = cKDTree(site.xy)
         self._footprints = cKDTree(site.projection.to_metres(site.footprints))
+        self._discs = np.flatnonzero([place.radius for place in site.places])
+        self._disc_centres, self._disc_radii = site.centres[self._discs], site.radii[self._discs]
         nodes = np.arange(site.node_count)
         self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]])
         inner = np.c_[site.along, site.lengths[site.edge_of] - site.along]
@@ -105,6 +107,12 @@ class MapMatcher:
 
     def place_at(self, step: Step, reach: float) -> int:
         """The place within `reach` metres, or `unlisted`. Nodes go by the graph, since floors share coordinates."""
+        if len(self._discs):
+            metres = np.hypot(*(self._disc_centres - self.metres([step])).T)
+            if (inside := metres <= self._disc_radii).any():
+                return int(self._discs[np.where(inside, metres, np.inf).argmin()])
+            if len(self._discs) == self.unlisted:
+                return self.unlisted
         if step.node in self.points:
             left = self.match(Track.of([step])).left[0, : self.unlisted]
             metres, place = left.min(), left.argmin()
@@ -115,5 +123,5 @@ class MapMatcher:
     @cached_property
     def usual_reach(self) -> float:
         """How near counts as being at a place: half the usual gap between places, and 50 m at most."""
-        centres = self.site.projection.to_metres(np.array([(place.lat, place.lon) for place in self.site.places]))
+        centres = self.site.centres
         return float(np.clip(np.median(cKDTree(centres).query(centres, 2)[0][:, 1]) / 2, 1, 50))

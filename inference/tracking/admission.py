@@ -6,14 +6,14 @@ applies the first kind before it logs an event, and the second in the daemon tha
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Sequence
 from typing import Annotated, cast
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from tomd.clients.messages import ENCODERS, Event, Refusal
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.agent import Agent, Erasure
 from tomd.inference.tracking.episodes import MAX_PENDING
@@ -43,7 +43,7 @@ class AdmissionPolicy:
     def screen(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> list[Refusal | None]:
         """Checks each event by itself. `retained` says which ones a broker had kept from earlier."""
         off_map, check = self._off_map(events), self._check
-        return [check(each, kept, each.lat is not None and next(off_map), now) for each, kept in zip(events, retained)]
+        return [check(each, kept, is_off, now) for each, kept, is_off in zip(events, retained, off_map)]
 
     def check_agent(self, agent: Agent, event: Event, now: float, is_crowded: bool) -> Refusal | None:
         """Checks an event against its agent. `is_crowded` means that the agent would be one too many in memory."""
@@ -58,14 +58,17 @@ class AdmissionPolicy:
             return Refusal("limit", "the agent sends more events a second than ingest.max_rate")
         return _check_order(agent, event, cast("float | None", event.t))
 
-    def _off_map(self, events: Sequence[Event]) -> Iterator[bool]:
-        """Whether each event that has a fix is too far from every path."""
+    def _off_map(self, events: Sequence[Event]) -> list[bool | None]:
+        """Whether each event's fix is too far from every path. None if it has no fix in the site's frame."""
         if not self._matcher:
-            return repeat(False)
-        fixes = np.array([(event.lat, event.lon) for event in events if event.lat is not None]).reshape(-1, 2)
-        return map(bool, self._matcher.off_map(fixes, self.rules.max_off_map).tolist())
+            return [None] * len(events)
+        frame = self._matcher.site.frame
+        fixes = list(map(frame.locate, events))
+        points = np.array([fix for fix in fixes if fix]).reshape(-1, 2)
+        is_off = iter(self._matcher.off_map(points, self.rules.max_off_map).tolist())
+        return [next(is_off) if fix else None for fix in fixes]
 
-    def _check(self, event: Event, retained: bool, off_map: bool, now: float) -> Refusal | None:
+    def _check(self, event: Event, retained: bool, off_map: bool | None, now: float) -> Refusal | None:
         t, rules = cast("float | None", event.t), self.rules
         if t is not None and t > now + CLOCK_SKEW:
             return Refusal("future", f"`t` is ahead of this machine's clock; {_why_ahead(t / now)}")
@@ -77,18 +80,30 @@ class AdmissionPolicy:
             return Refusal("unsupported", "positions need a [site] in the settings, and text an [llm]")
         if event.node in self._matcher.points:
             return None
-        if event.lat is None:
-            return Refusal("off_map", "`node` is not on this site's map")
-        if event.accuracy is not None and not (event.accuracy <= rules.max_accuracy and math.isfinite(event.accuracy)):
+        frame = self._matcher.site.frame
+        if off_map is None:
+            return _why_unplaced(event, frame)
+        if event.accuracy is not None and not (
+            event.accuracy * frame.zoom <= rules.max_accuracy and math.isfinite(event.accuracy)
+        ):
             return Refusal("coarse", "`accuracy` is past ingest.max_accuracy")
         if off_map:
-            return Refusal("off_map", "the fix is past ingest.max_off_map from every path; are lat and lon swapped?")
+            hint = "are x and y in the map's frame?" if frame.metric else "are lat and lon swapped?"
+            return Refusal("off_map", f"the fix is past ingest.max_off_map from every path; {hint}")
         return None
 
 
 def clock_was_put_back(agent: Agent, event: Event, now: float) -> bool:
     """Whether the agent's last event lies in the future, while this one is of the present."""
     return agent.t > now + 2 * CLOCK_SKEW and (event.t is None or abs(cast(float, event.t) - now) <= CLOCK_SKEW)
+
+
+def _why_unplaced(event: Event, frame: Frame) -> Refusal:
+    if frame.metric and event.x is not None:
+        return Refusal("off_map", f"the fix needs a `floor`, which on this site is one of {', '.join(frame.floors)}")
+    if event.node is not None:
+        return Refusal("off_map", "`node` is not on this site's map")
+    return Refusal("unsupported", "a fix on this site needs `{}` and `{}`".format(*frame.axes))
 
 
 def _why_ahead(ratio: float) -> str:

@@ -119,8 +119,8 @@ class AgentTable(dict[str, Agent]):
     def _move(self, trips: TripSegmenter, agent: Agent, event: Event, t: float) -> None:
         self.expire(agent, t)
         step = trips.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
-        if step is None and event.lat is not None and event.lon is not None:
-            step = Step(t, event.lat, event.lon, event.accuracy or USUAL_ACCURACY)
+        if step is None and (fix := (frame := trips.matcher.site.frame).locate(event)):
+            step = Step(t, *fix, event.accuracy * frame.zoom if event.accuracy else USUAL_ACCURACY)
         label, is_timed = cast("str | None", event.trip), event.t is not None
         if step and (arrival := trips.observe(agent.journey, step, label, is_timed)):
             self._arrive(agent, arrival)

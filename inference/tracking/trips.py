@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta, Struct, field
 
-from tomd.inference.site.graph import METRES_PER_DEGREE
+from tomd.inference.site.frame import METRES_PER_DEGREE
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
 
@@ -70,6 +70,7 @@ class TripSegmenter:
 
     def __init__(self, matcher: MapMatcher, reach: float, rules: TripRules) -> None:
         self.matcher, self._reach, self._rules = matcher, reach, rules
+        self._plausible_speed = PLAUSIBLE_SPEED * matcher.site.frame.zoom
         self._metres_east = float(matcher.site.projection.scale[1])
 
     def observe(self, state: TripState, step: Step, label: str | None = None, timed: bool = True) -> Arrival | None:
@@ -122,7 +123,7 @@ class TripSegmenter:
     def _begin(self, state: TripState, steps: list[Step], label: str | None) -> None:
         state.steps, state.label, state.place = Track.of(steps), label, None
         state.last, state.stay = steps[-1], Stay(steps[-1])
-        state.speed, state.doubted = PLAUSIBLE_SPEED, False
+        state.speed, state.doubted = self._plausible_speed, False
 
     def _extend(self, state: TripState, step: Step) -> None:
         if self._apart(state.steps[-1], step, min(step.accuracy, 20) / 2):
@@ -178,7 +179,7 @@ class TripSegmenter:
     def _is_outlier(self, state: TripState, last: Step, step: Step) -> bool:
         """A jump that the agent's speed cannot explain is ignored once. If the next fix stays away too, it was real."""
         metres, seconds = self._distance(last, step), step.t - last.t
-        allowed = max(PLAUSIBLE_SPEED, 2 * state.speed) * seconds + 1.5 * (last.accuracy + step.accuracy)
+        allowed = max(self._plausible_speed, 2 * state.speed) * seconds + 1.5 * (last.accuracy + step.accuracy)
         state.doubted = step.node is None and metres > allowed and not state.doubted
         if not state.doubted:
             state.speed += (metres - state.speed * seconds) / (seconds + 15)

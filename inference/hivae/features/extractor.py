@@ -72,8 +72,7 @@ class FeatureExtractor:
         self.matcher, self.prior = matcher, prior
         self.width = width = matcher.unlisted + 1
         site, graph = matcher.site, matcher.site.graph
-        centres = site.projection.to_metres(np.array([(place.lat, place.lon) for place in site.places]))
-        self._centres = np.vstack([centres, [0, 0]]).T.astype(np.float32, order="C")
+        self._centres = np.vstack([site.centres, [0, 0]]).T.astype(np.float32, order="C")
         self._graph = (
             graph.indptr.astype(np.intp),
             graph.indices.astype(np.intp),
