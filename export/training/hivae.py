@@ -16,6 +16,7 @@ from torch.nn import functional
 from tomd.export.training.encoders import GraphEncoder, TrajectoryEncoder
 from tomd.export.training.examples import Batch
 from tomd.export.training.grounding import Grounding
+from tomd.export.training.latents import LatentHierarchy, LatentState, two_layers
 from tomd.export.training.loop import GoalModel
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
 from tomd.inference.site.matching import MapMatcher
@@ -44,15 +45,6 @@ ARCHITECTURES = {
 }
 
 
-class LatentState(NamedTuple):
-    """The belief, desire and intention latents of some examples, and the fused encoding that they came from."""
-
-    latents: Tensor  # [..., level, latent]: samples while training, and otherwise means
-    means: Tensor
-    fused: Tensor
-    log_variances: Tensor
-
-
 class Standardised(nn.Linear):
     """A linear layer on standardised inputs. The scaling is folded into the weights, so it is free when serving."""
 
@@ -76,10 +68,6 @@ class Standardised(nn.Linear):
         return functional.linear(x, *self.folded())
 
 
-def _network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
-
-
 class SharedScorer(nn.Module):
     """The personal model's goal head: one small network that turns any goal's features into its logit."""
 
@@ -91,7 +79,7 @@ class SharedScorer(nn.Module):
         self.evidence = Standardised(FEATURES, hidden or 1, shape.without | {"lifelong"})
         if not self.linear:
             self.context = Standardised(CONTEXT, hidden, shape.without)
-            self.situation = _network(hidden + latents, hidden, 2 * hidden + len(FEATURES))
+            self.situation = two_layers(hidden + latents, hidden, 2 * hidden + len(FEATURES))
             self.second = nn.Linear(hidden, hidden)
             self.place_query = nn.Linear(latents, shape.width, bias=False)
             nn.init.zeros_(self.place_query.weight)
@@ -124,14 +112,12 @@ class HiVAE(GoalModel):
         self.context = Standardised(CONTEXT, 2 * width, shape.without if shape.personal else frozenset(CONTEXT))
         self.fusion = nn.Linear(2 * width, 2 * width)
         self.fused = nn.Linear(2 * width, width)
-        levels = range(shape.levels)
-        self.posteriors = nn.ModuleList(_network(width + n * latent, 2 * width, 2 * latent) for n in levels)
-        self.priors = nn.ModuleList(_network(n * latent, width, 2 * latent) for n in levels[1:])
-        self.decoders = nn.ModuleList(_network(latent, width, width) for _ in levels)
+        self.hierarchy = LatentHierarchy(width, latent, shape.levels)
+        self.decoders = nn.ModuleList(two_layers(latent, width, width) for _ in range(shape.levels))
         self.grounding = Grounding(matcher, latent)
         self.register_buffer("doors", torch.tensor(np.array([place.doors[0] for place in site.places])))
         self.head = (
-            SharedScorer(shape) if shape.personal else _network(shape.levels * latent, width, len(self.doors) + 1)
+            SharedScorer(shape) if shape.personal else two_layers(shape.levels * latent, width, len(self.doors) + 1)
         )
 
     def prepare(self, sample: Batch) -> None:
@@ -140,17 +126,10 @@ class HiVAE(GoalModel):
                 module.fit(sample.context if module.in_features == len(CONTEXT) else sample.evidence)
 
     def infer(self, trajectory: Tensor, surroundings: Tensor, context: Tensor) -> LatentState:
-        """Each level is conditioned on the fused encoding and on the levels before it."""
+        """Fuses the two encodings and the context, and infers the latents from them."""
         mixed = self.fusion(torch.cat([trajectory, surroundings], -1)) + self.context(context)
-        fused = self.fused(mixed.relu())
-        latents, means, log_variances = list[Tensor](), [], []
-        for posterior in self.posteriors:
-            mean, log_variance = posterior(torch.cat([fused, *latents], -1)).chunk(2, -1)
-            log_variance = log_variance - 3  # starts the levels informative, which keeps them from collapsing
-            latents.append(mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean)
-            means.append(mean)
-            log_variances.append(log_variance)
-        return LatentState(torch.stack(latents, -2), torch.stack(means, -2), fused, torch.stack(log_variances, -2))
+        state: LatentState = self.hierarchy(self.fused(mixed.relu()))
+        return state
 
     def score(
         self, state: LatentState, context: Tensor, evidence: Tensor, places: Tensor, candidates: Tensor | None
@@ -178,16 +157,7 @@ class HiVAE(GoalModel):
             rebuilt = torch.stack([decode(z) for decode, z in zip(self.decoders, state.latents.unbind(1))], 1)
             target = functional.layer_norm(state.fused.detach(), [shape.width])
             loss = loss + shape.reconstruction_weight * (rebuilt - target[:, None]).square().mean()
-            loss = loss + shape.kl_weight * self._divergence(state)
+            loss = loss + shape.kl_weight * self.hierarchy.divergence(state)
             if shape.grounding_weight:
                 loss = loss + shape.grounding_weight * self.grounding.loss(state.latents, node, batch)
         return logits, loss
-
-    def _divergence(self, state: LatentState) -> Tensor:
-        """KL from the hierarchical prior: belief is standard normal, and each later level depends on those before."""
-        later = [prior(state.latents[:, :n].flatten(1)) for n, prior in enumerate(self.priors, 1)]
-        first = state.means.new_zeros(len(state.means), 2 * self.shape.latent)
-        mean, log_variance = torch.stack([first, *later], 1).chunk(2, -1)
-        ratio = state.log_variances - log_variance
-        terms = ratio.exp() - ratio - 1 + (state.means - mean).square() / log_variance.exp()
-        return terms.sum((1, 2)).mean() / 2

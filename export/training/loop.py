@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +42,16 @@ class Schedule:
     decay: float = 0.05
 
 
+class Examples(Protocol):
+    """What the training loop needs of a dataset. A model that is called on one of its batches returns (logits, loss)."""
+
+    def sample(self) -> Any:
+        """A random batch to train on."""
+
+    def validation(self) -> list[tuple[Any, int]]:
+        """The held-out examples in batches, each with its size."""
+
+
 class Dataset(NamedTuple):
     """Examples, with the indices of the trips to train on and of those held out for validation."""
 
@@ -66,13 +76,16 @@ class Dataset(NamedTuple):
         moments = torch.rand(TRIPS_A_BATCH, self.examples.at.shape[1]).argsort(1)[:, :MOMENTS_A_TRIP]
         return self.examples.select(trips, moments)
 
+    def validation(self) -> list[tuple[Batch, int]]:
+        return [(self.examples.select(trips), len(trips)) for trips in self.held_out.split(128)]
+
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def fit(
-    model: GoalModel, dataset: Dataset, schedule: Schedule, label: str, mix: tuple[Dataset, float] | None = None
+    model: nn.Module, dataset: Examples, schedule: Schedule, label: str, mix: tuple[Examples, float] | None = None
 ) -> float:
     """Trains the model, leaves it with the averaged weights that did best on the held-out trips, and returns that loss.
 
@@ -109,7 +122,7 @@ def fit(
 
 
 @torch.no_grad()
-def held_out_loss(model: nn.Module, dataset: Dataset) -> float:
+def held_out_loss(model: nn.Module, dataset: Examples) -> float:
     device = next(model.parameters()).device
-    parts = [dataset.examples.select(trips).to(device) for trips in dataset.held_out.split(128)]
-    return sum(float(model.eval()(part)[1]) * len(part) for part in parts) / len(dataset.held_out)
+    parts = dataset.validation()
+    return sum(float(model.eval()(part.to(device))[1]) * size for part, size in parts) / sum(size for _, size in parts)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tomd.export.training.hivae import HiVAE
+from tomd.export.training.site_files import to_onnx
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
 from tomd.inference.hivae.network import StepOutput
 
@@ -54,7 +55,7 @@ class StreamingStep(nn.Module):
         return seen, cache, best, best_p, p, model.grounding.ahead(latents, context), latents
 
 
-def export(model: HiVAE, about: dict[str, str]) -> bytes:
+def export(model: HiVAE) -> onnx.ModelProto:
     """Returns the ONNX file's bytes, with `about` as its metadata."""
     shape, any_size = model.shape, torch.export.Dim.DYNAMIC
     moved, asked, places = 3, 4, 7  # they only have to differ
@@ -72,24 +73,6 @@ def export(model: HiVAE, about: dict[str, str]) -> bytes:
         "top": torch.zeros(2),
         "whole": torch.arange(2),
     }
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            StreamingStep(model).eval(),
-            tuple(example.values()),
-            input_names=list(example),
-            output_names=[f"next_{name}" if name in example else name for name in StepOutput._fields],
-            dynamic_shapes=[{0: any_size} | ({2: any_size} if name == "evidence" else {}) for name in example],
-            opset_version=18,
-            verbose=False,
-        )
-    assert program is not None
-    proto = program.model_proto
-    # The exporter notes a stack trace, with this machine's paths, on everything.
-    graph = proto.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        del part.metadata_props[:]
-    for unread in [entry for entry in graph.input if not any(entry.name in node.input for node in graph.node)]:
-        graph.input.remove(unread)
-    onnx.helper.set_model_props(proto, about)
-    return bytes(proto.SerializeToString())
+    outputs = [f"next_{name}" if name in example else name for name in StepOutput._fields]
+    shapes = [{0: any_size} | ({2: any_size} if name == "evidence" else {}) for name in example]
+    return to_onnx(StreamingStep(model), example, outputs, shapes)

@@ -23,6 +23,7 @@ from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.training.examples import Batch, TripReplay, spread
 from tomd.export.training.hivae import Architecture, HiVAE
 from tomd.export.training.loop import MOMENTS_A_TRIP, TRIPS_A_BATCH, Dataset, GoalModel, Schedule, fit
+from tomd.export.training.site_files import save_training
 from tomd.export.training.streaming import export
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
@@ -101,22 +102,8 @@ def train(
 
 
 def save(folder: Path, model: HiVAE, prior: PopulationPrior, matcher: MapMatcher, real_trips: int) -> None:
-    """Writes `model.onnx` and `crowd.npz`. Both carry one new id, so that files of two trainings cannot be mixed."""
-    about = {
-        "inputs": INTERFACE,
-        "site": matcher.site.fingerprint,
-        "training_id": uuid4().hex,
-        "real_trips": str(real_trips),
-        "waypoints": str(model.shape.grounding_weight > 0),
-    }
-    drafts = {name: folder / f"{name}.new" for name in (PRIOR_FILE, MODEL_FILE)}
-    for draft in drafts.values():
-        draft.unlink(missing_ok=True)
-        draft.touch(0o600 if real_trips else 0o666)  # what is learned from real trips is as private as they are
-    prior.save(drafts[PRIOR_FILE], TrainedLayout.of(matcher.site, about["training_id"]))
-    drafts[MODEL_FILE].write_bytes(export(model, about))
-    for name, draft in drafts.items():
-        draft.replace(folder / name)
+    """Writes a personal or published model into the site's folder."""
+    save_training(folder, export(model), {"inputs": INTERFACE, "real_trips": str(real_trips)}, prior, matcher)
 
 
 def _simulate(matcher: MapMatcher, wanted: int, update_prior: bool, rng: np.random.Generator) -> Iterator[Batch]:

@@ -24,7 +24,7 @@ from tomd.inference.arrays import Array
 from tomd.inference.site.frame import METRES_PER_DEGREE, Frame
 
 FORMAT = 2  # adds the frame; a geographic site needs none, and is still written as format 1
-MAP_FILE, MODEL_FILE, PRIOR_FILE = "map.npz", "model.onnx", "crowd.npz"
+MAP_FILE, MODEL_FILE, PRIOR_FILE, TRACKS_FILE = "map.npz", "model.onnx", "crowd.npz", "tracks.npz"
 MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
 _ARRAYS = ("ids", "latlon", "edges", "lengths", "edge_of", "along", "footprints", "footprint_of")

@@ -1,0 +1,67 @@
+"""Writes what a training has learned into the site's folder."""
+
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
+from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE
+from tomd.inference.site.matching import MapMatcher
+
+Writer = Callable[[Path, str], None]  # takes the path to write to, and the training's id
+
+
+def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], shapes: Sequence[Any]) -> onnx.ModelProto:
+    """The module as an ONNX model, without the inputs that it does not read. `shapes` marks the axes that may vary."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_shapes=list(shapes),
+            opset_version=18,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes a stack trace, with this machine's paths, on everything.
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]
+    for unread in [entry for entry in graph.input if not any(entry.name in node.input for node in graph.node)]:
+        graph.input.remove(unread)
+    return model
+
+
+def save_training(
+    folder: Path,
+    model: onnx.ModelProto,
+    about: dict[str, str],
+    prior: PopulationPrior,
+    matcher: MapMatcher,
+    more: Mapping[str, Writer] = {},
+) -> None:
+    """Writes `model.onnx`, `crowd.npz` and any `more` files. They carry one new id, so trainings cannot be mixed."""
+    training_id = uuid4().hex
+    onnx.helper.set_model_props(model, about | {"site": matcher.site.fingerprint, "training_id": training_id})
+    drafts = {name: folder / f"{name}.new" for name in (*more, PRIOR_FILE, MODEL_FILE)}
+    for draft in drafts.values():
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600 if int(about["real_trips"]) else 0o666)  # what real trips teach is as private as they are
+    for name, write in more.items():
+        write(drafts[name], training_id)
+    prior.save(drafts[PRIOR_FILE], TrainedLayout.of(matcher.site, training_id))
+    drafts[MODEL_FILE].write_bytes(model.SerializeToString())
+    for name, draft in drafts.items():
+        draft.replace(folder / name)
+    if TRACKS_FILE not in more:
+        (folder / TRACKS_FILE).unlink(missing_ok=True)
