@@ -61,17 +61,23 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("map", "make_site", "make a site from a map")
     sub.add_argument(
-        "source", help=".osm, .osm.pbf, OSMnx .graphml, a floor plan's nodes.csv or folder, or a place name"
+        "source",
+        help=".osm, .osm.pbf, OSMnx .graphml, a ROS map's .yaml, the tracks of an open floor, "
+        "a floor plan's nodes.csv or folder, or a place name",
     )
     sub.add_argument("--out", type=Path, required=True, metavar="SITE")
     sub.add_argument(
-        "--places", type=Path, metavar="FILE", help="CSV of id,name,lat,lon, GeoJSON or GPX (default: the map's own)"
+        "--places",
+        type=Path,
+        metavar="FILE",
+        help="CSV of id,name,lat,lon or id,name,x,y,radius, GeoJSON or GPX (default: the map's own, or the tracks' ends)",
     )
+    sub.add_argument("--tracks", type=Path, metavar="FILE", help="tracks on a ROS map: they give exits and open stairs")
     sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")
     sub.add_argument("--name", help="what to call the site (default: its folder's name)")
     sub.add_argument("--edges", type=Path, metavar="CSV", help="a floor plan's edges (default: edges.csv beside it)")
     sub.add_argument(
-        "--origin", type=float, nargs=2, default=(0, 0), metavar=("LAT", "LON"), help="of a plan's x and y"
+        "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="of a plan's x and y (default: a site in metres)"
     )
 
     sub = command("simulate", "simulate", "write simulated trips")

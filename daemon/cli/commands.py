@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
 from tomd.inference.files.tracks import load_trips, read_events, write_trips
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.admission import IngestRules
@@ -78,12 +80,17 @@ def make_site(arguments: Namespace) -> None:
     from tomd.export.maps.picture import draw
 
     out, zone = arguments.out, time_zone(arguments.timezone or get_localzone_name() or "UTC")
-    survey = read_source(arguments.source, arguments.edges, arguments.origin)
+    previous = Frame()
+    with suppress(TomdError, OSError):  # a new folder, or a damaged site that this replaces
+        previous = Site.load(out).frame
+    survey = read_source(arguments.source, arguments.edges, arguments.origin, arguments.tracks, previous)
     site, report = build_site(survey, arguments.name or out.resolve().name, zone.key, arguments.places)
     site.save(out)
-    draw(site, out / "map.png")
+    draw(site, out / "map.png", survey.grid)
     print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
-    if (out / MODEL_FILE).exists():
+    if (out / MODEL_FILE).exists() and site.frame != previous:
+        print("the site's coordinate frame has changed: its model needs that training, and stored routes no longer fit")
+    elif (out / MODEL_FILE).exists():
         print("the folder's model serves edited places as it is, but other paths need that training")
 
 

@@ -8,24 +8,48 @@ import numpy as np
 import shapely
 
 from tomd.clients.errors import TomdError
+from tomd.export.maps.exits import find_exits
+from tomd.export.maps.floors import mapped_floor, read_open_floor
 from tomd.export.maps.lists import read_floor_plan, read_places
 from tomd.export.maps.osm import read_osm
 from tomd.export.maps.paths import PathGraph
 from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
+from tomd.export.maps.ros_map import read_ros_map
 from tomd.export.maps.source_map import MapFeature, SourceMap
-from tomd.inference.site.graph import Place, Site, SiteInfo
+from tomd.inference.files.tables import columns_of
+from tomd.inference.files.tracks import COLUMNS
+from tomd.inference.site.frame import Frame
+from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
 MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
 
 
-def read_source(source: str, edges: Path | None = None, origin: tuple[float, float] = (0, 0)) -> SourceMap:
+def read_source(
+    source: str,
+    edges: Path | None = None,
+    origin: tuple[float, float] | None = None,
+    tracks: Path | None = None,
+    previous: Frame = Frame(),
+) -> SourceMap:
+    """Reads any kind of map. A site in metres keeps its `previous` frame if the map still fits it."""
     path = Path(source)
     suffix = path.suffix.lower()
+    is_table = suffix in (".csv", ".tsv") and not path.is_dir()
+    is_grid = suffix in (".yaml", ".yml")
+    is_tracks = suffix in (".jsonl", ".ndjson") or (is_table and {"agent", "time"} & columns_of(path, COLUMNS))
+    if tracks and not is_grid:
+        raise TomdError("--tracks goes with a ROS map's .yaml; for an open floor, give the tracks as the source")
+    if (is_grid or is_tracks) and (edges or origin):
+        raise TomdError(f"--edges and --origin go with a floor plan, which {source} is not")
+    if is_grid:
+        return mapped_floor(read_ros_map(path), tracks, previous)
+    if is_tracks:
+        return read_open_floor(path, previous)
     if path.is_dir():
-        return read_floor_plan(path / "nodes.csv", edges or path / "edges.csv", origin)
-    if suffix in (".csv", ".tsv"):
-        return read_floor_plan(path, edges or path.with_name(f"edges{path.suffix}"), origin)
+        return read_floor_plan(path / "nodes.csv", edges or path / "edges.csv", origin, previous)
+    if is_table:
+        return read_floor_plan(path, edges or path.with_name(f"edges{path.suffix}"), origin, previous)
     if suffix in (".osm", ".xml", ".pbf"):
         return read_osm(path)
     from tomd.export.maps import streets  # OSMnx takes a second to import
@@ -34,23 +58,28 @@ def read_source(source: str, edges: Path | None = None, origin: tuple[float, flo
         return streets.read_graphml(path)
     # A mistyped path must not be sent to a geocoder.
     if path.exists() or "/" in source or (suffix[1:].isalnum() and " " not in source):
-        raise TomdError(f"{source} is not a map: give .osm, .osm.pbf, .graphml, a floor plan's CSVs, or a place name")
+        raise TomdError(
+            f"{source} is not a map: give .osm, .osm.pbf, .graphml, a ROS map's .yaml, tracks, a floor plan's CSVs, "
+            "or a place name"
+        )
     return streets.download(source)
 
 
 def build_site(
     source_map: SourceMap, name: str, timezone: str, places_file: Path | None = None
 ) -> tuple[Site, list[str]]:
-    listed = read_places(places_file, source_map) if places_file else []
-    paths = PathGraph(source_map.paths, {place.node for place in listed or source_map.features if place.node})
+    frame = source_map.frame
+    listed = read_places(places_file, source_map) if places_file else _exits(source_map)
+    paths = PathGraph(source_map.paths, {place.node for place in listed or source_map.features if place.node}, frame)
     report = [*source_map.notes, *paths.notes]
     features, listed = (
         [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
         for group in (source_map.features, listed)
     )
-    if places_file:
+    if places_file or source_map.tracks:
         if lost := [place.id for place in listed if not _is_near(place, paths)]:
-            raise TomdError(f"{places_file}: place {lost[0]!r} is over {MAX_OFF_PATH:.0f} m from every path")
+            limit = MAX_OFF_PATH / frame.zoom
+            raise TomdError(f"{places_file or 'the tracks'}: place {lost[0]!r} is over {limit:.0f} m from every path")
         chosen, centres = outline(listed, features), [place.shape.point_on_surface() for place in listed]
     else:
         near = [feature for feature in features if _is_near(feature, paths)]
@@ -59,7 +88,9 @@ def build_site(
         report.append(f"{len(features)} named entries, {len(features) - len(near)} far from any path")
         report.append(f"{len(near) - len(chosen)} entries were merged into the place that they name or lie in")
     if not chosen:
-        raise TomdError("no places were found; list them in a CSV (id,name,lat,lon) and pass it with --places")
+        columns = "id,name,x,y,radius" if frame.metric else "id,name,lat,lon"
+        advice = ", or give --tracks" if source_map.grid and not source_map.tracks else ""
+        raise TomdError(f"no places were found; list them in a CSV ({columns}) and pass it with --places{advice}")
     if len(chosen) > MAX_PLACES:
         raise TomdError(f"{len(chosen)} places is past the limit of {MAX_PLACES}; choose some with --places")
 
@@ -67,14 +98,14 @@ def build_site(
     doors, methods = zip(*map(finder.of, chosen))
     arrays = paths.to_arrays({door for group in doors for door in group})
     points = {vertex: point for point, vertex in enumerate(arrays.vertices)}
-    spots = [np.vstack([footprint(place.shape), paths.xy(group)]) for place, group in zip(chosen, doors)]
-    latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(7).tolist()
+    spots = [np.vstack([footprint(place), paths.xy(group)]) for place, group in zip(chosen, doors)]
+    latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(12 if frame.metric else 7).tolist()
     places = [
-        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}))
+        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}), place.radius)
         for place, (lat, lon), group in zip(chosen, latlon, doors)
     ]
     site = Site(
-        SiteInfo(1, name, timezone, source_map.credit, places),
+        SiteInfo(FORMAT if frame.metric else 1, name, timezone, source_map.credit, places, frame),
         np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
         paths.latlon(arrays.vertices).round(7),
         *arrays[1:],
@@ -83,7 +114,17 @@ def build_site(
     )
     attached = ", ".join(f"{count} by {method}" for method, count in Counter(methods).most_common())
     graph = f"{site.node_count} nodes, {len(site.edges)} edges, {site.lengths.sum() / 1000:.1f} km of path"
+    if frame.metric:
+        graph = f"a site in metres with a zoom of {frame.zoom:g}: {site.node_count} nodes, {len(site.edges)} edges"
     return site, [graph, *report, f"{len(places)} places, attached {attached}"]
+
+
+def _exits(source_map: SourceMap) -> list[MapFeature]:
+    frame = source_map.frame
+    return [
+        MapFeature(place, name, shapely.Point(frame.to_latlon(*centre)[::-1]), radius=radius * frame.zoom)
+        for place, name, centre, radius in (find_exits(source_map.tracks) if source_map.tracks else [])
+    ]
 
 
 def _is_near(place: MapFeature, paths: PathGraph) -> bool:

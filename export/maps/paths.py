@@ -11,6 +11,7 @@ from scipy.spatial import cKDTree
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import MAX_SPAN, Projection
 
 SPACING = 10.0  # metres between points, at most
@@ -31,11 +32,11 @@ class GraphArrays(NamedTuple):
 class PathGraph:
     """A map's walkable paths, projected to metres, joined into one component and subdivided."""
 
-    def __init__(self, graph: nx.Graph, wanted: set[str]) -> None:
+    def __init__(self, graph: nx.Graph, wanted: set[str], frame: Frame = Frame()) -> None:
         """A disconnected component that holds a `wanted` vertex is kept, whatever its size."""
         if not graph.number_of_edges():
             raise TomdError("the map has no paths to walk on")
-        self.graph, self.notes = graph, list[str]()
+        self.graph, self.notes, self._zoom = graph, list[str](), frame.zoom
         self._made_up = count(-1, -1)
         self.projection = Projection(self.latlon(list(max(nx.connected_components(graph), key=len))))
         nx.set_node_attributes(graph, dict(zip(graph, self.projection.to_metres(self.latlon(list(graph))))), "xy")
@@ -43,7 +44,7 @@ class PathGraph:
             # A length of zero would read as no edge at all in a sparse matrix.
             data["metres"] = max(data.get("metres", self._apart(a, b)), 0.01)
         self._join_components(wanted)
-        if np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
+        if not frame.floors and np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
             raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
         self._densify()
         # Where a door may be. A tunnel that passes under a building's entrance does not lead to it.
@@ -58,6 +59,12 @@ class PathGraph:
 
     def is_junction(self, vertex: Hashable) -> bool:
         return bool(self.graph.degree[vertex] != 2 or self.graph.nodes[vertex].get("junction"))
+
+    def add_spur(self, xy: Array) -> Hashable:
+        """Adds a vertex at a position, with a straight link to the nearest one."""
+        (metres, nearest), vertex = self.tree.query(xy), self._add_vertex(xy)
+        self.graph.add_edge(self.vertices[nearest], vertex, metres=max(metres, 0.01))
+        return vertex
 
     def to_arrays(self, doors: set[Hashable]) -> GraphArrays:
         """Junctions and doors become the nodes, and each run of points between two of them an edge."""
@@ -105,19 +112,23 @@ class PathGraph:
             else:
                 self.graph.remove_nodes_from(component)
         if gaps:
-            self.notes.append(f"{len(gaps)} islands were joined by a straight link, the longest {max(gaps):.0f} m")
+            longest = max(gaps) / self._zoom
+            self.notes.append(f"{len(gaps)} islands were joined by a straight link, the longest {longest:.0f} m")
         if len(components) > len(gaps):
             self.notes.append(f"{len(components) - len(gaps)} small or distant islands were left out")
 
     def _densify(self) -> None:
         for a, b, edge in list(self.graph.edges(data=True)):
-            if (pieces := math.ceil(self._apart(a, b) / SPACING)) > 1:
+            if (pieces := math.ceil(self._apart(a, b) / SPACING)) > 1 and not edge.get("bare"):
                 xy = np.linspace(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"], pieces + 1)[1:-1]
-                between = [next(self._made_up) for _ in xy]
-                for vertex, point, (lat, lon) in zip(between, xy, self.projection.to_degrees(xy)):
-                    self.graph.add_node(vertex, xy=point, lat=lat, lon=lon)
+                between = [self._add_vertex(point) for point in xy]
                 self.graph.remove_edge(a, b)
                 nx.add_path(self.graph, [a, *between, b], **edge | {"metres": edge["metres"] / pieces})
+
+    def _add_vertex(self, xy: Array) -> Hashable:
+        vertex, (lat, lon) = next(self._made_up), self.projection.to_degrees(xy)
+        self.graph.add_node(vertex, xy=xy, lat=lat, lon=lon)
+        return vertex
 
     def _apart(self, a: Hashable, b: Hashable) -> float:
         return math.dist(self.graph.nodes[a]["xy"], self.graph.nodes[b]["xy"])

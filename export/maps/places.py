@@ -59,7 +59,7 @@ def outline(listed: list[MapFeature], features: list[MapFeature]) -> list[MapFea
         around = sorted(tree.query(point, "within"), key=lambda n: (point.distance(areas[n].shape), n))
         return next((n for n in around if areas[n].building or point.distance(areas[n].shape.centroid) < 30), None)
 
-    hosts = [None if place.shape.area else host(place.shape) for place in listed]
+    hosts = [None if place.shape.area or place.radius else host(place.shape) for place in listed]
     claims = Counter(hosts)
     return [
         place if n is None or claims[n] > 1 else replace(place, shape=areas[n].shape, building=areas[n].building)
@@ -78,6 +78,8 @@ class DoorFinder:
         """The vertices by which a place is entered, and how they were found."""
         if place.node is not None:
             return [place.node], "a node"
+        if place.radius:
+            return self._within(shapely.get_coordinates(place.shape)[0], place.radius)
         if not place.shape.area:
             return [self._nearest(shapely.get_coordinates(place.shape)[0])], "the nearest path"
         walls = shapely.make_valid(place.shape).buffer(0).boundary
@@ -87,6 +89,15 @@ class DoorFinder:
         gap = self._points.query_nearest(walls, return_distance=True)[1][0]
         beside = np.sort(self._points.query(walls, "dwithin", gap + SPACING / 2))
         return self._spread([self._nearest(xy) for xy in self._paths.tree.data[beside]]), "the outline"
+
+    def _within(self, centre: Array, radius: float) -> tuple[list[Hashable], str]:
+        """A disc's doors lie in its inner half, so that walking on toward its centre still counts as progress."""
+        tree = self._paths.tree
+        metres, nearest = tree.query(centre)
+        if metres > radius:
+            return [self._paths.add_spur(centre)], "a straight link"
+        points = [nearest, *sorted(tree.query_ball_point(centre, radius / 2))]
+        return self._spread([self._paths.vertices[point] for point in points]), "the paths inside"
 
     def _nearest(self, xy: Array) -> Hashable:
         """The vertex nearest to a position. A junction close by is preferred, which keeps the source's edges whole."""
@@ -107,8 +118,9 @@ class DoorFinder:
         return [vertices[n] for n in chosen]
 
 
-def footprint(shape: Geometry) -> Array:
-    """Points that cover a shape, so that the distance to it is the distance to the nearest of them."""
+def footprint(place: MapFeature) -> Array:
+    """Points that cover a place, so that the distance to it is the distance to the nearest of them."""
+    shape = place.shape.buffer(0.999 * place.radius) if place.radius else place.shape
     spacing = max(SPACING, shape.area**0.5 / 30)
     low, high = np.reshape(shape.bounds, (2, 2))
     grid = np.mgrid[low[0] : high[0] : spacing, low[1] : high[1] : spacing].reshape(2, -1).T

@@ -7,6 +7,10 @@ from typing import Any
 import networkx as nx
 from shapely import Geometry
 
+from tomd.export.maps.floor_tracks import FloorTrack
+from tomd.export.maps.grid import OccupancyGrid
+from tomd.inference.site.frame import Frame
+
 OSM_CREDIT = "© OpenStreetMap contributors, ODbL 1.0"
 
 _STREET_FURNITURE = {
@@ -29,6 +33,7 @@ class MapFeature:
     building: bool = False
     aliases: frozenset[str] = frozenset()
     node: str | None = None
+    radius: float = 0.0  # site metres; with one, the shape is the centre of a disc
 
 
 @dataclass
@@ -36,7 +41,8 @@ class SourceMap:
     """The paths, named features and entrances of a map, as they were read.
 
     `paths` has `lat` and `lon` on its vertices, and maybe `metres` and `tunnel` on its edges. A vertex whose key is not
-    text was added by the import. One marked `junction` stays a node even where only one path runs through it.
+    text was added by the import. One marked `junction` stays a node even where only one path runs through it. An edge
+    marked `bare` gets no points along it. On a site in metres, positions and lengths are inside ones, by `frame`.
     """
 
     paths: nx.Graph = field(default_factory=nx.Graph)
@@ -44,6 +50,9 @@ class SourceMap:
     entrances: list[tuple[float, float]] = field(default_factory=list)  # longitude, latitude
     credit: str = ""
     notes: list[str] = field(default_factory=list)
+    frame: Frame = Frame()
+    tracks: list[FloorTrack] = field(default_factory=list)
+    grid: OccupancyGrid | None = None
 
     def add_tagged(self, osm_id: str, tags: Mapping[str, Any], shape: Geometry) -> None:
         """Takes an OpenStreetMap object, if it is an entrance or somewhere that people go."""

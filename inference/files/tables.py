@@ -53,6 +53,11 @@ class Table:
             named = {self._name(key): value for key, value in record.items()}
             yield named | {key: value for key, value in record.items() if key in self._columns}
 
+    def header(self) -> set[str]:
+        """The known columns that a CSV file has."""
+        with self.path.open(encoding="utf-8-sig", newline="") as file:
+            return set(self._find_header(file)[2]) - {""}
+
     def _csv(self) -> Iterator[list[str]]:
         with self.path.open(encoding="utf-8-sig", newline="") as file:
             skipped, separator, header = self._find_header(file)
@@ -123,6 +128,12 @@ def open_table(path: Path, columns: Columns, required: Sequence[str] = ()) -> It
         raise TomdError(f"{path} cannot be read: {error}") from error
     except ValueError as error:
         raise TomdError(f"{path}{table.where and ', '}{table.where}: {error}") from error
+
+
+def columns_of(path: Path, columns: Columns) -> set[str]:
+    """Which of the columns a CSV file has."""
+    with open_table(path, columns) as table:
+        return table.header()
 
 
 def column_namer(columns: Columns) -> Callable[[str], str]:

@@ -4,6 +4,7 @@ import csv
 import math
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import tzinfo
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -14,6 +15,7 @@ from msgspec.structs import astuple
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, Event, Refusal, is_agent_id, to_event
+from tomd.inference.arrays import Array
 from tomd.inference.files.cells import (
     Bounds,
     coordinates,
@@ -74,10 +76,7 @@ class Trip(Struct):
     def split(self) -> list["Trip"]:
         """Splits a people tracker's track where it breaks off, since the tracker may then have reused the id."""
         times = np.array([step.t for step in self.steps])
-        gaps = np.diff(times)
-        longest = max(TRACK_GAP, 5 * float(np.median(gaps))) if len(gaps) else TRACK_GAP
-        bounds = [0, *(np.flatnonzero(gaps > longest) + 1).tolist(), len(times)]
-        return [Trip(self.agent, f"{times[a]:.3f}", self.steps[a:b], self.goal) for a, b in pairwise(bounds)]
+        return [Trip(self.agent, f"{times[a]:.3f}", self.steps[a:b], self.goal) for a, b in unbroken_spans(times)]
 
     def follow(self, segmenter: TripSegmenter) -> tuple[list[Step], list[int], Arrival | None]:
         """Runs the trip through a segmenter, as the daemon would.
@@ -109,6 +108,18 @@ class Trip(Struct):
         if last := segmenter.fall_silent(state):
             arrivals.append(last)
         return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
+
+
+def unbroken_spans(times: Array) -> list[tuple[int, int]]:
+    """The start and end of each run of a tracker's reports that has no long gap."""
+    gaps = np.diff(times)
+    longest = max(TRACK_GAP, 5 * float(np.median(gaps))) if len(gaps) else TRACK_GAP
+    return list(pairwise([0, *(np.flatnonzero(gaps > longest) + 1).tolist(), len(times)]))
+
+
+def row_time(date: str, time: str, zone: tzinfo) -> float:
+    """Unix seconds from a row's `time`, and from its `date` if the time has none."""
+    return parse_time(f"{date} {time}".strip() if ":" in time[:3] or not time else time, zone)
 
 
 def read_trips(path: Path, site: Site) -> list[Trip]:
@@ -154,10 +165,10 @@ def _read_rows(path: Path, site: Site, trips: dict[tuple[str, ...], Trip], owner
                 trip = trips[key] = Trip(agent, name, [])
             if goal:
                 _set_goal(trip, goals.get(goal) or goals.get(goal.casefold()), goal)
-            t = parse_time(f"{date} {time}".strip() if ":" in time[:3] or not time else time, site.zone)
+            t = row_time(date, time, site.zone)
             if not node:
                 metres = number(ungrouped(accuracy, lat or x), "accuracy") * frame.zoom if accuracy else 0
-                fix = _in_metres(x, y, floor, frame) if frame.metric else coordinates(lat, lon, bounds)
+                fix = locate_cells(x, y, floor, frame) if frame.metric else coordinates(lat, lon, bounds)
                 trip.steps.append(Step(t, *fix, metres if metres > 0 else USUAL_ACCURACY))
             elif node in nodes:
                 trip.steps.append(Step(t, math.nan, math.nan, 0.0, sys.intern(node)))
@@ -165,7 +176,8 @@ def _read_rows(path: Path, site: Site, trips: dict[tuple[str, ...], Trip], owner
                 raise ValueError(f"node {node!r} is not on this site's map")
 
 
-def _in_metres(x: str, y: str, floor: str, frame: Frame) -> tuple[float, float]:
+def locate_cells(x: str, y: str, floor: str, frame: Frame) -> tuple[float, float]:
+    """The inside position that a row gives on a site in metres."""
     if frame.floors and floor not in frame.floors:
         raise ValueError(f"floor {floor!r} is not one of this site's: {', '.join(frame.floors)}")
     return frame.to_latlon(number(x, "x"), number(y, "y"), floor)

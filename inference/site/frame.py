@@ -43,6 +43,20 @@ class Frame(Struct, frozen=True, omit_defaults=True):
         x, y = ((low + high) / 2).round().tolist()
         return cls(True, (x, y), zoom, tuple(floors), 2.0 * math.ceil(size) if floors else 0.0)
 
+    def kept_for(self, xy: Array, floors: Sequence[str] = ()) -> "Frame":
+        """This frame if it still suits a site that covers these points, and otherwise a new one.
+
+        Stored habits and a trained model hold inside positions, so they last only as long as the frame does.
+        """
+        new, reach = Frame.around(xy, floors), float(np.abs(xy - self.origin).max())
+        in_scale = (
+            self.metric
+            and 0.5 <= self.zoom / new.zoom <= 2
+            and reach * self.zoom <= 2 * max(CAMPUS_SIZE, np.ptp(xy, axis=0).max())
+        )
+        same_floors = set(floors) == set(self.floors) and (not floors or reach < self.floor_pitch / 2)
+        return self if in_scale and same_floors else new
+
     @property
     def axes(self) -> tuple[str, str]:
         """The names of the two coordinates that users see."""
