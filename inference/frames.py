@@ -16,12 +16,13 @@ from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.files.tables import column_namer
 from tomd.inference.files.tracks import COLUMNS
 from tomd.inference.inputs import RefusedEventsWarning, read_event, warn_of_refusals
+from tomd.inference.site.frame import Frame
 from tomd.inference.tracking.agent import Agent
 
 if TYPE_CHECKING:
     from tomd.inference.tracker import GoalTracker
 
-_POSITION = ("lat", "lon", "node")
+_POSITION = ("lat", "lon", "x", "y", "node")
 _RESULT = {
     "agent": "string",
     "time": float,
@@ -79,29 +80,34 @@ def _replay(tracker: "GoalTracker", runs: list[Run]) -> Iterator[tuple[int, Post
 
 def _events(tracker: "GoalTracker", fixes: pd.DataFrame) -> Iterator[tuple[int, Event]]:
     """Each row's number and event. As in a trips file, a row with no position is skipped."""
-    columns, zone = _columns(fixes), tracker.site.zone if tracker.site else None
+    columns = _columns(fixes, tracker.site.frame if tracker.site else Frame())
+    zone = tracker.site.zone if tracker.site else None
     for row, cells in enumerate(zip(*columns.values())):
         fields = {name: cell for name, cell in zip(columns, cells) if cell is not None}
         if not (fields.get("end") or any(name in fields for name in _POSITION)):
             continue
         if "time" not in fields:
             raise TomdError(f"row {fixes.index[row]} of the frame has no time")
+        if isinstance(floor := fields.get("floor"), float):  # as pandas holds whole numbers in a column with gaps
+            fields["floor"] = f"{floor:g}"
         fields["t"] = fields.pop("time")
         if isinstance(event := read_event(fields, zone), Refusal):
             raise TomdError(f"row {fixes.index[row]} of the frame: {event.detail}")
         yield row, event
 
 
-def _columns(fixes: pd.DataFrame) -> dict[str, list[Any]]:
+def _columns(fixes: pd.DataFrame, frame: Frame) -> dict[str, list[Any]]:
     """The columns that tomd reads, found by the same headings as in a trips file. A named index counts as a column."""
-    name_of = column_namer({name: aliases for name, aliases in COLUMNS.items() if name != "goal"} | {"end": ()})
+    ignored = {"goal", "lat", "lon", "x", "y", "floor"} - {*frame.axes, "floor" if frame.floors else ""}
+    name_of = column_namer({name: aliases for name, aliases in COLUMNS.items() if name not in ignored} | {"end": ()})
     levels = [(name, fixes.index.get_level_values(name)) for name in fixes.index.names if name and name not in fixes]
     found = [(name, cells) for heading, cells in [*fixes.items(), *levels] if (name := name_of(str(heading)))]
     counts = Counter(name for name, _ in found)
-    for name in ("agent", "time", *(() if counts["node"] else ("lat", "lon")), *counts):
+    for name in ("agent", "time", *(() if counts["node"] else frame.axes), *counts):
         if counts[name] != 1:
             problem = "more than one column" if counts[name] else "no column"
-            raise TomdError(f"the frame has {problem} for {name}; it needs agent, time, and lat and lon or node")
+            position = " and ".join(frame.axes)
+            raise TomdError(f"the frame has {problem} for {name}; it needs agent, time, and {position} or node")
     return {name: cells.astype(object).where(cells.notna(), None).tolist() for name, cells in found}
 
 

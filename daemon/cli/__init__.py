@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("map", "make_site", "make a site from a map")
     sub.add_argument(
         "source",
-        help=".osm, .osm.pbf, OSMnx .graphml, a ROS map's .yaml, the tracks of an open floor, "
+        help=".osm, .osm.pbf, OSMnx .graphml, a ROS map's .yaml, an open floor's tracks, "
         "a floor plan's nodes.csv or folder, or a place name",
     )
     sub.add_argument("--out", type=Path, required=True, metavar="SITE")

@@ -100,16 +100,21 @@ def simulate(arguments: Namespace) -> None:
     from tomd.export.simulation.paper import paper_trips
     from tomd.export.simulation.people import community_trips
     from tomd.export.simulation.routing import SiteRoutes
+    from tomd.export.simulation.tracks import simulate_tracks
 
     site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
-    if arguments.style == "realistic":
+    if arguments.style == "realistic" and site.frame.metric:
+        trips = simulate_tracks(MapMatcher(site), arguments.trips * arguments.agents, rng)
+        for trip in trips:
+            trip.name = ""  # a people tracker knows nothing of trips
+    elif arguments.style == "realistic":
         trips = community_trips(SiteRoutes(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
     else:
         tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
         paths = 5 if arguments.style == "paper-top5" else 1
         trips = list(paper_trips(SiteRoutes(site), tastes, arguments.trips, rng, paths))
-    write_trips(arguments.out, trips)
-    print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
+    write_trips(arguments.out, trips, site.frame)
+    print(f"wrote {len(trips)} trips of {len({trip.agent for trip in trips})} agents to {arguments.out}")
 
 
 def train(arguments: Namespace) -> None:

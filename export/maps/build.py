@@ -37,7 +37,7 @@ def read_source(
     suffix = path.suffix.lower()
     is_table = suffix in (".csv", ".tsv") and not path.is_dir()
     is_grid = suffix in (".yaml", ".yml")
-    is_tracks = suffix in (".jsonl", ".ndjson") or (is_table and {"agent", "time"} & columns_of(path, COLUMNS))
+    is_tracks = suffix in (".jsonl", ".ndjson") or (is_table and _holds_tracks(path))
     if tracks and not is_grid:
         raise TomdError("--tracks goes with a ROS map's .yaml; for an open floor, give the tracks as the source")
     if (is_grid or is_tracks) and (edges or origin):
@@ -117,6 +117,12 @@ def build_site(
     if frame.metric:
         graph = f"a site in metres with a zoom of {frame.zoom:g}: {site.node_count} nodes, {len(site.edges)} edges"
     return site, [graph, *report, f"{len(places)} places, attached {attached}"]
+
+
+def _holds_tracks(path: Path) -> bool:
+    """Whether a CSV file is one of tracks. A floor plan's nodes have an id, and no time."""
+    columns = columns_of(path, COLUMNS | {"id": ()})
+    return "time" in columns or ("agent" in columns and columns.isdisjoint({"id", "node"}))
 
 
 def _exits(source_map: SourceMap) -> list[MapFeature]:

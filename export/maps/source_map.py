@@ -50,7 +50,7 @@ class SourceMap:
     entrances: list[tuple[float, float]] = field(default_factory=list)  # longitude, latitude
     credit: str = ""
     notes: list[str] = field(default_factory=list)
-    frame: Frame = Frame()
+    frame: Frame = field(default_factory=Frame)
     tracks: list[FloorTrack] = field(default_factory=list)
     grid: OccupancyGrid | None = None
 

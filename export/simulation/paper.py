@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import yen
 from scipy.special import softmax
 
-from tomd.export.simulation.routing import SiteRoutes, metres_along
+from tomd.export.simulation.routing import SiteRoutes
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.habits import DAY, HOUR, WALKING_PACE
@@ -39,11 +39,13 @@ def paper_trips(
 
 def visits(routes: SiteRoutes, route: list[int], t: float, pace: float = WALKING_PACE) -> list[Step]:
     """A visit to each node of a route. A door that the import added has no id, so it is an exact fix instead."""
-    site = routes.site
-    times = t + metres_along(site.xy[route]) / pace + np.arange(len(route))
+    site, zoom = routes.site, routes.site.frame.zoom
+    times = t + routes.along(site.xy[route]) / (pace * zoom) + np.arange(len(route)) / zoom
     return [
         Step(when, lat, lon, 0.0, routes.ids[node]) if routes.ids[node] else Step(when, lat, lon, 1.0)
-        for when, (lat, lon), node in zip(times.round(1).tolist(), site.latlon[route].tolist(), route)
+        for when, (lat, lon), node in zip(
+            times.round(3 if site.frame.metric else 1).tolist(), site.latlon[route].tolist(), route
+        )
     ]
 
 

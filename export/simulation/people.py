@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomd.export.simulation.paper import START, visits
-from tomd.export.simulation.routing import DoorNodes, RoutePlanner, SiteRoutes, metres_along
+from tomd.export.simulation.routing import DoorNodes, RoutePlanner, SiteRoutes
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
@@ -144,11 +144,15 @@ class Person:
         if len(line) > 12 and rng.random() < self._cuts_corners:
             leaves = rng.integers(1, len(line) - 10)
             line = np.delete(line, np.s_[leaves : min(leaves + rng.integers(5, 30), len(line) - 1)], axis=0)
-        seconds = np.diff(metres_along(line), prepend=0) / (pace * rng.lognormal(0, 0.15, len(line)))
+        seconds = np.diff(self._routes.along(line), prepend=0) / (pace * rng.lognormal(0, 0.15, len(line)))
         for _ in range(rng.poisson(0.5)):  # a red light, or a chat
             at = rng.integers(len(line))
             line, seconds = np.insert(line, at, line[at], axis=0), np.insert(seconds, at + 1, rng.uniform(5, 60))
-        return self.phone.record(t + seconds.cumsum(), line, site.projection, rng)
+        steps = self.phone.record(t + seconds.cumsum(), line, site.projection, rng)
+        if site.frame.metric:  # the walk was timed over site metres, and the real one is shorter by the zoom
+            for step in steps:
+                step.t = round(t + (step.t - t) / site.frame.zoom, 3)
+        return steps
 
 
 def community_trips(routes: SiteRoutes, matcher: MapMatcher, counts: list[int], rng: np.random.Generator) -> list[Trip]:

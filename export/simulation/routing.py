@@ -52,6 +52,15 @@ class SiteRoutes:
     def points(self, route: list[int]) -> list[int]:
         return [route[0], *(point for pair in pairwise(route) for point in self._shapes[pair])]
 
+    def changes_floor(self, line: Array) -> Array:
+        """Whether each stride of a line leads to another floor. Floors lie side by side, so such a stride is a leap."""
+        frame = self.site.frame
+        return np.asarray(np.abs(np.diff(line[:, 1])) >= (frame.floor_pitch * frame.zoom / 2 or np.inf))
+
+    def along(self, line: Array) -> Array:
+        """The site metres walked up to each point of a line. A leap to another floor adds none."""
+        return np.concatenate([[0], (np.hypot(*np.diff(line, axis=0).T) * ~self.changes_floor(line)).cumsum()])
+
 
 def metres_along(line: Array) -> Array:
     return np.concatenate([[0], np.hypot(*np.diff(line, axis=0).T).cumsum()])

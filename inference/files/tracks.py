@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import tzinfo
-from itertools import pairwise
+from itertools import chain, compress, pairwise
 from operator import attrgetter
 from pathlib import Path
 
@@ -178,6 +178,7 @@ def _read_rows(path: Path, site: Site, trips: dict[tuple[str, ...], Trip], owner
 
 def locate_cells(x: str, y: str, floor: str, frame: Frame) -> tuple[float, float]:
     """The inside position that a row gives on a site in metres."""
+    floor = unescape_formula(floor)
     if frame.floors and floor not in frame.floors:
         raise ValueError(f"floor {floor!r} is not one of this site's: {', '.join(frame.floors)}")
     return frame.to_latlon(number(x, "x"), number(y, "y"), floor)
@@ -248,12 +249,25 @@ def _acceptable(steps: list[Step], matcher: MapMatcher, rules: IngestRules) -> l
     return steps[:1] + [step for before, step in pairwise(steps) if step.t > before.t]
 
 
-def write_trips(path: Path, trips: Iterable[Trip]) -> None:
+def write_trips(path: Path, trips: Iterable[Trip], frame: Frame = Frame()) -> None:
+    """Writes a trips file. On a site in metres, it leaves out the columns that would say nothing."""
+    trips, columns = list(trips), ["agent", "trip", "time", "node", *frame.axes, "floor", "accuracy", "goal"]
+    needed = {"floor": bool(frame.floors)}
+    if frame.metric:
+        needed["trip"] = any(trip.name for trip in trips)
+        needed["node"] = any(step.node for trip in trips for step in trip.steps)
+        needed["accuracy"] = any(step.accuracy not in (0, USUAL_ACCURACY) for trip in trips for step in trip.steps)
+    kept = [needed.get(name, True) for name in columns]
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["agent", "trip", "time", "node", "lat", "lon", "accuracy", "goal"])
-        for trip in trips:
-            agent, name, goal = map(escape_formula, (trip.agent, trip.name, trip.goal or ""))
-            for step in trip.steps:
-                fix = ("", "", "") if step.node else (f"{step.lat:.7f}", f"{step.lon:.7f}", f"{step.accuracy:g}")
-                writer.writerow([agent, name, f"{step.t:.1f}", escape_formula(step.node or ""), *fix, goal])
+        rows = chain([columns], (row for trip in trips for row in _rows(trip, frame)))
+        csv.writer(file).writerows(compress(row, kept) for row in rows)
+
+
+def _rows(trip: Trip, frame: Frame) -> Iterator[list[str]]:
+    agent, name, goal = map(escape_formula, (trip.agent, trip.name, trip.goal or ""))
+    latlon = np.array([(step.lat, step.lon) for step in trip.steps]).reshape(-1, 2)
+    for step, x, y, floor in zip(trip.steps, *frame.columns(latlon)[2:]):
+        time = f"{step.t:.3f}" if frame.metric else f"{step.t:.1f}"
+        where = (str(x), str(y)) if frame.metric else (f"{step.lat:.7f}", f"{step.lon:.7f}")
+        fix = ("",) * 4 if step.node else (*where, escape_formula(floor or ""), f"{step.accuracy / frame.zoom:g}")
+        yield [agent, name, time, escape_formula(step.node or ""), *fix, goal]

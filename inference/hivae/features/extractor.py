@@ -4,6 +4,9 @@
 and from inverse planning. `CONTEXT` is the same for every goal. It says how the agent is moving and how much is known
 about it, which tells the network how far to trust each feature.
 
+On a magnified site, the kernels' clock runs `zoom` times faster. Site metres over those seconds are real metres a second,
+so every speed means what it does on a campus. Habits go by the real clock, and so do the times that are returned.
+
 Trained models depend on these names and their order. In them, "crowd" means the population prior.
 """
 
@@ -21,6 +24,7 @@ from tomd.inference.hivae.features.habits import (
     POPULATION_FEATURES,
     TRIP_WEIGHTS,
     compute_habits,
+    usual_pace,
 )
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.site.matching import MapMatcher
@@ -72,6 +76,7 @@ class FeatureExtractor:
         self.matcher, self.prior = matcher, prior
         self.width = width = matcher.unlisted + 1
         site, graph = matcher.site, matcher.site.graph
+        self._zoom = site.frame.zoom
         self._centres = np.vstack([site.centres, [0, 0]]).T.astype(np.float32, order="C")
         self._graph = (
             graph.indptr.astype(np.intp),
@@ -104,7 +109,8 @@ class FeatureExtractor:
             compute_habits(m, self.prior, self.matcher, t, xy) for m, t, xy in zip(histories, at.t.tolist(), at.xy)
         ]
         motions = np.zeros(len(slots), kinematics.MOTION)
-        motions["t"], motions["node"], motions["usual_pace"] = at.t, at.node, [each.usual_pace for each in habits]
+        motions["t"], motions["node"] = at.t * self._zoom, at.node
+        motions["usual_pace"] = [usual_pace(history.trips["pace"] / self._zoom) for history in histories]
         motions["xy"] = motions["origin"] = at.xy
         self._motions[slots], self._plans[slots] = motions, inverse_planning.begin(at.left)
         self._route_averages[slots] = 0
@@ -122,7 +128,7 @@ class FeatureExtractor:
         np.multiply(self._habits[slots], np.float32(1 / _HABIT_UNIT), out=features[:, :_ROUTES])
         context[:, :_PASSES] = self._habit_contexts[slots]
 
-        moves = kinematics.advance(motions, slots, ends, at.t, at.xy, at.accuracy, at.node, at.off_path)
+        moves = kinematics.advance(motions, slots, ends, at.t * self._zoom, at.xy, at.accuracy, at.node, at.off_path)
         inverse_planning.advance(self._plans, slots, ends, moves, at.left, self._graph)
         passes = routes.advance(
             self._route_averages,
@@ -147,7 +153,8 @@ class FeatureExtractor:
             for rows in logs:
                 np.log(part := features[:, first + rows.start : first + rows.stop], out=part)
         features[:, _PLANNING:, self.matcher.unlisted] = 0
-        return FeatureBatch(features, context, self._plans[slots, inverse_planning.LEFT] / paces[:, None], at.node)
+        eta = self._plans[slots, inverse_planning.LEFT] / (paces[:, None] * self._zoom)
+        return FeatureBatch(features, context, eta, at.node)
 
     def pack(self, histories: Sequence[WeightedHistory]) -> routes.PackedHistories:
         """Concatenates several agents' histories into the arrays that the route kernels read."""

@@ -57,12 +57,11 @@ TRIP_WEIGHTS = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1"
 
 
 class Habits(NamedTuple):
-    """The habit features of one trip, and what the route and kinematics kernels need from the same counts."""
+    """The habit features of one trip, and what the route kernels need from the same counts."""
 
     habits: Array  # [POPULATION_FEATURES + HABIT_FEATURES, goal]
     context: Array  # [POPULATION_CONTEXT + HABIT_CONTEXT]
     base_rates: Array  # [4, goal]: the rows that routes.py names HABIT, POPULATION_HABIT, FORTH and BACKWARD
-    usual_pace: float
     trip_weights: bytes  # a row of TRIP_WEIGHTS for each past trip
 
 
@@ -127,7 +126,6 @@ def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMat
     returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
     traits = np.arcsinh(4 * np.append(predictiveness, returns) / (current.sum() + 10))
     routed = trips["strides"] > 0
-    paces = trips["pace"][(trips["pace"] > 0) & (trips["pace"] < FASTEST_PACE)][-20:]
     trip_weights = np.empty(len(trips), TRIP_WEIGHTS)
     trip_weights["goal"].T[:] = goals, sources
     trip_weights["weight"] = 255 * current
@@ -136,9 +134,14 @@ def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMat
         np.array(features),
         np.append(np.log1p(np.array([prior.by_period.sum(), off_place / 20, *totals])), traits),
         np.array([habit, population, count(here * routed), count(to_here * routed, sources)]),
-        float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE,
         trip_weights.tobytes(),
     )
+
+
+def usual_pace(paces: Array) -> float:
+    """The median of the latest believable paces of past trips, in real metres a second."""
+    paces = paces[(paces > 0) & (paces < FASTEST_PACE)][-20:]
+    return float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE
 
 
 def _same_key_weight(keys: Array, weights: Array) -> Array:
