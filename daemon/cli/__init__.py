@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         "--places",
         type=Path,
         metavar="FILE",
-        help="CSV of id,name,lat,lon or id,name,x,y,radius, GeoJSON or GPX (default: the map's own, or the tracks' ends)",
+        help="CSV of id,name,lat,lon or id,name,x,y,radius, GeoJSON or GPX (default: from the map or the tracks)",
     )
     sub.add_argument("--tracks", type=Path, metavar="FILE", help="tracks on a ROS map: they give exits and open stairs")
     sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")

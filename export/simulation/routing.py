@@ -60,7 +60,3 @@ class SiteRoutes:
     def along(self, line: Array) -> Array:
         """The site metres walked up to each point of a line. A leap to another floor adds none."""
         return np.concatenate([[0], (np.hypot(*np.diff(line, axis=0).T) * ~self.changes_floor(line)).cumsum()])
-
-
-def metres_along(line: Array) -> Array:
-    return np.concatenate([[0], np.hypot(*np.diff(line, axis=0).T).cumsum()])

@@ -36,8 +36,8 @@ class Crowd:
         nodes = site.xy[: site.node_count]
         self._spots = []
         for column, place in enumerate(site.places):
-            inside = np.hypot(*(nodes - site.centres[column]).T) <= 0.7 * place.radius
-            inside &= matcher.distances[:, column] <= place.radius / 2  # and not behind a wall
+            inside = np.hypot(*(nodes - site.centres[column]).T) <= 0.75 * place.radius
+            inside &= matcher.distances[:, column] <= place.radius  # and not behind a wall
             self._spots.append(rng.choice(np.union1d(np.flatnonzero(inside), place.doors), _SPOTS))
         remote = np.flatnonzero(matcher.nearest_places(nodes)[0] > 0.6 * matcher.usual_reach)
         self._has_unlisted = len(remote) > 0

@@ -4,8 +4,8 @@
 and from inverse planning. `CONTEXT` is the same for every goal. It says how the agent is moving and how much is known
 about it, which tells the network how far to trust each feature.
 
-On a magnified site, the kernels' clock runs `zoom` times faster. Site metres over those seconds are real metres a second,
-so every speed means what it does on a campus. Habits go by the real clock, and so do the times that are returned.
+On a magnified site, the kernels' clock runs `zoom` times faster. Site metres over those seconds are real metres a
+second, so every speed means what it does on a campus. Habits and the returned times go by the real clock.
 
 Trained models depend on these names and their order. In them, "crowd" means the population prior.
 """
