@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
 from tomd.inference.files.tracks import load_trips, read_events, write_trips
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.admission import IngestRules
@@ -78,12 +80,17 @@ def make_site(arguments: Namespace) -> None:
     from tomd.export.maps.picture import draw
 
     out, zone = arguments.out, time_zone(arguments.timezone or get_localzone_name() or "UTC")
-    survey = read_source(arguments.source, arguments.edges, arguments.origin)
+    previous = Frame()
+    with suppress(TomdError, OSError):  # a new folder, or a damaged site that this replaces
+        previous = Site.load(out).frame
+    survey = read_source(arguments.source, arguments.edges, arguments.origin, arguments.tracks, previous)
     site, report = build_site(survey, arguments.name or out.resolve().name, zone.key, arguments.places)
     site.save(out)
-    draw(site, out / "map.png")
+    draw(site, out / "map.png", survey.grid)
     print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
-    if (out / MODEL_FILE).exists():
+    if (out / MODEL_FILE).exists() and site.frame != previous:
+        print("the site's coordinate frame has changed: its model needs that training, and stored routes no longer fit")
+    elif (out / MODEL_FILE).exists():
         print("the folder's model serves edited places as it is, but other paths need that training")
 
 
@@ -93,16 +100,21 @@ def simulate(arguments: Namespace) -> None:
     from tomd.export.simulation.paper import paper_trips
     from tomd.export.simulation.people import community_trips
     from tomd.export.simulation.routing import SiteRoutes
+    from tomd.export.simulation.tracks import simulate_tracks
 
     site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
-    if arguments.style == "realistic":
+    if arguments.style == "realistic" and site.frame.metric:
+        trips = simulate_tracks(MapMatcher(site), arguments.trips * arguments.agents, rng)
+        for trip in trips:
+            trip.name = ""  # a people tracker knows nothing of trips
+    elif arguments.style == "realistic":
         trips = community_trips(SiteRoutes(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
     else:
         tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
         paths = 5 if arguments.style == "paper-top5" else 1
         trips = list(paper_trips(SiteRoutes(site), tastes, arguments.trips, rng, paths))
-    write_trips(arguments.out, trips)
-    print(f"wrote {len(trips)} trips of {arguments.agents} agents to {arguments.out}")
+    write_trips(arguments.out, trips, site.frame)
+    print(f"wrote {len(trips)} trips of {len({trip.agent for trip in trips})} agents to {arguments.out}")
 
 
 def train(arguments: Namespace) -> None:
