@@ -23,7 +23,9 @@ from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.items import Decoded, events_in, with_refusals
 from tomd.daemon.storage.repository import Admitted, AgentRepository
 from tomd.daemon.storage.store import Unwritable
+from tomd.daemon.storage.track_repository import TrackRepository
 from tomd.daemon.text.worker import TextWorker
+from tomd.daemon.track_deleter import TrackDeleter
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
 
@@ -45,6 +47,9 @@ class Pipeline:
         self.publisher = Publisher(broker, settings.publish, metrics)
         self.scheduler = EstimateScheduler(repository, self._is_published, settings, metrics)
         self.text_worker = TextWorker(settings.llm, repository, metrics) if settings.llm.model else None
+        self._deleter = (
+            TrackDeleter(repository, self.clear, self.lock) if isinstance(repository, TrackRepository) else None
+        )
 
     async def run(self, inbox: Inbox) -> None:
         """Takes batches of messages through every stage, until cancelled."""
@@ -63,6 +68,8 @@ class Pipeline:
         """Estimates and publishes what is waiting in the scheduler's queues, a slice at a time between batches."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.scheduler.watch_expiry)
+            if self._deleter:
+                tasks.start_soon(self._deleter.run)
             if self.text_worker:
                 tasks.start_soon(self.text_worker.run, self.scheduler.enqueue)
             while True:
@@ -82,7 +89,10 @@ class Pipeline:
 
     def admit(self, batch: list[Decoded]) -> Admitted:
         """Applies the acceptable events to their agents. The caller holds `lock`."""
-        return self._repository.admit(batch)
+        admitted = self._repository.admit(batch)
+        if self._deleter:
+            self._deleter.hold(admitted.agents)
+        return admitted
 
     async def commit(self) -> None:
         """Makes all that was admitted durable. While the disk refuses, it waits, and so nothing is acknowledged."""
@@ -111,6 +121,11 @@ class Pipeline:
         for name in names:
             self.publisher.clear(name)
             self.scheduler.remove(name)
+
+    def end_tracks(self) -> None:
+        """Clears the posterior of every anonymous track, since none outlives the daemon."""
+        if self._deleter:
+            self._deleter.end(self._repository.shown_names())
 
     def hand_over(self, names: Iterable[str]) -> None:
         """Stops following agents that another daemon takes over. The broker keeps their posteriors."""
@@ -144,5 +159,7 @@ class Pipeline:
     def _publish(self, agents: Sequence[Agent], posteriors: list[Posterior]) -> None:
         """Publishes the posteriors, and hands the agents that have text waiting to the language model."""
         self.publisher.publish(posteriors)
+        if self._deleter:
+            self._deleter.start(posteriors)
         if self.text_worker:
             self.text_worker.submit(agent for agent in agents if self._is_published(agent.name))

@@ -38,7 +38,9 @@ class EstimateScheduler:
     ) -> None:
         """`is_wanted` says whether an agent's posterior may be published just now."""
         self._repository, self._tracker, self._is_wanted = repository, repository.tracker, is_wanted
-        self._metrics, self._is_replay = metrics, math.isinf(settings.ingest.max_age)
+        self._metrics = metrics
+        # Nobody is `lost` in a replay, and an anonymous track is cleared instead.
+        self._marks_lost = not (math.isinf(settings.ingest.max_age) or settings.trips.anonymous)
         self._first, self._last = OrderedDict[str, None](), OrderedDict[str, None]()
         self._removed = list[str]()  # whose working state the tracker has yet to release
         self._expiry = dict[str, float]()  # when each agent that is not yet `lost` will be
@@ -97,14 +99,14 @@ class EstimateScheduler:
 
     async def watch_expiry(self) -> None:
         """Queues each agent once its posterior has expired, so that it is published as `lost`."""
-        while not self._is_replay:
+        while self._marks_lost:
             await anyio.sleep(TICK)
             now = time.time()
             if expired := [name for name, expires in self._expiry.items() if expires <= now]:
                 self.enqueue_last(expired)
 
     async def _posteriors(self, agents: list[Agent]) -> list[Posterior]:
-        now = -math.inf if self._is_replay else time.time()
+        now = time.time() if self._marks_lost else -math.inf
         posteriors = await self._work(len(agents), partial(self._isolating_faults, agents, now))
         posteriors = [each for each in posteriors if self._is_wanted(each.agent)]  # one may be forgotten meanwhile
         for posterior in posteriors:

@@ -11,7 +11,7 @@ import structlog
 from anyio.lowlevel import checkpoint
 
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import Event
+from tomd.clients.messages import GOALS, Event
 from tomd.daemon import system
 from tomd.daemon.monitoring.lag import LagMonitor
 from tomd.daemon.mqtt.broker import MqttSession
@@ -25,6 +25,7 @@ from tomd.daemon.storage.recovery import recover
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.sqlite_store import MOVED, SqliteStore
 from tomd.daemon.storage.store import Unwritable, digest
+from tomd.daemon.storage.track_repository import TrackRepository
 from tomd.daemon.text.questions import QuestionService
 from tomd.inference.hivae.site_model import SiteModel
 
@@ -40,6 +41,8 @@ def serve_alone(settings: Settings, model: SiteModel | None, config: Path | None
         if not store.claim():
             raise TomdError(f"another tomd is using {settings.state.dir}")
         repository = recover(store, model, settings)
+        if settings.trips.anonymous:
+            repository = TrackRepository(repository, settings)
         store.database.wait_at_most(0.25)  # any longer is a stall, during which the event loop goes on
         system.run(lambda: StandaloneService(settings, config, repository, store, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
@@ -99,6 +102,7 @@ class StandaloneService(Service):
                 tasks.start_soon(self._begin, self._demo)
             yield
             await self._broker.finish()
+            self._pipeline.end_tracks()
 
     async def _begin(self, demo: Demo) -> None:
         while not self._broker.is_ready:
@@ -114,6 +118,10 @@ class StandaloneService(Service):
     async def _on_connect(self) -> None:
         with suppress(Unwritable):
             await self._confirm_erasures()
+        if self._settings.trips.anonymous and isinstance(self._broker, ExternalBroker):
+            # Nothing is stored about tracks, so only the broker knows which ones a crash has left there.
+            names = [topic.removeprefix(f"{GOALS}/") for topic in await self._broker.retained(f"{GOALS}/+/#")]
+            self._pipeline.clear(name for name in names if not self._repository.is_shown(name))
         await super()._on_connect()
 
     async def _take_requests(self) -> None:

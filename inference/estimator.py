@@ -12,6 +12,7 @@ from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.frame import Frame
 from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.anonymous import timeout
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.trips import TripRules
 
@@ -112,6 +113,8 @@ class PosteriorEstimator:
 
         A sender that reports rarely is given longer. A gap long enough to end a trip says nothing about its rate.
         """
+        if self._rules.anonymous:
+            return agent.t + timeout(agent)
         rules, interval = self._rules, agent.interval if agent.interval <= self._rules.silence else 0
         return agent.t + max(rules.lost_after, min(2.5 * interval, rules.silence))
 

@@ -22,6 +22,7 @@ from tomd.inference.inputs import read_event, warn_of_refusals
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.agents import AgentTable
+from tomd.inference.tracking.anonymous import LINGER, TrackTable
 from tomd.inference.tracking.episodes import EpisodeSegmenter
 from tomd.inference.tracking.trips import TripRules
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 CAMPUS = Path(str(files("tomd.deploy")), "campus")
 STATE_FORMAT = 1
 LATEST_TIME = 1e11  # Unix seconds in the year 5138; a larger time is in some other unit
+NO_HABITS = "with trips.anonymous, an id is no particular person, so no habits are kept under it"
 
 
 class _State(Struct):
@@ -67,9 +69,9 @@ class GoalTracker:
             raise TomdError("top must be 1 or more")
         if device not in ("auto", *PROVIDERS):
             raise TomdError(f"device must be auto or one of {', '.join(PROVIDERS)}")
-        self.agents = AgentTable(None, ingest)
         self.refusals: dict[int, Refusal] = {}  # of the last update, by the event's index
         self._top, self._waypoints, self._ingest, self._trips, self._text = top, waypoints, ingest, trips, text
+        self.agents, self._next_sweep = self._new_table(), 0.0
         self.use(SiteModel(Path(site).expanduser(), device) if isinstance(site, str | PathLike) else site)
 
     def use(self, site: UntrainedSite | None) -> None:
@@ -83,7 +85,7 @@ class GoalTracker:
     def blank(self) -> Self:
         """A tracker with the same site, model and options, and no agents."""
         twin = copy(self)
-        twin.agents, twin.refusals = AgentTable(None, self._ingest), {}
+        twin.agents, twin.refusals = self._new_table(), {}
         twin.use(self._source)
         return twin
 
@@ -104,6 +106,7 @@ class GoalTracker:
         if latest > (now := time.time()):
             now = max([latest, *(self.agents[name].t for name in names if name in self.agents)])
         self.refusals = self.agents.admit(checked, [False] * len(checked), now).refusals
+        self._drop_finished_tracks(latest or now, now)
         warn_of_refusals(self.refusals.values(), len(checked))
         return [self.agents[name] for name in names if name in self.agents and self.agents[name].seq]
 
@@ -124,6 +127,8 @@ class GoalTracker:
         """Teaches habits from a file of past trips or raw tracks. Returns how many trips it found."""
         if not (segmenter := self.agents.trips):
             raise TomdError("trips need a site")
+        if self._trips.anonymous:
+            raise TomdError(NO_HABITS)
         if hasattr(trips, "columns"):
             raise TomdError("load_history takes a file; for a frame of past fixes, use track, which teaches habits too")
         if isinstance(trips, str | PathLike):
@@ -135,12 +140,15 @@ class GoalTracker:
 
     def forget(self, agent: str) -> None:
         """Drops all that is known of an agent."""
-        self.agents.pop(agent, None)
+        self.agents.discard(agent)
         self.estimator.release(agent)
 
     def save(self) -> bytes:
-        """Everyone's habits, open trips and episodes. These are people's movements, so keep them private."""
-        agents = msgspec.msgpack.encode(list(self.agents.values()))
+        """Everyone's habits, open trips and episodes. These are people's movements, so keep them private.
+
+        Anonymous tracks are never saved.
+        """
+        agents = msgspec.msgpack.encode([] if self._trips.anonymous else list(self.agents.values()))
         return msgspec.msgpack.encode(_State(STATE_FORMAT, msgspec.Raw(agents)))
 
     def restore(self, state: bytes) -> None:
@@ -154,6 +162,8 @@ class GoalTracker:
             agents = msgspec.msgpack.decode(saved.agents, type=list[Agent])
         except msgspec.DecodeError as error:
             raise TomdError(f"that is not a state that GoalTracker.save returned: {error}") from error
+        if agents and self._trips.anonymous:
+            raise TomdError(NO_HABITS)
         for name in list(self.agents):
             self.forget(name)
         self.agents.update((agent.name, agent) for agent in agents)
@@ -170,3 +180,17 @@ class GoalTracker:
                 raise TomdError(f"event {index}: {event.detail}")
             checked.append(event)
         return checked
+
+    def _new_table(self) -> AgentTable:
+        return TrackTable(self._ingest) if self._trips.anonymous else AgentTable(None, self._ingest)
+
+    def _drop_finished_tracks(self, t: float, now: float) -> None:
+        """Drops the anonymous tracks that are long over both by the clock and by `t`, the time of the latest events.
+
+        The clock alone would end a track whenever the caller pauses, and `t` alone whenever it replays out of order.
+        """
+        if isinstance(self.agents, TrackTable) and time.monotonic() >= self._next_sweep:
+            self._next_sweep = time.monotonic() + 1
+            for track in self.agents.unheard(now):
+                if abs(t - track.t) > LINGER:
+                    self.forget(track.name)

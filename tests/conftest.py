@@ -7,6 +7,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from tests.plaza import write_plaza
 from tests.support import ROOT, Daemon, Mosquitto, tomd, write_town
 from tomd.clients.messages import Event
 from tomd.inference import GoalTracker
@@ -70,6 +71,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def model(trained):
     return SiteModel(trained)
+
+
+@pytest.fixture(scope="session")
+def plaza(trained, tmp_path_factory):
+    """The trained town as a site in metres."""
+    return write_plaza(trained, tmp_path_factory.mktemp("sites") / "plaza")
 
 
 class Engine:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from more_itertools import chunked
 
+from tomd.clients.errors import TomdError
 from tomd.daemon.privacy.policy import Identity, PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.recovery import settle
@@ -14,6 +15,7 @@ from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.inference.files.tracks import load_trips
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracker import NO_HABITS
 from tomd.inference.tracking.history import MAX_TRIPS
 from tomd.inference.tracking.trips import Arrival
 
@@ -23,6 +25,8 @@ History = dict[Identity, list[Arrival]]
 
 
 def read_history(path: Path, settings: Settings, model: SiteModel) -> History:
+    if settings.trips.anonymous:
+        raise TomdError(NO_HABITS)
     segmenter, history = model.segmenter(settings.trips), defaultdict[Identity, list[Arrival]](list)
     policy = PrivacyPolicy(settings.privacy)
     for trip in load_trips(path, model.matcher, settings.ingest, segmenter):

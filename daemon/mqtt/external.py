@@ -21,6 +21,7 @@ from tomd.clients.questions import ASK
 from tomd.daemon.inbox import Message
 from tomd.daemon.mqtt.broker import MAX_PACKET_BYTES, SYNC, Broker, MqttSession
 from tomd.daemon.mqtt.client import Client
+from tomd.daemon.mqtt.topics import overlap
 
 QUESTIONS = f"{ASK}/#"  # at QoS 0, since nobody is waiting for the answer to one that was queued
 KEEPALIVE = 15
@@ -56,6 +57,7 @@ class ExternalBroker(Broker):
         self._address, self._permit = address, permit or WritePermit()
         self._client: Client | None = None
         self._echoes: dict[bytes, asyncio.Future[bool]] = {}
+        self._survey: tuple[str, list[str]] | None = None  # the filter that `retained` is asking for, and its finds
 
     @property
     def online(self) -> bool:
@@ -79,6 +81,21 @@ class ExternalBroker(Broker):
         else:
             echo.set_result(False)
         return echo
+
+    async def retained(self, topics: str) -> list[str]:
+        """The topics that match a filter and have a retained message. The filter must take in no source's topics."""
+        if not (client := self._client):
+            return []
+        self._survey = topics, (found := list[str]())
+        try:
+            client.subscribe(topics)
+            await self.sync()
+            if client is self._client:
+                client.unsubscribe(topics)
+                await self.sync()
+        finally:
+            self._survey = None
+        return found
 
     def discard_unsent(self) -> None:
         """Does nothing, since the subscribers' queues are the external broker's."""
@@ -184,6 +201,10 @@ class ExternalBroker(Broker):
     def _receive(self, message: Message) -> None:
         if message.topic.startswith(ASK) and not message.acknowledge:
             self.on_question(message)
+            return
+        if self._survey and overlap(self._survey[0], message.topic):
+            if message.retained:
+                self._survey[1].append(message.topic)
             return
         self.inbox.put(message)
         if message.topic == SYNC:

@@ -142,6 +142,8 @@ class Settings(Struct):
         check_topics(self.source)
         if cluster.nats and not self.mqtt.url:
             raise ValueError("a [cluster] needs mqtt.url, since an embedded broker would stop with its daemon")
+        if cluster.nats and self.trips.anonymous:
+            raise ValueError("trips.anonymous does not go with a [cluster], which logs every event under its id")
         if (cluster.username or cluster.password_file) and not (cluster.username and cluster.password()):
             raise ValueError("cluster.username goes with cluster.password_file, or TOMD_NATS_PASSWORD")
 

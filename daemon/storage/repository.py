@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 
 import structlog
 from more_itertools import chunked
+from msgspec.structs import replace
 
 from tomd.clients.errors import fault
 from tomd.clients.messages import Event
@@ -41,6 +42,8 @@ class AgentRepository:
     posterior.
     """
 
+    _is_anonymous = False  # what a store holds is always people, whatever the settings now say
+
     def __init__(self, store: Store, model: SiteModel | None, settings: Settings) -> None:
         """Recovers whatever was logged and not yet saved."""
         self.store, self._settings = store, settings
@@ -49,7 +52,7 @@ class AgentRepository:
             top=settings.publish.top,
             waypoints=settings.publish.waypoints,
             ingest=settings.ingest,
-            trips=settings.trips,
+            trips=replace(settings.trips, anonymous=self._is_anonymous),
             text=bool(settings.llm.model),
         )
         self._agents = self.tracker.agents
@@ -186,7 +189,7 @@ class AgentRepository:
     def drop(self, names: list[str]) -> None:
         """Removes the agents from memory alone, without saving them."""
         for name in names:
-            self._agents.pop(name, None)
+            self._agents.discard(name)
         for members in (self._shown, self._unsaved, self._withdrawn):
             members.difference_update(names)
 

@@ -30,6 +30,8 @@ class AgentTable(dict[str, Agent]):
     `load` is set to find an agent that is not in memory, as it was after the last admission.
     """
 
+    _policy_type = AdmissionPolicy
+
     def __init__(
         self,
         trips: TripSegmenter | None,
@@ -43,7 +45,7 @@ class AgentTable(dict[str, Agent]):
     def use(self, trips: TripSegmenter | None, episodes: EpisodeSegmenter | None) -> None:
         """Goes on with the same agents on another site."""
         self.trips, self._episodes = trips, episodes
-        self.policy = AdmissionPolicy(self._rules, trips.matcher if trips else None, episodes is not None)
+        self.policy = self._policy_type(self._rules, trips.matcher if trips else None, episodes is not None)
 
     def find(self, name: str) -> Agent:
         """The agent of this name. A stranger gets a blank one, which is kept only once something is applied to it."""
@@ -70,25 +72,16 @@ class AgentTable(dict[str, Agent]):
 
     def apply(self, agent: Agent, event: Event, now: float) -> Agent:
         """Takes an accepted event. Recovery calls this too, with the logged events and their arrival times."""
-        self[agent.name] = agent
-        if clock_was_put_back(agent, event, now):
-            agent.rewind()
-        t = max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
-        agent.count(t, now, self._rules.max_rate)
-        if event.id is not None or event.has_text:
-            for key in duplicate_keys(event):
-                agent.remember(key, now)
-        if isinstance(event, StoredEvent) and event.sealed_name is not None:
-            agent.sealed_name = event.sealed_name
-        if event.has_position:
-            agent.moved = t
+        t = self._time(agent, event, now)
+        self._record(agent, event, t, now)
         if self.trips:
             self._move(self.trips, agent, event, t)
-        if self._episodes:
-            self._episodes.observe(agent, event, t)
-        else:
-            agent.episode = None  # from before text was turned off
+        self._observe_text(agent, event, t)
         return agent
+
+    def discard(self, name: str) -> None:
+        """Removes an agent from memory, if it is there."""
+        self.pop(name, None)
 
     def teach(self, agent: Agent, arrivals: Iterable[Arrival]) -> None:
         """Adds finished trips to the agent's history."""
@@ -107,20 +100,51 @@ class AgentTable(dict[str, Agent]):
     def _undo(self, name: str, admission: Admission, now: float) -> None:
         """Rebuilds an agent without the event that failed, which may have half changed it."""
         if not self.load:  # there is nothing to rebuild it from, so only its habits are kept
-            self[name].rewind()
+            self.find(name).rewind()
             return
-        del self[name]
+        self.discard(name)
         if (agent := self.load(name)) and agent.seq:
             self[name] = agent
         for _, event in admission.accepted:
             if event.agent == name:
                 admission.agents[name] = self.apply(self.find(name), event, now)
 
+    def _time(self, agent: Agent, event: Event, now: float) -> float:
+        """The event's time. If a clock has been put back, the agent is first rewound."""
+        if clock_was_put_back(agent, event, now):
+            agent.rewind()
+        return max(now, agent.t + INSTANT) if event.t is None else cast(float, event.t)
+
+    def _record(self, agent: Agent, event: Event, t: float, now: float) -> None:
+        """Keeps the agent, and what admission needs to know of the event to judge the next."""
+        self[agent.name] = agent
+        agent.count(t, now, self._rules.max_rate)
+        if event.id is not None or event.has_text:
+            for key in duplicate_keys(event):
+                agent.remember(key, now)
+        if isinstance(event, StoredEvent) and event.sealed_name is not None:
+            agent.sealed_name = event.sealed_name
+        if event.has_position:
+            agent.moved = t
+
+    def _observe_text(self, agent: Agent, event: Event, t: float) -> None:
+        if self._episodes:
+            self._episodes.observe(agent, event, t)
+        else:
+            agent.episode = None  # from before text was turned off
+
+    def _step(self, event: Event, t: float) -> Step | None:
+        """The event's position on the site, if it has one."""
+        if not self.trips:
+            return None
+        step = self.trips.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
+        if step is None and (fix := (frame := self.trips.matcher.site.frame).locate(event)):
+            step = Step(t, *fix, event.accuracy * frame.zoom if event.accuracy else USUAL_ACCURACY)
+        return step
+
     def _move(self, trips: TripSegmenter, agent: Agent, event: Event, t: float) -> None:
         self.expire(agent, t)
-        step = trips.matcher.visit(t, cast(str, event.node)) if event.node is not None else None
-        if step is None and (fix := (frame := trips.matcher.site.frame).locate(event)):
-            step = Step(t, *fix, event.accuracy * frame.zoom if event.accuracy else USUAL_ACCURACY)
+        step = self._step(event, t)
         label, is_timed = cast("str | None", event.trip), event.t is not None
         if step and (arrival := trips.observe(agent.journey, step, label, is_timed)):
             self._arrive(agent, arrival)

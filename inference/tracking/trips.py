@@ -26,12 +26,13 @@ Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
 class TripRules(Struct, frozen=True, forbid_unknown_fields=True):
-    """The times, in seconds, that decide when a trip ends: the `[trips]` section of the settings."""
+    """What decides when a trip ends: the `[trips]` section of the settings. Times are in seconds."""
 
     dwell: Seconds = 90.0
     lost_after: Seconds = 120.0
     silence: Seconds = 600.0
     expire_after: Annotated[float, Meta(gt=0)] = 86_400.0
+    anonymous: bool = False  # ids are a tracker's and not people's, so each track is one trip and the times are unused
 
 
 class Stay(Struct, array_like=True, gc=False):
