@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
+import onnx
 
 from tests.support import ROOT
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
@@ -50,7 +51,9 @@ def main():
     site = replace(site, about=msgspec.structs.replace(site.about, places=everywhere))
     with TemporaryDirectory() as scratch:
         path = Path(scratch, MODEL_FILE)
-        path.write_bytes(export(HiVAE(MapMatcher(site), ARCHITECTURES["published"]), {"inputs": INTERFACE}))
+        model = export(HiVAE(MapMatcher(site), ARCHITECTURES["published"]))
+        onnx.helper.set_model_props(model, {"inputs": INTERFACE})
+        onnx.save(model, path)
         compare(f"published, {len(everywhere)} goals", path, site)
 
 

@@ -60,7 +60,7 @@ def train(site):
     data = TrainingData(matcher, [])
     model = HiVAE(matcher, Architecture())
     data.train_model(model, math.inf)
-    save(site, model, data.prior, matcher, real_trips=0)
+    save(site, model, data.prior, matcher, trips=[])
 
 
 def pytest_collection_modifyitems(items):

@@ -93,7 +93,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--trips", type=Path, metavar="FILE", help="real trips or raw tracks (default: simulated ones only)"
     )
-    sub.add_argument("--model", choices=["personal", "published"], default="personal")
+    sub.add_argument(
+        "--model",
+        choices=["personal", "motion", "published"],
+        help="default: motion for a people tracker's tracks, and otherwise personal",
+    )
     sub.add_argument("--minutes", type=_positive, default=8, help="the time allowed (default: %(default)s)")
     sub.add_argument("--seed", type=_whole, default=0)
 

@@ -16,12 +16,14 @@ from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
-from tomd.inference.files.tracks import load_trips, read_events, write_trips
+from tomd.inference.files.tracks import ids_return, load_trips, read_events, write_trips
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.trips import TripRules
+
+USE_ANONYMOUS = "the ids in the training tracks never come back, so set `anonymous = true` under [trips]"
 
 
 def serve(arguments: Namespace) -> None:
@@ -60,6 +62,8 @@ def check(arguments: Namespace) -> None:
         site = model.site
         print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
         print(f"model   trained on {model.real_trips or 'no'} real trips; runs on {model.network.provider}")
+        if not (model.ids_return or settings.trips.anonymous):
+            print(f"advice  {USE_ANONYMOUS}")
     if settings.llm.model:
         print(f"llm     {settings.llm.model}, by {asyncio.run(_llm_method(settings))}")
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
@@ -120,12 +124,20 @@ def simulate(arguments: Namespace) -> None:
 def train(arguments: Namespace) -> None:
     began, matcher = time.monotonic(), MapMatcher(Site.load(arguments.site))
     from tomd.export.training import hivae, train
+    from tomd.export.training.motion import train as motion
 
     trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
-    loss = train.train(
-        arguments.site, matcher, trips, hivae.ARCHITECTURES[arguments.model], arguments.minutes, arguments.seed
-    )
-    print(f"wrote {arguments.site / MODEL_FILE} in {time.monotonic() - began:.0f} s; held-out loss {loss:.3f}")
+    model = arguments.model or ("motion" if motion.suits(matcher.site, trips) else "personal")
+    if model == "motion":
+        loss = motion.train(arguments.site, matcher, trips, arguments.minutes, arguments.seed)
+    else:
+        loss = train.train(
+            arguments.site, matcher, trips, hivae.ARCHITECTURES[model], arguments.minutes, arguments.seed
+        )
+    seconds = time.monotonic() - began
+    print(f"wrote {arguments.site / MODEL_FILE}, a {model} model, in {seconds:.0f} s; held-out loss {loss:.3f}")
+    if not ids_return(trips):
+        print(USE_ANONYMOUS)
 
 
 def evaluate(arguments: Namespace) -> None:

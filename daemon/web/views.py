@@ -56,14 +56,13 @@ async def past(agent: Agent, model: SiteModel | None) -> list[tuple[float, dict[
     if not (model and agent.journey.steps):
         return []
     steps, predictor, moments = list(agent.journey.steps), model.predictor(), []
-    trip, goals = (
-        OpenTrip(agent.name, agent.memory, Track.of(steps), steps[-1]),
-        [place.id for place in model.site.places],
-    )
+    goals, seen = [place.id for place in model.site.places], Track()
     stride = min(len(steps) // MOMENTS + 1, STEPS_AT_ONCE)
     for first in range(0, len(steps), stride):
-        p = predictor.predict([trip], most=stride).p[0]
-        moments.append((steps[first : first + stride][-1].t, _likeliest(goals, p)))
+        for step in steps[first : first + stride]:
+            seen.append(step)
+        p = predictor.predict([OpenTrip(agent.name, agent.memory, seen, step)]).p[0]
+        moments.append((step.t, _likeliest(goals, p)))
         await asyncio.sleep(0)
     return moments
 

@@ -10,6 +10,8 @@ from msgspec import Struct
 from tomd.clients.errors import TomdError
 from tomd.export.evaluation import baseline_training, experiments
 from tomd.export.evaluation.evaluator import OURS, Evaluator
+from tomd.export.evaluation.motion import MotionEvaluator
+from tomd.export.evaluation.motion_scores import HORIZONS, PathScores
 from tomd.export.evaluation.probes import ProbeResults, probe
 from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
 from tomd.export.training.hivae import HiVAE
@@ -43,10 +45,14 @@ class Results(Struct, omit_defaults=True):
     drift: dict[str, experiments.Drift] | None = None
     ablations: dict[str, Scores] | None = None
     probes: ProbeResults | None = None
+    horizons: list[float] | None = None
+    paths: dict[str, PathScores] | None = None  # of a motion model, its rivals and its ablations
 
 
 def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], options: EvaluationOptions) -> Results:
     _check(model, trips, options)
+    if model.past:
+        return _evaluate_motion(model, history, trips, options)
     history = _before(trips, history)
     matcher, prior, seconds = model.matcher, model.prior, 60 * options.minutes
     baselines, ablations = dict[str, GoalModel](), dict[str, GoalModel]()
@@ -81,6 +87,21 @@ def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], o
     return results
 
 
+def _evaluate_motion(
+    model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], options: EvaluationOptions
+) -> Results:
+    evaluator = MotionEvaluator(model, history, trips)
+    models = evaluator.models(options.baselines)
+    ablations = evaluator.ablations(60 * options.minutes, options.seed) if options.ablations else {}
+    results = Results(len(trips), len(history), FRACTIONS, {name: each.goals for name, each in models.items()})
+    if options.baselines:
+        best = min(models.keys() - {OURS}, key=lambda name: models[name].goals.mean_brier)
+        results.wilcoxon = compare(models[OURS].outcomes, models[best].outcomes, best)
+    results.ablations = {name: each.goals for name, each in ablations.items()} or None
+    results.horizons, results.paths = HORIZONS.tolist(), {n: each.paths for n, each in (models | ablations).items()}
+    return results
+
+
 def _before(trips: Sequence[Trip], history: Sequence[Trip]) -> list[Trip]:
     """Drops history that ended after its agent's first scored trip began, since that would show the future."""
     began = {trip.agent: trip.steps[0].t for trip in reversed(trips)}
@@ -88,6 +109,8 @@ def _before(trips: Sequence[Trip], history: Sequence[Trip]) -> list[Trip]:
 
 
 def _check(model: SiteModel, trips: Sequence[Trip], options: EvaluationOptions) -> None:
+    if options.experiments and model.past:
+        raise TomdError("the experiments are about people's habits, which a motion model does not keep")
     if options.experiments and len(model.site.places) < 2:
         raise TomdError("the experiments need a site with two places or more")
     if options.ablations and len(trips) < 2:

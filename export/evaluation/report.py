@@ -60,6 +60,10 @@ def _sections(results: Results) -> Iterator[str]:
         yield _table("Brier after a drift", ["before", *(f"{end - BLOCK + 1}-{end}" for end in _BLOCK_ENDS)], rows)
     if results.ablations:
         yield _brier_table("Ablations", results.ablations)
+    if results.paths and results.horizons:
+        columns, paths = [f"{seconds:g} s" for seconds in results.horizons], results.paths.items()
+        yield _table("Miss (m)", columns, {name: each.miss for name, each in paths}, digits=2)
+        yield _table("Inside the radius", columns, {name: each.inside for name, each in paths if any(each.inside)})
     if probes := results.probes:
         rows = {name: list(msgspec.structs.astuple(probe)) for name, probe in probes.latents.items()}
         yield _table("Probes", ["belief R²", "desire top-1", "intention R²"], rows)
@@ -72,9 +76,10 @@ def _brier_table(title: str, models: Mapping[str, Scores]) -> str:
     return _table(title, [*_PERCENTS, "mean"], {name: [*s.brier, s.mean_brier] for name, s in models.items()})
 
 
-def _table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float]], digits: int = 3) -> str:
+def _table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[float | None]], digits: int = 3) -> str:
     width = max(map(len, columns), default=0) + 2
-    lines = [(title, columns), *((name, [f"{value:.{digits}f}" for value in row]) for name, row in rows.items())]
+    texts = {name: ["-" if value is None else f"{value:.{digits}f}" for value in row] for name, row in rows.items()}
+    lines = [(title, columns), *texts.items()]
     return "\n".join(f"{name:20}" + "".join(cell.rjust(max(width, 7)) for cell in cells) for name, cells in lines)
 
 

@@ -6,7 +6,6 @@ weights is what lets it learn from few trips.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch

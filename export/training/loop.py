@@ -43,7 +43,7 @@ class Schedule:
 
 
 class Examples(Protocol):
-    """What the training loop needs of a dataset. A model that is called on one of its batches returns (logits, loss)."""
+    """What the training loop needs of a dataset. Calling a model on one of its batches gives logits and a loss."""
 
     def sample(self) -> Any:
         """A random batch to train on."""

@@ -11,6 +11,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from tomd.inference.files.tracks import Trip, ids_return
 from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
 from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE
 from tomd.inference.site.matching import MapMatcher
@@ -46,17 +47,19 @@ def save_training(
     folder: Path,
     model: onnx.ModelProto,
     about: dict[str, str],
+    trips: Sequence[Trip],
     prior: PopulationPrior,
     matcher: MapMatcher,
     more: Mapping[str, Writer] = {},
 ) -> None:
     """Writes `model.onnx`, `crowd.npz` and any `more` files. They carry one new id, so trainings cannot be mixed."""
     training_id = uuid4().hex
+    about = about | {"real_trips": str(len(trips)), "ids_return": "yes" if ids_return(trips) else "no"}
     onnx.helper.set_model_props(model, about | {"site": matcher.site.fingerprint, "training_id": training_id})
     drafts = {name: folder / f"{name}.new" for name in (*more, PRIOR_FILE, MODEL_FILE)}
     for draft in drafts.values():
         draft.unlink(missing_ok=True)
-        draft.touch(0o600 if int(about["real_trips"]) else 0o666)  # what real trips teach is as private as they are
+        draft.touch(0o600 if trips else 0o666)  # what real trips teach is as private as they are
     for name, write in more.items():
         write(drafts[name], training_id)
     prior.save(drafts[PRIOR_FILE], TrainedLayout.of(matcher.site, training_id))

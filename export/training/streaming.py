@@ -1,8 +1,5 @@
 """Exports HiVAE as one ONNX step whose cost does not grow with the trip."""
 
-import logging
-import warnings
-
 import onnx
 import torch
 from torch import Tensor, nn

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 import torch
@@ -26,9 +25,8 @@ from tomd.export.training.loop import MOMENTS_A_TRIP, TRIPS_A_BATCH, Dataset, Go
 from tomd.export.training.site_files import save_training
 from tomd.export.training.streaming import export
 from tomd.inference.files.tracks import Trip
-from tomd.inference.hivae.features.population_prior import PopulationPrior, TrainedLayout
+from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.network import INTERFACE
-from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE
 from tomd.inference.site.matching import MapMatcher
 
 MINUTES = 8.0
@@ -97,13 +95,13 @@ def train(
     data = TrainingData(matcher, trips, seed, minutes / MINUTES)
     model = HiVAE(matcher, shape)
     loss = data.train_model(model, max(deadline - time.monotonic(), 30 * minutes))
-    save(folder, model, data.prior, matcher, len(trips))
+    save(folder, model, data.prior, matcher, trips)
     return loss
 
 
-def save(folder: Path, model: HiVAE, prior: PopulationPrior, matcher: MapMatcher, real_trips: int) -> None:
+def save(folder: Path, model: HiVAE, prior: PopulationPrior, matcher: MapMatcher, trips: Sequence[Trip]) -> None:
     """Writes a personal or published model into the site's folder."""
-    save_training(folder, export(model), {"inputs": INTERFACE, "real_trips": str(real_trips)}, prior, matcher)
+    save_training(folder, export(model), {"inputs": INTERFACE}, trips, prior, matcher)
 
 
 def _simulate(matcher: MapMatcher, wanted: int, update_prior: bool, rng: np.random.Generator) -> Iterator[Batch]:

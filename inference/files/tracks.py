@@ -3,7 +3,7 @@
 import csv
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
 from itertools import chain, compress, pairwise
 from operator import attrgetter
@@ -35,6 +35,7 @@ from tomd.inference.tracking.trips import Arrival, TripRules, TripSegmenter, Tri
 
 TRACK_GAP = 2.0  # seconds without a report after which a tracker's id counts as a new track, at the least
 LONGEST_TRACK = 1_800.0  # seconds; someone who is followed for longer has stays, and so several trips
+MANY_TRIPS = 30
 
 COLUMNS = {
     "agent": ("agent id", "track", "track id", "user", "user id", "person", "device", "device id"),
@@ -115,6 +116,11 @@ def unbroken_spans(times: Array) -> list[tuple[int, int]]:
     gaps = np.diff(times)
     longest = max(TRACK_GAP, 5 * float(np.median(gaps))) if len(gaps) else TRACK_GAP
     return list(pairwise([0, *(np.flatnonzero(gaps > longest) + 1).tolist(), len(times)]))
+
+
+def ids_return(trips: Sequence[Trip]) -> bool:
+    """False if there are many trips, and hardly any id makes more than one. Such ids are a people tracker's."""
+    return len(trips) < MANY_TRIPS or len({trip.agent for trip in trips}) < 0.8 * len(trips)
 
 
 def row_time(date: str, time: str, zone: tzinfo) -> float:

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from tomd.clients.messages import DIGITS, Goal, Waypoint
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.particle_filter import UNLISTED, goal_probabilities, prior
+from tomd.inference.hivae.motion.predictor import DecodedPathPredictor
 from tomd.inference.hivae.paths import to_waypoints
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
 from tomd.inference.hivae.route_paths import RoutePathPredictor
@@ -38,7 +39,9 @@ class DestinationEstimator:
     def __init__(self, model: SiteModel, top: int, horizons: Sequence[float]) -> None:
         """`horizons` are the seconds ahead for which waypoints are wanted, if any."""
         self._model, self._horizons = model, horizons
-        self._routes = RoutePathPredictor(model) if horizons else None
+        self._paths = (
+            None if not horizons else DecodedPathPredictor(model.site) if model.past else RoutePathPredictor(model)
+        )
         self._top = min(top, len(model.site.places))
         position = model.site.frame.position
         rows = [(each.id, each.name, *astuple(position(each.lat, each.lon))) for each in model.site.places]
@@ -79,9 +82,9 @@ class DestinationEstimator:
         self, trips: list[OpenTrip], prediction: Prediction, goals: Array
     ) -> tuple[Sequence[list[Waypoint] | None], Sequence[list[Waypoint] | None]]:
         """The best guess for each trip, and the path for each of its listed `goals`, [trip, rank], end to end."""
-        if not self._routes:
+        if not self._paths:
             return [None] * len(trips), [None] * goals.size
-        paths = self._routes.predict(trips, prediction, goals, self._horizons)
+        paths = self._paths.predict(trips, prediction, goals, self._horizons)
         lists = to_waypoints(paths, np.array([trip.last.t for trip in trips]), self._horizons, self._model.site)
         return [own[0] for own in lists], [path for own in lists for path in own[1:]]
 

@@ -1,12 +1,16 @@
 """Opens a model on one of ONNX Runtime's execution providers, and refuses a silent fallback to another."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
+from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
 
 CPU = "CPUExecutionProvider"
@@ -61,6 +65,25 @@ class OnnxSession:
             binding.bind_output(name)
         self._session.run_with_iobinding(binding)
         return list(binding.copy_outputs_to_cpu())
+
+
+def open_model(path: Path) -> OnnxSession:
+    """A site's model, on the CPU."""
+    model = path.read_bytes()
+    try:
+        return OnnxSession(model, "cpu")
+    except Exception as error:
+        raise TomdError(f"{path} is damaged; run `tomd train {path.parent}`") from error
+
+
+@contextmanager
+def report_unusable(device: str) -> Iterator[None]:
+    """Turns a failure on a device that the user asked for into a TomdError."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][-200:]
+        raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause}") from error
 
 
 @cache

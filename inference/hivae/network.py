@@ -10,7 +10,7 @@ import numpy as np
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.devices import AUTO_DEVICES, CPU, PROVIDERS, OnnxSession
+from tomd.inference.hivae.devices import AUTO_DEVICES, CPU, OnnxSession, open_model, report_unusable
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES, make_room
 
 HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
@@ -42,10 +42,7 @@ class OnnxNetwork:
     def __init__(self, path: Path, nodes: Array, doors: Array, device: str = "auto") -> None:
         """`nodes` gives the model's own node for each of the site's, and `doors` a node of the site for each place."""
         self.nodes, self._doors, model = nodes, nodes[doors], path.read_bytes()
-        try:
-            self.cpu = self.gpu = OnnxSession(model, "cpu")
-        except Exception as error:
-            raise TomdError(f"{path} is damaged; run `tomd train {path.parent}`") from error
+        self.cpu = self.gpu = open_model(path)
         self.about = self.cpu.about
         if self.about.get("inputs") != INTERFACE:
             raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
@@ -55,11 +52,8 @@ class OnnxNetwork:
                 with suppress(Exception):
                     self._find_crossover(OnnxSession(model, name))
         elif device != "cpu":
-            try:
+            with report_unusable(device):
                 self.seconds(gpu := OnnxSession(model, device), 1)
-            except Exception as error:
-                cause = str(error).strip().partition("\n")[0][-200:]
-                raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause}") from error
             self.gpu, self.gpu_from, self.rows_at_once = gpu, 0, self._rows(CELLS_ON_A_GPU)
 
     @property

@@ -69,6 +69,6 @@ def test_the_served_model_agrees_with_the_one_that_was_trained(matcher, trips, t
     batch, network = batches(matcher, trips, update_prior=False), HiVAE(matcher, Architecture()).eval()
     network.prepare(batch)
     matcher.site.save(tmp_path)
-    save(tmp_path, network, PopulationPrior.empty(matcher), matcher, real_trips=0)
+    save(tmp_path, network, PopulationPrior.empty(matcher), matcher, trips=[])
     # Examples are stored at half precision.
     np.testing.assert_allclose(tracked(SiteModel(tmp_path), trips), network(batch)[0].softmax(-1), atol=5e-3)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -43,7 +44,8 @@ def exported(request, matcher, tmp_path_factory):
             weights += 0.05 * torch.randn_like(weights)
         state, logits, _ = model.run_batch(batch)
     path = tmp_path_factory.mktemp("exported") / "model.onnx"
-    path.write_bytes(export(model, {"inputs": INTERFACE}))
+    onnx.helper.set_model_props(exported := export(model), {"inputs": INTERFACE})
+    onnx.save(exported, path)
     return path, model, batch, logits.softmax(-1), state.latents.unflatten(0, (TRIPS, VISITS))
 
 

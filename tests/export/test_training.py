@@ -43,7 +43,7 @@ def trainings(tmp_path_factory):
     matcher, folders = MapMatcher(Site.load(RELEASED)), {"released": RELEASED}
     for name in ("first", "second"):
         folders[name] = shutil.copytree(RELEASED, tmp_path_factory.mktemp(name) / "site")
-        save(folders[name], HiVAE(matcher, Architecture()).eval(), PopulationPrior.empty(matcher), matcher, 0)
+        save(folders[name], HiVAE(matcher, Architecture()).eval(), PopulationPrior.empty(matcher), matcher, [])
     return folders
 
 

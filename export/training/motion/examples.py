@@ -74,7 +74,8 @@ class MotionDataset:
     def fold(cls, examples: MotionBatch, number: int, folds: int) -> "MotionDataset":
         """Holds out one of several runs of consecutive tracks, so that companions fall on the same side."""
         tracks = int(examples.track.max()) + 1
-        is_held = examples.track * min(folds, tracks) // tracks == number % tracks
+        folds = min(folds, tracks)
+        is_held = examples.track * folds // tracks == number % folds
         held_out = (is_held & ~examples.is_altered).nonzero()[:, 0]
         return cls(examples, (~is_held).nonzero()[:, 0], held_out[:: len(held_out) // 4_000 + 1])
 

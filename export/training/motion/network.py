@@ -109,7 +109,9 @@ class MotionHiVAE(nn.Module):
         excess = miss.detach() - paths[..., 2]
         pinball = torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess)
         weights = (batch.is_seen[:, None] + AFTER_THE_END) / self.horizons[:, 0]
-        loss = functional.cross_entropy(logits, batch.goal) + self.shape.path_weight * ((miss + pinball) * weights).mean()
+        loss = (
+            functional.cross_entropy(logits, batch.goal) + self.shape.path_weight * ((miss + pinball) * weights).mean()
+        )
         if self.training and self.shape.levels:
             loss = loss + self.shape.kl_weight * self.hierarchy.divergence(state)
         return logits, loss

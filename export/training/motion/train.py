@@ -21,13 +21,14 @@ from tomd.export.training.motion.examples import (
 )
 from tomd.export.training.motion.network import COVERAGE, MotionArchitecture, MotionEnsemble, MotionHiVAE
 from tomd.export.training.site_files import save_training, to_onnx
-from tomd.inference.files.tracks import Trip
+from tomd.inference.files.tracks import Trip, ids_return
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.motion.features import CONTEXT, FEATURES, MotionFeatures, MotionInputs
-from tomd.inference.site.graph import TRACKS_FILE
+from tomd.inference.site.graph import TRACKS_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.trips import TripRules, TripSegmenter
 
+TRACKER_INTERVAL = 0.6  # seconds; positions that come quicker than this are a people tracker's, and not a phone's
 FOLDS = 8
 EXAMPLES, CELLS = 300_000, 6_000_000  # at most, and the same times the goals; these bound memory
 SIMULATED_TRACKS, FEW_TRACKS = 2_000, 10
@@ -40,10 +41,12 @@ class MotionTrainer:
     def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, copies: int = 8) -> None:
         """With very few real tracks, simulated ones are added to them."""
         torch.manual_seed(seed)
-        self._matcher, self._rng = matcher, np.random.default_rng(seed)
+        self._matcher, self._trips, self._rng = matcher, trips, np.random.default_rng(seed)
         segmenter = TripSegmenter(matcher, matcher.usual_reach, TripRules())
         real = [LabelledTrack.of(trip, segmenter) for trip in trips if len(trip.steps) > 1]
-        simulated = [LabelledTrack.of(trip, segmenter) for trip in simulate_tracks(matcher, SIMULATED_TRACKS, self._rng)]
+        simulated = [
+            LabelledTrack.of(trip, segmenter) for trip in simulate_tracks(matcher, SIMULATED_TRACKS, self._rng)
+        ]
         tracks = real if len(real) >= FEW_TRACKS else real + simulated
         most = min(EXAMPLES, CELLS // (matcher.unlisted + 1)) // MOMENTS
         tracks = tracks[-most:]
@@ -58,7 +61,9 @@ class MotionTrainer:
         The first member is trained with more and more simulated tracks, for as long as that helps.
         """
         deadline, steps = time.monotonic() + seconds, int(np.clip(10 * self.tracks**0.8, 500, 8_000))
-        folds = [MotionDataset.fold(self._examples, -1 - n * FOLDS // shape.members, FOLDS) for n in range(shape.members)]
+        folds = [
+            MotionDataset.fold(self._examples, -1 - n * FOLDS // shape.members, FOLDS) for n in range(shape.members)
+        ]
 
         def member(number: int, share: float, to_come: int) -> tuple[float, MotionHiVAE]:
             model, allowed = MotionHiVAE(shape), max(deadline - time.monotonic(), seconds / 10) / to_come
@@ -77,20 +82,47 @@ class MotionTrainer:
         _calibrate(members, folds)
         return MotionEnsemble(members).eval(), float(np.mean([loss for loss, _ in trained]))
 
-    def save(self, folder: Path, ensemble: MotionEnsemble, about: dict[str, str]) -> None:
+    def save(self, folder: Path, ensemble: MotionEnsemble) -> None:
         inputs = {name: each[:3].float() for name, each in zip(MotionInputs._fields, self._examples)}
         any_size = torch.export.Dim.DYNAMIC
         shapes = [{0: any_size} | ({1: any_size} if name in ("evidence", "toward") else {}) for name in inputs]
         model = to_onnx(ensemble, inputs, ["p", "ahead", "latents"], shapes)
-        about = about | {"kind": "motion", "context": ",".join(CONTEXT), "features": ",".join(FEATURES)}
+        about = {"context": ",".join(CONTEXT), "features": ",".join(FEATURES)}
 
         def save_tracks(path: Path, training_id: str) -> None:
             replace(self.features.past, training_id=training_id).save(path)
 
-        save_training(folder, model, about, PopulationPrior.empty(self._matcher), self._matcher, {TRACKS_FILE: save_tracks})
+        save_training(
+            folder,
+            model,
+            about,
+            self._trips,
+            PopulationPrior.empty(self._matcher),
+            self._matcher,
+            {TRACKS_FILE: save_tracks},
+        )
 
     def _make(self, tracks: Sequence[LabelledTrack], copies: int, indexed: bool) -> MotionBatch:
         return make_examples(tracks, self.features, self._matcher.columns, copies, self._rng, indexed)
+
+
+def suits(site: Site, trips: Sequence[Trip]) -> bool:
+    """Whether to train the motion model. It suits a site in metres, unless the trips are from people's phones."""
+    if not site.frame.metric or any(trip.steps[0].node for trip in trips):
+        return False
+    if not trips:
+        return bool(site.radii.any())  # its places are exits, and not nodes of a graph
+    interval = np.median(np.concatenate([[0], *(np.diff([step.t for step in trip.steps]) for trip in trips)]))
+    return bool(interval <= TRACKER_INTERVAL) or not ids_return(trips)
+
+
+def train(folder: Path, matcher: MapMatcher, trips: Sequence[Trip], minutes: float, seed: int = 0) -> float:
+    """Writes a motion model and its past tracks into the site's folder, and returns the held-out loss."""
+    deadline = time.monotonic() + 60 * minutes
+    trainer = MotionTrainer(matcher, trips, seed)
+    ensemble, loss = trainer.train(MotionArchitecture(), max(deadline - time.monotonic(), 30 * minutes))
+    trainer.save(folder, ensemble)
+    return loss
 
 
 @torch.no_grad()

@@ -65,7 +65,9 @@ class MotionFeatures:
         self._places = np.zeros((self._width, len(PLACE_FEATURES)))
         self._places[:-1, 1:], self._places[-1, 0] = np.hstack([4 * centres, np.sin(waves), np.cos(waves)]), 1
 
-    def extract(self, motion: Motion, apart: tuple[Array, Array] | None = None, own: Array | None = None) -> MotionInputs:
+    def extract(
+        self, motion: Motion, apart: tuple[Array, Array] | None = None, own: Array | None = None
+    ) -> MotionInputs:
         """In training, `apart` is as for `PastTracks.vote`, and `own` is the past track of each moment, or -1."""
         size, usual, count = self.past.size, self.past.speed, len(motion.xy)
         speed, votes = motion.speed, self.past.vote(motion, self._goals, self._width, apart)

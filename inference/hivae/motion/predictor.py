@@ -7,30 +7,37 @@ import numpy as np
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.devices import OnnxSession
+from tomd.inference.hivae.devices import OnnxSession, open_model, report_unusable
 from tomd.inference.hivae.motion.features import CONTEXT, FEATURES, MotionFeatures
 from tomd.inference.hivae.motion.state import HORIZONS, Motion
 from tomd.inference.hivae.paths import Paths
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
 from tomd.inference.site.graph import Site
-from tomd.inference.site.steps import PER_DEGREE
+from tomd.inference.site.steps import PER_DEGREE, Track
 from tomd.inference.tracking.trips import MAX_STEPS
 
 CELLS_AT_ONCE = 4_096  # tracks times goals in a call
-_NEWEST = np.array([-1])
+RECENT_STEPS = 256  # enough for the longest of the lags at 30 Hz
 
 
 class MotionNetwork:
     """A site's `model.onnx`, when it holds a motion model. It is given the inputs that it names."""
 
-    def __init__(self, session: OnnxSession, path: Path, goals: int) -> None:
-        self._session, self.about, self.provider = session, session.about, session.provider
+    def __init__(self, path: Path, goals: int, device: str = "auto") -> None:
+        """A frame of tracks is too small a batch for a GPU to repay its transfers, so "auto" means the CPU."""
+        self._session = open_model(path)
+        if device not in ("auto", "cpu"):
+            with report_unusable(device):
+                self._session = OnnxSession(path.read_bytes(), device)
+        self.about, self.provider = self._session.about, self._session.provider
         self.quick_rows = max(1, CELLS_AT_ONCE // goals)
         try:
             self._context = [CONTEXT.index(name) for name in self.about["context"].split(",")]
             self._features = [FEATURES.index(name) for name in self.about["features"].split(",")]
-        except ValueError:
-            raise TomdError(f"{path} was trained by a later tomd; upgrade, or run `tomd train {path.parent}`") from None
+        except (KeyError, ValueError):
+            raise TomdError(
+                f"{path} is not a motion model that this tomd reads; run `tomd train {path.parent}`"
+            ) from None
 
     def run(self, inputs: dict[str, Array]) -> list[Array]:
         chosen = {"context": inputs["context"][:, self._context], "evidence": inputs["evidence"][..., self._features]}
@@ -63,15 +70,21 @@ class MotionPredictor:
         """Does nothing, since no state is kept."""
 
     def _run(self, trips: Sequence[OpenTrip]) -> tuple[Array, Array, Array, Array]:
-        inputs = self._features.extract(Motion.join(list(map(self._motion, trips))))
+        inputs = self._features.extract(self._motion(trips))
         p, ahead, latents = self._network.run(inputs._asdict())
         return p, ahead * self._features.past.speed, latents, inputs.toward[..., 2]
 
-    def _motion(self, trip: OpenTrip) -> Motion:
-        rows, last = trip.steps.rows, trip.last
-        rows = rows[rows["t"] < last.t]
-        latlon = np.concatenate([rows["latlon"] / PER_DEGREE, [(last.lat, last.lon)]])
-        return Motion.of(np.append(rows["t"], last.t) - last.t, self._site.projection.to_metres(latlon), _NEWEST)
+    def _motion(self, trips: Sequence[OpenTrip]) -> Motion:
+        """Lays the tracks end to end, each as its first step, its recent steps and its newest position."""
+        lasts, spans = Track.of([trip.last for trip in trips]), []
+        for n, (_, _, steps, _) in enumerate(trips):
+            spans += [(steps, 0, 1), (steps, max(len(steps) - RECENT_STEPS, 0), len(steps)), (lasts, n, n + 1)]
+        rows = Track.joined(spans).rows
+        counts = np.array([end - start for _, start, end in spans]).reshape(-1, 3).sum(1)
+        ends = counts.cumsum()
+        t = np.minimum(rows["t"] - lasts.rows["t"].repeat(counts), 0)
+        t += (1 - t[ends - counts]).cumsum().repeat(counts)
+        return Motion.of(t, self._site.projection.to_metres(rows["latlon"] / PER_DEGREE), ends - 1, ends - counts)
 
 
 class DecodedPathPredictor:

@@ -21,12 +21,15 @@ class Motion(NamedTuple):
     velocity: Array  # [moment, lag, 2]
 
     @classmethod
-    def of(cls, t: Array, xy: Array, rows: Array) -> "Motion":
-        """The moments at some `rows` of one track. No row looks at a later one."""
-        now = t[rows]
-        since = np.maximum(now[:, None] - LAGS, t[0])
+    def of(cls, t: Array, xy: Array, rows: Array, firsts: Array | None = None) -> "Motion":
+        """The moments at some `rows` of a track. No row looks at a later one.
+
+        Several tracks may lie end to end in time. `firsts` then gives the row at which each moment's own track begins.
+        """
+        now, firsts = t[rows], np.zeros_like(rows) if firsts is None else firsts
+        since = np.maximum(now[:, None] - LAGS, t[firsts, None])
         velocity = (xy[rows, None] - positions_at(since, t, xy)) / np.maximum(now[:, None] - since, 0.1)[..., None]
-        return cls(xy[rows], xy[:1].repeat(len(rows), 0), now - t[0], velocity)
+        return cls(xy[rows], xy[firsts], now - t[firsts], velocity)
 
     @classmethod
     def join(cls, parts: Sequence["Motion"]) -> "Motion":
