@@ -76,6 +76,8 @@ def build_site(
         [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
         for group in (source_map.features, listed)
     )
+    if source_map.tracks and not places_file and listed:
+        report.append("the places were found where the tracks end; to choose your own, give --places")
     if places_file or source_map.tracks:
         if lost := [place.id for place in listed if not _is_near(place, paths)]:
             limit = MAX_OFF_PATH / frame.zoom

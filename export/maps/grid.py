@@ -21,7 +21,7 @@ class OccupancyGrid:
     def axes(self) -> Array:
         """[2, (x, y)]: the step in metres from one cell to the next, along each of the grid's axes."""
         cos, sin = math.cos(self.yaw), math.sin(self.yaw)
-        return self.resolution * np.array([[cos, sin], [-sin, cos]])
+        return np.asarray(self.resolution * np.array([[cos, sin], [-sin, cos]]))
 
     def to_metres(self, cells: Array) -> Array:
         """The centres of cells."""

@@ -87,7 +87,7 @@ def _way_round(walkable: Array, start: Array, end: Array) -> Array:
     """[bend, 2]: the cells at which a short path between two cells starts, turns and ends."""
     index = np.arange(walkable.size).reshape(walkable.shape)
     down, across = index[:-1][walkable[:-1] & walkable[1:]], index[:, :-1][walkable[:, :-1] & walkable[:, 1:]]
-    sources, targets = np.r_[down, across], np.r_[down + index.shape[1], across + 1]
+    sources, targets = np.r_[down, across], np.r_[down + len(index[0]), across + 1]
     steps = sparse.csr_matrix((np.ones(len(sources)), (sources, targets)), (index.size, index.size))
     toward = dijkstra(steps, directed=False, indices=index[*end], return_predecessors=True)[1]
     route = [index[*start]]

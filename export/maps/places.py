@@ -96,8 +96,10 @@ class DoorFinder:
         metres, nearest = tree.query(centre)
         if metres > radius:
             return [self._paths.add_spur(centre)], "a straight link"
-        points = [nearest, *sorted(tree.query_ball_point(centre, radius / 2))]
-        return self._spread([self._paths.vertices[point] for point in points]), "the paths inside"
+        inner = [self._paths.vertices[point] for point in (nearest, *sorted(tree.query_ball_point(centre, radius / 2)))]
+        # A disc may reach through a wall, and what lies behind that is no way in.
+        walkable = nx.single_source_dijkstra_path_length(self._paths.graph, inner[0], radius, "metres")
+        return self._spread([vertex for vertex in inner if vertex in walkable]), "the paths inside"
 
     def _nearest(self, xy: Array) -> Hashable:
         """The vertex nearest to a position. A junction close by is preferred, which keeps the source's edges whole."""

@@ -91,7 +91,7 @@ class Crowd:
             xy = np.insert(xy, [at] * int(RATE * rng.uniform(1, 8)), xy[at], axis=0)
         floors = np.split(xy, np.flatnonzero(self._routes.changes_floor(xy)) + 1)
         xy = np.vstack([_rounded(part) for part in floors])
-        return xy + rng.normal(0, NOISE * zoom, xy.shape)
+        return np.asarray(rng.normal(xy, NOISE * zoom))
 
 
 def simulate_tracks(matcher: MapMatcher, count: int, rng: np.random.Generator) -> list[Trip]:
