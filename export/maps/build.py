@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from msgspec import structs
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.exits import find_exits
@@ -90,9 +91,7 @@ def build_site(
         report.append(f"{len(features)} named entries, {len(features) - len(near)} far from any path")
         report.append(f"{len(near) - len(chosen)} entries were merged into the place that they name or lie in")
     if not chosen:
-        columns = "id,name,x,y,radius" if frame.metric else "id,name,lat,lon"
-        advice = ", or give --tracks" if source_map.grid and not source_map.tracks else ""
-        raise TomdError(f"no places were found; list them in a CSV ({columns}) and pass it with --places{advice}")
+        raise TomdError(_why_no_places(source_map, places_file))
     if len(chosen) > MAX_PLACES:
         raise TomdError(f"{len(chosen)} places is past the limit of {MAX_PLACES}; choose some with --places")
 
@@ -103,11 +102,15 @@ def build_site(
     spots = [np.vstack([footprint(place), paths.xy(group)]) for place, group in zip(chosen, doors)]
     latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(12 if frame.metric else 7).tolist()
     places = [
-        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}), place.radius)
+        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}))
         for place, (lat, lon), group in zip(chosen, latlon, doors)
     ]
+    about = SiteInfo(1, name, timezone, source_map.credit, places)
+    if frame.metric:  # only then, since a field that is set is written out even if it equals its default
+        discs = [structs.replace(place, radius=feature.radius) for place, feature in zip(places, chosen)]
+        about = structs.replace(about, format=FORMAT, places=discs, frame=frame)
     site = Site(
-        SiteInfo(FORMAT if frame.metric else 1, name, timezone, source_map.credit, places, frame),
+        about,
         np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
         paths.latlon(arrays.vertices).round(7),
         *arrays[1:],
@@ -133,6 +136,16 @@ def _exits(source_map: SourceMap) -> list[MapFeature]:
         MapFeature(place, name, shapely.Point(frame.to_latlon(*centre)[::-1]), radius=radius * frame.zoom)
         for place, name, centre, radius in (find_exits(source_map.tracks) if source_map.tracks else [])
     ]
+
+
+def _why_no_places(source_map: SourceMap, places_file: Path | None) -> str:
+    if places_file:
+        return f"{places_file} lists no places"
+    columns = "id,name,x,y,radius" if source_map.frame.metric else "id,name,lat,lon"
+    advice = f"list them in a CSV ({columns}) and pass it with --places"
+    if source_map.tracks:
+        return f"no places were found, since too few of the {len(source_map.tracks)} tracks end together; {advice}"
+    return f"no places were found; {advice}{', or give --tracks' if source_map.grid else ''}"
 
 
 def _is_near(place: MapFeature, paths: PathGraph) -> bool:

@@ -35,23 +35,27 @@ class FloorTrack(NamedTuple):
 def read_floor_tracks(path: Path) -> list[FloorTrack]:
     """The tracks of a file, which must all be on one floor."""
     fixes, floors = defaultdict[tuple[str, str, str], "array[float]"](lambda: array("d")), set()
+    goals = dict[tuple[str, str, str], str]()
     with open_table(path, _COLUMNS, ["agent", "time, or date", "x and y"]) as table:
         for agent, trip, time, x, y, floor, goal, date in table:
             if x or y:  # or the tracker had no fix
                 if not agent:
                     raise ValueError("a row needs an agent")
                 floors.add(floor)
-                fixes[agent, trip, goal].extend((row_time(date, time, UTC), number(x, "x"), number(y, "y")))
+                key = agent, trip, "" if trip else goal  # a reused id may have two goals, but a named trip has one
+                if goal:
+                    goals[key] = unescape_formula(goal)
+                fixes[key].extend((row_time(date, time, UTC), number(x, "x"), number(y, "y")))
     if not fixes:
         raise TomdError(f"{path} has no tracks: no row has x and y")
     if len(floors - {""}) > 1:
         raise TomdError(f"{path} has tracks on several floors; make such a site from a floor plan's nodes and edges")
     tracks = []
-    for (_, trip, goal), values in fixes.items():
+    for key, values in fixes.items():
         rows = np.frombuffer(values).reshape(-1, 3)
         rows[:] = rows[rows[:, 0].argsort(kind="stable")]
-        spans = [(0, len(rows))] if trip else unbroken_spans(rows[:, 0])
-        tracks += [FloorTrack(rows[a:b, 0], rows[a:b, 1:], unescape_formula(goal)) for a, b in spans]
+        spans = [(0, len(rows))] if key[1] else unbroken_spans(rows[:, 0])
+        tracks += [FloorTrack(rows[a:b, 0], rows[a:b, 1:], goals.get(key, "")) for a, b in spans]
     return tracks
 
 

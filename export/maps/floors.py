@@ -37,7 +37,11 @@ def read_open_floor(path: Path, previous: Frame) -> SourceMap:
     low, high = np.floor((box - frame.origin) / cell).astype(int)
     x, y = (low * cell + frame.origin).tolist()
     grid = OccupancyGrid(np.ones(high - low + 1, bool), cell, (x, y))
-    return SourceMap(lay_lattice(grid, frame), frame=frame, tracks=tracks, notes=[f"{len(tracks)} tracks were read"])
+    width, height = np.ptp(box, axis=0)
+    notes = [f"{len(tracks)} tracks cover {width:.1f} by {height:.1f} m"]
+    if strays := sum(np.count_nonzero((track.xy != track.xy.clip(*box)).any(1)) for track in tracks):
+        notes.append(f"{strays} stray fixes lie far outside that, and are not part of the floor")
+    return SourceMap(lay_lattice(grid, frame), frame=frame, tracks=tracks, notes=notes)
 
 
 def mapped_floor(grid: OccupancyGrid, tracks_file: Path | None, previous: Frame) -> SourceMap:

@@ -142,7 +142,7 @@ def test_a_floor_plan_keeps_floors_apart(tmp_path):
     (tmp_path / "nodes.csv").write_text("id,x,y,name\nhall,0,0,Hall\nstairs,20,0,\nlanding,20,0,\nlab,0,0,Lab")
     (tmp_path / "edges.csv").write_text("from,to,length\nhall,stairs,\nstairs,landing,12\nlanding,lab,")
     matcher, _ = build(tmp_path / "nodes.csv")
-    assert metres_to(matcher, "hall") == pytest.approx({"Hall": 0, "Lab": 52}, abs=0.1)
+    assert metres_to(matcher, "hall") == pytest.approx({"Hall": 0, "Lab": 52 * matcher.site.frame.zoom}, abs=0.1)
     assert matcher.place_at(matcher.visit(0, "lab"), matcher.usual_reach) == matcher.columns["lab"]
 
 

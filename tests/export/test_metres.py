@@ -211,8 +211,9 @@ def test_floors_stay_apart_unless_the_plan_has_an_origin(tmp_path):
     assert np.mean((x > -2) & (x < 22)) > 0.98
     write_trips(tmp_path / "trips.csv", trips, site.frame)
     assert {event.floor for event in read_events(tmp_path / "trips.csv", site)} >= {"G", "1"}
-    geographic = build(tmp_path, origin=(60, 25))
-    assert (geographic.about.format, geographic.frame) == (1, Frame())
+    build(tmp_path, origin=(60, 25)).save(tmp_path)
+    about = (tmp_path / "site.json").read_text()
+    assert ('"format": 1' in about, "frame" in about, "radius" in about) == (True, False, False)
     write(tmp_path / "edges.csv", "from,to\na,b\nc,d\n")
     with pytest.raises(TomdError, match="from floor G to floor 1"):
         build(tmp_path)
