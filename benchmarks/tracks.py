@@ -21,7 +21,7 @@ from tests.wire import publish, wire
 from tomd.clients import Event, Sensor
 from tomd.clients.messages import ENCODERS, decode_posterior
 from tomd.export.evaluation.motion_baselines import NearestPastTracks, constant_velocity
-from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, TestMoments, score
+from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, ScoredMoments, score
 from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.motion.examples import LabelledTrack
 from tomd.inference.files.tracks import load_trips
@@ -71,7 +71,7 @@ def accuracy(daemon, scene, model):
     """The ratios of Brier score and of the miss to those of nearest past tracks, and the share inside the radius."""
     segmenter = model.segmenter(TripRules())
     past, trips = (load_trips(scene / name, model.matcher, IngestRules()) for name in ("train.csv", "test.csv"))
-    moments = TestMoments.of([LabelledTrack.of(trip, segmenter) for trip in trips], model.matcher)
+    moments = ScoredMoments.of([LabelledTrack.of(trip, segmenter) for trip in trips], model.matcher)
     nearest = NearestPastTracks([LabelledTrack.of(trip, segmenter) for trip in past], model.matcher)
     ours, theirs, straight = (
         score(guesses, moments, model.site)

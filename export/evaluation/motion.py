@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from tomd.export.evaluation.evaluator import OURS
 from tomd.export.evaluation.motion_baselines import NearestPastTracks, constant_velocity
-from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, MotionScores, TestMoments, score
+from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, MotionScores, ScoredMoments, score
 from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.motion.examples import LabelledTrack
 from tomd.export.training.motion.network import MotionArchitecture
@@ -39,7 +39,7 @@ class MotionEvaluator:
     def __init__(self, model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip]) -> None:
         self._model, self._history, segmenter = model, history, model.segmenter(TripRules())
         self._past = [LabelledTrack.of(trip, segmenter) for trip in history]
-        self._moments = TestMoments.of([LabelledTrack.of(trip, segmenter) for trip in trips], model.matcher)
+        self._moments = ScoredMoments.of([LabelledTrack.of(trip, segmenter) for trip in trips], model.matcher)
         self._seen = [moment for trip in trips for moment in _as_served(trip)]
 
     def models(self, baselines: bool) -> dict[str, MotionScores]:

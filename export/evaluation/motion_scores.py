@@ -16,7 +16,7 @@ from tomd.inference.site.matching import MapMatcher
 HORIZONS = np.array([1.0, 2.0, 4.8, 8.0])
 
 
-class TestMoments(NamedTuple):
+class ScoredMoments(NamedTuple):
     """The moments at which some tracks are scored, track by track, and what followed each."""
 
     motion: Motion
@@ -24,7 +24,7 @@ class TestMoments(NamedTuple):
     goals: Array  # [track]: the column of the true goal
 
     @classmethod
-    def of(cls, tracks: Sequence[LabelledTrack], matcher: MapMatcher) -> "TestMoments":
+    def of(cls, tracks: Sequence[LabelledTrack], matcher: MapMatcher) -> "ScoredMoments":
         return cls(
             Motion.join([Motion.of(t, xy, at_fractions(len(t))) for t, xy, _ in tracks]),
             Future.join([Future.of(t, xy, at_fractions(len(t)), HORIZONS) for t, xy, _ in tracks]),
@@ -55,7 +55,7 @@ class MotionScores(NamedTuple):
     paths: PathScores
 
 
-def score(guesses: Guesses, moments: TestMoments, site: Site) -> MotionScores:
+def score(guesses: Guesses, moments: ScoredMoments, site: Site) -> MotionScores:
     def means(values: Array) -> list[float | None]:
         seen = [column[is_seen] for column, is_seen in zip(values.T, moments.future.is_seen.T)]
         return [round(float(each.mean()), 4) if len(each) else None for each in seen]

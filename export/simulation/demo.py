@@ -30,7 +30,7 @@ def demo_events(matcher: MapMatcher, now: float) -> Iterator[Event]:
 
 
 def _tracked_events(matcher: MapMatcher, now: float) -> Iterator[Event]:
-    # The crowd is that of `tomd simulate` with its default seed, so a model trained on that file knows its ways.
+    # The crowd is that of `tomd simulate` with its default seed, so a model trained on such a file knows its ways.
     tracks = Crowd(matcher, np.random.default_rng(0)).tracks(now, np.random.default_rng())
     pending, order = list[tuple[float, int, Event]](), count()
     for track in tracks:

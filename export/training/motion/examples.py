@@ -17,7 +17,7 @@ from tomd.inference.hivae.motion.state import SECOND, Future, Motion
 from tomd.inference.tracking.trips import TripSegmenter
 
 MOMENTS = 10  # of each copy of a track
-INDEXED, INDEX_INTERVAL = 60_000, 0.33  # moments that may vote, and the least seconds between two of one track
+INDEX_INTERVAL = 0.33  # the least seconds between two moments of one track that may vote
 SPEED_SPREAD, SHIFT = 0.2, 0.006  # of an altered copy: in the log of its speed, and as a share of the site's size
 BATCH = 256
 
@@ -86,9 +86,9 @@ class MotionDataset:
         return [(self.examples.select(rows), len(rows)) for rows in self.held_out.split(2_048)]
 
 
-def index_tracks(tracks: Sequence[LabelledTrack]) -> PastTracks:
-    """The moments that will vote. Many tracks, or long ones, are each sampled more thinly."""
-    interval = max(INDEX_INTERVAL, sum(each.t[-1] - each.t[0] for each in tracks) / INDEXED)
+def index_tracks(tracks: Sequence[LabelledTrack], most: int) -> PastTracks:
+    """About `most` moments that will vote, at the most. Many tracks, or long ones, are each sampled more thinly."""
+    interval = max(INDEX_INTERVAL, sum(each.t[-1] - each.t[0] for each in tracks) / most)
     rows = [np.unique((each.t - each.t[0] + 0.01) // interval, return_index=True)[1] for each in tracks]
     motion = Motion.join([Motion.of(each.t, each.xy, own) for each, own in zip(tracks, rows)])
     future = Future.join([Future.of(each.t, each.xy, own) for each, own in zip(tracks, rows)])

@@ -23,7 +23,15 @@ from tomd.export.training.motion.network import COVERAGE, MotionArchitecture, Mo
 from tomd.export.training.site_files import save_training, to_onnx
 from tomd.inference.files.tracks import Trip, ids_return
 from tomd.inference.hivae.features.population_prior import PopulationPrior
-from tomd.inference.hivae.motion.features import CONTEXT, FEATURES, MotionFeatures, MotionInputs
+from tomd.inference.hivae.motion.features import (
+    CONTEXT,
+    FEATURES,
+    PLACE_FEATURES,
+    VOTE_CONTEXT,
+    VOTE_FEATURES,
+    MotionFeatures,
+    MotionInputs,
+)
 from tomd.inference.site.graph import TRACKS_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.trips import TripRules, TripSegmenter
@@ -32,6 +40,8 @@ TRACKER_INTERVAL = 0.6  # seconds; positions that come quicker than this are a p
 FOLDS = 8
 EXAMPLES, CELLS = 300_000, 6_000_000  # at most, and the same times the goals; these bound memory
 SIMULATED_TRACKS, FEW_TRACKS = 2_000, 10
+INDEXED = 60_000  # moments that may vote
+OF_THE_CROWD = frozenset({*VOTE_CONTEXT, *VOTE_FEATURES, *PLACE_FEATURES[1:], "start_north", "start_east"})
 SIMULATED_SHARES = (0.0, 0.25, 0.6)  # of the batches; the one with the least held-out real loss is used
 
 
@@ -39,7 +49,7 @@ class MotionTrainer:
     """Holds a site's examples, and trains ensembles on them."""
 
     def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, copies: int = 8) -> None:
-        """With very few real tracks, simulated ones are added to them."""
+        """With very few real tracks, simulated ones are added, and the model is kept from learning their favourites."""
         torch.manual_seed(seed)
         self._matcher, self._trips, self._rng = matcher, trips, np.random.default_rng(seed)
         segmenter = TripSegmenter(matcher, matcher.usual_reach, TripRules())
@@ -47,12 +57,14 @@ class MotionTrainer:
         simulated = [
             LabelledTrack.of(trip, segmenter) for trip in simulate_tracks(matcher, SIMULATED_TRACKS, self._rng)
         ]
-        tracks = real if len(real) >= FEW_TRACKS else real + simulated
+        is_enough = len(real) >= FEW_TRACKS
+        tracks, self._hidden = (real, frozenset[str]()) if is_enough else (real + simulated, OF_THE_CROWD)
         most = min(EXAMPLES, CELLS // (matcher.unlisted + 1)) // MOMENTS
         tracks = tracks[-most:]
-        self.features, self.tracks = MotionFeatures(matcher, index_tracks(tracks)), len(tracks)
+        past = index_tracks(tracks, INDEXED if is_enough else len(tracks))
+        self.features, self.tracks = MotionFeatures(matcher, past), len(tracks)
         self._examples = self._make(tracks, min(copies, most // len(tracks) - 1), indexed=True)
-        self._simulated = self._make(simulated[: most // 4], 0, indexed=False) if len(real) >= FEW_TRACKS else None
+        self._simulated = self._make(simulated[: most // 4], 0, indexed=False) if is_enough else None
         self.simulated_share = 0.0
 
     def train(self, shape: MotionArchitecture, seconds: float, label: str = "training") -> tuple[MotionEnsemble, float]:
@@ -60,6 +72,7 @@ class MotionTrainer:
 
         The first member is trained with more and more simulated tracks, for as long as that helps.
         """
+        shape = replace(shape, without=shape.without | self._hidden)
         deadline, steps = time.monotonic() + seconds, int(np.clip(10 * self.tracks**0.8, 500, 8_000))
         folds = [
             MotionDataset.fold(self._examples, -1 - n * FOLDS // shape.members, FOLDS) for n in range(shape.members)
