@@ -128,6 +128,8 @@ def test_expiring_a_trip_early_changes_nothing_that_follows(engine, way, trip):
         each.take(fixes(first, trip=trip))
     early.tracker.agents.expire(early.tracker.agents["ada"])
     posteriors = [each.take(fixes(walk(f"{way[-3:]} 3-5", first[-1].t + 2 * DAY), trip=trip)) for each in (early, late)]
+    for each in (early, late):
+        each.tracker.agents["ada"].heard = 0  # by the wall clock
     assert (posteriors[0], early.tracker.agents) == (posteriors[1], late.tracker.agents)
 
 
