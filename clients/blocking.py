@@ -51,6 +51,8 @@ class Sensor(_Blocking[clients.Sensor]):
         super().__init__(clients.Sensor(broker))
 
     fix = _blocking(clients.Sensor.fix)
+    point = _blocking(clients.Sensor.point)
+    frame = _blocking(clients.Sensor.frame)
     visit = _blocking(clients.Sensor.visit)
     act = _blocking(clients.Sensor.act)
     say = _blocking(clients.Sensor.say)

@@ -2,10 +2,11 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, tzinfo
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgpack
 import msgspec
@@ -152,6 +153,9 @@ ENCODERS: dict[Format, Callable[[Any], bytes]] = {
     "msgpack": msgspec.msgpack.Encoder().encode,
 }
 
+Each = TypeVar("Each")
+_OF_A_FRAME = ("t", "floor", "accuracy")  # the fields that its tracks share
+
 Body = Event | Annotated[list[Event], Meta(max_length=MAX_BATCH)]
 _json_events, _msgpack_events = msgspec.json.Decoder(Body, strict=False), msgspec.msgpack.Decoder(Body, strict=False)
 # With `float`, a number out of range becomes infinite and fails alone, instead of failing the whole array.
@@ -178,7 +182,7 @@ def decode_posterior(payload: bytes) -> Posterior:
 def decode_events(topic: str, payload: bytes, zone: tzinfo | None) -> list[Event | Refusal]:
     """A message's events in order, each with its agent. A bad one does not spoil its neighbours."""
     agent = topic[len(EVENTS) + 1 :]
-    if len(payload) <= MAX_MESSAGE_BYTES:
+    if len(payload) <= MAX_MESSAGE_BYTES and b"tracks" not in payload:
         try:
             body = (_msgpack_events if _is_msgpack(payload) else _json_events).decode(payload)
         except (ValueError, RecursionError):
@@ -186,7 +190,10 @@ def decode_events(topic: str, payload: bytes, zone: tzinfo | None) -> list[Event
         else:
             return [_complete(event, agent, zone) for event in (body if isinstance(body, list) else [body])]
     items = decode_items(payload)
-    return [items] if isinstance(items, Refusal) else [to_event(item, agent, zone) for item in items]
+    if isinstance(items, Refusal):
+        return [items]
+    events = bounded(event for item in items for event in _unpack(item, agent, zone))
+    return [events] if isinstance(events, Refusal) else events
 
 
 def decode_items(payload: bytes) -> list[Any] | Refusal:
@@ -199,8 +206,13 @@ def decode_items(payload: bytes) -> list[Any] | Refusal:
         return Refusal("limit", "the message is nested too deeply")
     except (ValueError, TypeError, OverflowError):
         return Refusal("malformed", "the message is neither JSON nor MessagePack")
-    items = body if isinstance(body, list) else [body]
-    return items if len(items) <= MAX_BATCH else Refusal("limit", f"a message may hold {MAX_BATCH} events")
+    return bounded(body if isinstance(body, list) else [body])
+
+
+def bounded(items: Iterable[Each]) -> list[Each] | Refusal:
+    """The items of one message as a list, unless they are too many."""
+    listed = list(islice(items, MAX_BATCH + 1))
+    return listed if len(listed) <= MAX_BATCH else Refusal("limit", f"a message may hold {MAX_BATCH} events")
 
 
 def to_event(item: object, agent: str, zone: tzinfo | None) -> Event | Refusal:
@@ -208,6 +220,21 @@ def to_event(item: object, agent: str, zone: tzinfo | None) -> Event | Refusal:
         return _complete(msgspec.convert(item, Event, strict=False), agent, zone)
     except msgspec.ValidationError as error:
         return Refusal("limit" if "of length <=" in str(error) else "malformed", str(error))
+
+
+def _unpack(item: Any, agent: str, zone: tzinfo | None) -> Iterator[Event | Refusal]:
+    """The item's event. A frame, which is a map that has `tracks` and is not itself an event, has one for each."""
+    event = to_event(item, agent, zone)
+    if isinstance(event, Event) or not (isinstance(item, dict) and isinstance(tracks := item.get("tracks"), list)):
+        yield event
+        return
+    shared = {name: item[name] for name in _OF_A_FRAME if name in item}
+    for track in tracks:
+        if isinstance(track, dict) and type(name := track.get("agent", track.get("id"))) in (str, int) and name != "":
+            # Below the topic's agent, so that a broker's access rules still hold.
+            yield to_event(shared | track | {"id": None}, f"{agent}/{name}" if agent else str(name), zone)
+        else:
+            yield Refusal("malformed", "each of a frame's `tracks` is a map with an `id` or an `agent`")
 
 
 def _is_msgpack(payload: bytes) -> bool:

@@ -1,7 +1,7 @@
 """The client that tells tomd where people are, and what they do and say."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import aiomqtt
 
@@ -31,6 +31,33 @@ class Sensor(Connection):
         event.accuracy = accuracy and float(accuracy)
         await self._publish(_topic(agent), event)
 
+    async def point(
+        self,
+        agent: str,
+        x: float,
+        y: float,
+        *,
+        velocity: Sequence[float] = (),
+        floor: str | None = None,
+        t: float | None = None,
+        trip: str | None = None,
+        end: bool = False,
+    ) -> None:
+        """Sends a position on a site in metres. `velocity` is (vx, vy), in metres a second."""
+        event = Event(t=_time(t), floor=floor, trip=trip, end=end or None)
+        await self._publish(_topic(agent), _placed(event, (x, y, *velocity)))
+
+    async def frame(
+        self,
+        tracks: Mapping[str, Sequence[float]] | Mapping[int, Sequence[float]],
+        *,
+        floor: str | None = None,
+        t: float | None = None,
+    ) -> None:
+        """Sends all that a people tracker sees at one time: (x, y) or (x, y, vx, vy), by each track's id."""
+        t = _time(t)
+        await self.send([_placed(Event(str(name), t, floor=floor), state) for name, state in tracks.items()])
+
     async def visit(
         self, agent: str, node: str, *, t: float | None = None, trip: str | None = None, end: bool = False
     ) -> None:
@@ -59,6 +86,14 @@ class Sensor(Connection):
                 return await client.publish(topic, ENCODERS["json"](body), qos=1)
             except aiomqtt.MqttError:
                 await self._mend(client)
+
+
+def _placed(event: Event, state: Sequence[float]) -> Event:
+    if len(state) not in (2, 4):
+        raise ValueError("a position is (x, y), and a velocity is (vx, vy)")
+    event.x, event.y, *velocity = map(float, state)
+    event.vx, event.vy = velocity or (None, None)
+    return event
 
 
 def _time(t: float | None) -> float:

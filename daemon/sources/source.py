@@ -39,6 +39,11 @@ class Source(Struct):
     position: Paths = ""
     lat: Paths = field(default_factory=lambda: ["lat", "latitude", "Latitude"])
     lon: Paths = field(default_factory=lambda: ["lon", "longitude", "Longitude", "lng"])
+    x: Paths = "x"
+    y: Paths = "y"
+    floor: Paths = "floor"
+    vx: Paths = "vx"
+    vy: Paths = "vy"
     accuracy: Paths = "accuracy"
     scale: Annotated[float, Meta(gt=0)] = 1.0
     t: Paths = field(default_factory=list)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 
 from tomd.inference.autotom.particle_filter import goal_probabilities, posterior, prior
 from tomd.inference.estimator import STEPS_AT_ONCE
@@ -20,7 +21,8 @@ MOMENTS, GOALS_A_MOMENT = 60, 8
 def sketch(site: Site) -> dict[str, Any]:
     """The site, for the page to draw.
 
-    Shapes are flat lists of metres north and east of `centre`, and `scale` is the metres in a degree of each.
+    Shapes are flat lists of site metres north and east of `centre`, and `scale` is the site metres in a degree of each.
+    Places and trails are at their inside positions, and `frame` is how the page gets those from a posterior's x and y.
     """
     xy, spots = site.xy.round(1), site.projection.to_metres(site.footprints).round(1)
     footprints = np.split(spots, np.searchsorted(site.footprint_of, np.arange(1, len(site.places))))
@@ -29,11 +31,9 @@ def sketch(site: Site) -> dict[str, Any]:
         "credit": site.about.credit,
         "centre": site.projection.centre.tolist(),
         "scale": site.projection.scale.tolist(),
+        "frame": asdict(site.frame),
         "paths": [xy[site.shape(edge)].ravel().tolist() for edge in range(len(site.edges))],
-        "places": [
-            {"id": place.id, "name": place.name, "lat": place.lat, "lon": place.lon, "spots": own.ravel().tolist()}
-            for place, own in zip(site.places, footprints)
-        ],
+        "places": [asdict(place) | {"spots": own.ravel().tolist()} for place, own in zip(site.places, footprints)],
     }
 
 

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import shutil
+import time
 from urllib.parse import quote
 
 import pytest
@@ -9,6 +10,7 @@ from aiohttp.test_utils import TestServer
 from playwright.async_api import expect
 
 from tests.browser import open_page
+from tests.plaza import cross
 from tests.scripted import Scripted
 from tests.support import fixes, latlon, program, until_now, walk
 
@@ -54,6 +56,18 @@ async def test_a_walker_is_drawn_chosen_and_followed_and_names_stay_text(daemon,
         await asyncio.to_thread(service.start)
         await expect(page.locator("#state")).to_have_text("live")
         await expect(page.locator("#name")).to_have_text(MARKUP)
+
+
+async def test_a_site_in_metres_is_drawn_to_scale_with_its_tracks(daemon, plaza, chromium):
+    service = daemon(site=plaza, trips={"anonymous": True}, publish={"waypoints": [2, 4]}).start()
+    async with open_page(chromium, service.http) as page:
+        await expect(page.locator("#scale")).to_have_text("10 m")
+        metre = (await page.locator("#scale").bounding_box())["width"] / 10
+        service.post(cross("7", 22 + 40j, 1, 20, time.time() - 20, rate=0.25))
+        await expect(page.locator("#count")).to_have_text("1 agent")
+        box = await page.locator("#people").bounding_box()
+        await page.mouse.click(box["width"] / 2 + 12 * metre, box["height"] / 2 - 10 * metre)
+        await expect(page.locator("#name")).to_have_text("7")
 
 
 async def test_on_a_dark_phone_a_tap_picks_one_of_two_thousand(daemon, chromium):

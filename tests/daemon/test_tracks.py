@@ -1,16 +1,31 @@
 import asyncio
 import signal
 import time
+from functools import partial
 
 import aiomqtt
+import numpy as np
+import pytest
 
 from tests.plaza import cross
 from tests.support import Daemon, eventually, failure, retained, tomd
-from tomd.clients import Event, Sensor
+from tomd.clients import Event, Sensor, blocking
 from tomd.clients.messages import decode_posterior
 from tomd.daemon.storage.sqlite_store import SqliteStore
 
 ANONYMOUS = {"anonymous": True}
+
+
+def test_the_blocking_sensor_sends_points_and_frames(daemon, plaza):
+    running = daemon(site=plaza).start()
+    with blocking.Sensor(running.url) as sensor:
+        sensor.frame({})
+        sensor.frame({1: (0, 0), 2: np.array([3, 4, 1, 0], np.float32)})
+        sensor.point("ada", 5, 6, velocity=(0, 1))
+        with pytest.raises(ValueError, match="vx"):
+            sensor.frame({1: (0, 0, 1)})
+    for agent, x, y in [(1, 0, 0), (2, 3, 4), ("ada", 5, 6)]:
+        assert eventually(partial(running.json, f"/v1/goals/{agent}"))["position"] == {"x": x, "y": y}
 
 
 async def test_a_silent_track_is_cleared_after_its_last_posterior_and_never_stored(daemon, plaza):

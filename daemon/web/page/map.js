@@ -3,10 +3,11 @@
 import { $, blank, colour, disc, line, percent } from "./dom.js";
 import { View, distance } from "./view.js";
 
-const GLIDE = 700; // milliseconds in which a dot moves to its new position
+const GLIDE = 700; // the most milliseconds in which a dot moves to its new position
 const TRAILS_EVERY = 500, SEGMENTS = 4000; // a crowd gets shorter trails
 const CROWD = 150, LABELS = 80;
 const REACH = 24; // pixels from a tap
+const SCALE = 140; // the most pixels that the scale bar takes
 
 export class SiteMap {
   #drawn = {};
@@ -52,7 +53,11 @@ export class SiteMap {
     const context = blank($("ground")), { view } = this, { places } = view.site;
     const side = Math.max(view.pixels * 11, 3);
     context.fillStyle = colour("place");
-    for (const { spots } of places) {
+    for (const place of places.filter(({ radius }) => radius)) {
+      disc(context, view.at(place), place.radius * view.pixels);
+      context.fill();
+    }
+    for (const { spots } of places.filter(({ radius }) => !radius)) {
       for (let n = 0; n < spots.length; n += 2) {
         const point = view.atMetres(spots[n], spots[n + 1]);
         if (!view.holds(point)) continue;
@@ -66,6 +71,14 @@ export class SiteMap {
     Object.assign(context, { strokeStyle: colour("path"), lineWidth: Math.min(1 / view.pixels + 0.4, 3 / view.pixels) });
     context.stroke(this.paths);
     context.restore();
+    this.#scale();
+  }
+
+  #scale() {
+    const most = SCALE / this.view.metre, power = 10 ** Math.floor(Math.log10(most));
+    const metres = power * [5, 2, 1].find((step) => step * power <= most);
+    $("scale").textContent = metres < 1000 ? `${metres} m` : `${metres / 1000} km`;
+    $("scale").style.width = `${metres * this.view.metre}px`;
   }
 
   #trails() {
@@ -95,15 +108,17 @@ export class SiteMap {
   // Returns the places that it has named.
   #chosen(context, { point, posterior }, labels) {
     const { view, world } = this, ink = colour("ink");
-    const goals = posterior.goals.filter((goal) => goal.lat !== undefined && goal.p >= 0.045);
+    const goals = posterior.goals.filter((goal) => (goal.lat ?? goal.x) !== undefined && goal.p >= 0.045);
     Object.assign(context, { strokeStyle: ink, lineWidth: 2.5 });
     line(context, [...world.chosen.trail.slice(0, -1).map(([, lat, lon]) => view.at({ lat, lon })), point]);
     const radius = (goal) => 5 + 22 * Math.sqrt(goal.p);
     for (const goal of goals) {
       const there = view.at(goal), own = colour(world.colourOf(goal.id));
       Object.assign(context, { strokeStyle: own, fillStyle: own, lineWidth: 1 + 4 * goal.p, globalAlpha: 0.8 });
+      const path = [point, ...(goal.path ?? []).map((waypoint) => view.at(waypoint))];
+      line(context, path);
       context.setLineDash([1, 4 + 6 * goal.p]);
-      line(context, [point, there]);
+      line(context, [path.at(-1), there]);
       context.setLineDash([]);
       disc(context, there, radius(goal));
       Object.assign(context, { globalAlpha: 0.25, lineWidth: 2 });
@@ -111,6 +126,7 @@ export class SiteMap {
       context.globalAlpha = 1;
       context.stroke();
     }
+    this.#waypoints(context, posterior.waypoints ?? [], ink);
     disc(context, point, 7);
     Object.assign(context, { fillStyle: ink, strokeStyle: colour("ground"), lineWidth: 5 });
     context.stroke();
@@ -126,8 +142,22 @@ export class SiteMap {
     return goals.map((goal) => goal.id);
   }
 
-  #glide({ trail, movedAt }, now) {
-    const to = this.view.at(trail.at(-1)), share = Math.max(now - movedAt, 0) / GLIDE;
+  // Each is a dot, in the circle that holds the agent nine times in ten.
+  #waypoints(context, waypoints, ink) {
+    Object.assign(context, { strokeStyle: ink, fillStyle: ink, lineWidth: 1 });
+    for (const waypoint of waypoints) {
+      const there = this.view.at(waypoint);
+      context.globalAlpha = 0.35;
+      disc(context, there, (waypoint.radius ?? 0) * this.view.metre);
+      context.stroke();
+      context.globalAlpha = 1;
+      disc(context, there, 3);
+      context.fill();
+    }
+  }
+
+  #glide({ trail, movedAt, interval }, now) {
+    const to = this.view.at(trail.at(-1)), share = Math.max(now - movedAt, 0) / Math.min(interval || GLIDE, GLIDE);
     if (share >= 1 || trail.length < 2 || this.isStill) return to;
     const from = this.view.at(trail.at(-2));
     return [from[0] + (to[0] - from[0]) * share, from[1] + (to[1] - from[1]) * share];

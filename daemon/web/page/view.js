@@ -27,10 +27,11 @@ export class View {
     };
   }
 
-  // Shows every place, or all the paths if there is only one.
+  // Shows every place, or all the paths if there is only one or the site is in metres.
   fit() {
     this.#measure();
-    const { places, paths } = this.site, flat = places.length > 1 ? places.flatMap((place) => place.spots) : paths.flat();
+    const { places, paths, frame } = this.site;
+    const flat = places.length > 1 && !frame.metric ? places.flatMap((place) => place.spots) : paths.flat();
     const [north, east] = [0, 1].map((axis) => flat.filter((_, n) => n % 2 === axis).sort((a, b) => a - b));
     const span = (axis) => Math.max(axis.at(-1) - axis[0], 5), middle = (axis) => (axis[0] + axis.at(-1)) / 2;
     this.pixels = this.fitted = 0.86 * Math.min(this.width / span(east), this.height / span(north));
@@ -50,13 +51,23 @@ export class View {
     if (!this.holds([x, y])) this.#pan(this.width / 2 - x, this.height / 2 - y);
   }
 
-  at({ lat, lon }) {
-    const { centre, scale } = this.site;
+  // Takes a latitude and a longitude, or a point of a site in metres. Its floors lie side by side.
+  at({ lat, lon, x, y, floor }) {
+    const { centre, scale, frame } = this.site;
+    if (x !== undefined) {
+      const east = x - frame.origin[0] + Math.max(frame.floors.indexOf(floor), 0) * frame.floor_pitch;
+      [lat, lon] = [y - frame.origin[1], east].map((metres) => (metres * frame.zoom) / scale[0]);
+    }
     return this.atMetres((lat - centre[0]) * scale[0], (lon - centre[1]) * scale[1]);
   }
 
   atMetres(north, east) {
     return [this.width / 2 + (east - this.east) * this.pixels, this.height / 2 - (north - this.north) * this.pixels];
+  }
+
+  // The pixels in one real metre.
+  get metre() {
+    return this.pixels * this.site.frame.zoom;
   }
 
   holds([x, y]) {

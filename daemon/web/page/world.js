@@ -57,9 +57,10 @@ export class World {
   #hear(posterior) {
     const agent = this.agents.get(posterior.agent) ?? { trail: [] }, before = agent.posterior;
     if (posterior.position && posterior.seq !== before?.seq) {
+      if (posterior.seq < before?.seq) agent.trail = []; // a tracker has given the id to someone else
       agent.trail.push(posterior.position);
       if (agent.trail.length > TRAIL) agent.trail.shift();
-      agent.movedAt = performance.now();
+      Object.assign(agent, { interval: performance.now() - agent.movedAt, movedAt: performance.now() });
     }
     this.agents.set(posterior.agent, Object.assign(agent, { posterior }));
     this.changes++;
