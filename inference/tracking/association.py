@@ -49,20 +49,24 @@ class TrackAssociator:
         frame = track.interval if track.seq > 1 else max(track.interval, SHORTEST_GAP)
         if not 0 < (gap := step.t - last.t) <= min(max(MISSED_FRAMES * frame, SHORTEST_GAP), LONGEST_GAP):
             return False
-        point, slack, seconds = self._point(step), SLACK + step.accuracy / self._zoom, max(gap, track.interval)
-        if step.node is not None or (metres := abs(point - self._point(last))) <= slack + SWERVE * seconds:
+        point, slack, seconds = self._point(step), self._slack(step), max(gap, track.interval)
+        metres, was_hidden = abs(point - self._point(last)), gap > 1.5 * frame
+        if step.node is not None or (metres <= slack + SWERVE * seconds and not was_hidden):
             return True
-        # Ids are freed at exits, so a jump from one is a reused id and not a glitch.
-        if track.seq > 1 and self._place_at(last):
-            return abs(point - self._predict(journey, last, step.t)) <= slack + SWERVE * seconds
-        return metres <= slack + max(TOP_SPEED * seconds, min(GLITCH_SPEED * frame, self._longest_glitch))
+        glitch = min(GLITCH_SPEED * frame, self._longest_glitch)
+        if track.seq == 1:  # it may have any velocity
+            return metres <= slack + max(TOP_SPEED * seconds, glitch)
+        miss = abs(point - self._predict(journey, last, step.t))
+        if self._place_at(last):  # ids are freed at exits, so a jump from one is a reused id and not a glitch
+            return miss <= (self._hidden_gate(step, gap) if was_hidden else slack + SWERVE * seconds)
+        return min(miss, metres) <= slack + max(SWERVE * seconds, glitch)
 
     def predecessor(self, step: Step, is_free: Callable[[str], bool]) -> Agent | None:
         """The vanished track that a new one, beginning at `step`, continues. `is_free` says which ids may be it."""
         point, best, least = self._point(step), None, math.inf
         for track in self._near(step):
             if (last := track.journey.last) and 0 < (gap := step.t - last.t) <= OCCLUSION and track.journey.steps:
-                gate = (SLACK + step.accuracy / self._zoom) / 2 + DRIFT * gap
+                gate = self._hidden_gate(step, gap)
                 if not is_free(track.name) or abs(point - self._point(last)) > gate + TOP_SPEED * gap:
                     continue
                 miss = abs(point - self._predict(track.journey, last, step.t))
@@ -89,6 +93,13 @@ class TrackAssociator:
             del self._grid[cell][name]
             if not self._grid[cell]:
                 del self._grid[cell]
+
+    def _slack(self, step: Step) -> float:
+        return SLACK + step.accuracy / self._zoom
+
+    def _hidden_gate(self, step: Step, seconds: float) -> float:
+        """How far from the prediction someone may reappear, at `step`, after being hidden for so long."""
+        return self._slack(step) / 2 + DRIFT * seconds
 
     def _near(self, step: Step) -> Iterator[Agent]:
         north, east, time = self._cell(step)

@@ -10,7 +10,9 @@ import pytest
 from tests.plaza import cross
 from tests.support import Daemon, eventually, failure, retained, tomd
 from tomd.clients import Event, Sensor, blocking
+from tomd.clients.errors import TomdError
 from tomd.clients.messages import decode_posterior
+from tomd.daemon.settings.file import load_settings
 from tomd.daemon.storage.sqlite_store import SqliteStore
 
 ANONYMOUS = {"anonymous": True}
@@ -61,3 +63,9 @@ def test_no_posterior_outlives_a_crash_or_a_stop_and_stored_people_are_left_alon
     with SqliteStore.open(running.state) as folder:
         assert [(agent.name, agent.seq, agent.interval) for agent in folder.states()] == [("ada", 3, 1)]
     assert "no habits" in failure("history", running.config, "--config", running.config)
+
+
+def test_a_cluster_takes_no_anonymous_tracks(tmp_path):
+    (config := tmp_path / "tomd.toml").write_text('mqtt.url = "mqtt://127.0.0.1"\ntrips.anonymous = true\n[cluster]')
+    with pytest.raises(TomdError, match=r"trips\.anonymous does not go with"):
+        load_settings(config)

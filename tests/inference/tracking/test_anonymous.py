@@ -4,6 +4,7 @@ import time
 from itertools import groupby, pairwise
 from operator import itemgetter
 
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -161,3 +162,14 @@ def test_finished_tracks_do_not_pile_up(blank, monkeypatch):
         monkeypatch.setattr(time, clock, lambda real=getattr(time, clock): real() + LINGER + 1)
     assert list(after(tracker, cross("3", 40 + 20j, 1, 2, MONDAY + 100))) == ["2", "3"]
     assert tracker.update(paused[10:])[0].seq == len(paused)
+
+
+def test_an_id_that_left_by_an_exit_and_soon_comes_back_beside_it_is_a_new_person(blank):
+    leaving, entering = cross("1", 25 + 30j, 1, 5), cross("1", 30 + 32j, 1j, 1, MONDAY + 5.5)
+    assert blank().update(leaving + entering) == blank().update(entering)
+
+
+def test_a_data_frame_of_tracks_is_cut_in_the_same_way(model):
+    first, second = walk("0-0 0-2", every=1), walk("8-8 8-6", MONDAY + 200, every=1)
+    result = GoalTracker(model, trips=ANONYMOUS).track(pd.DataFrame(fixes(first + second, agent="1")))
+    assert result.seq.groupby(level=0).first().tolist() == [*range(1, len(first) + 1), *range(1, len(second) + 1)]
