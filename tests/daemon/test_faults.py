@@ -161,7 +161,7 @@ async def test_a_backlog_larger_than_the_inbox_waits_at_the_broker_and_all_count
     service.stop()
     async with aiomqtt.Client("127.0.0.1", broker.port) as client:
         for n in range(80):
-            await client.publish("tomd/events/ada", json.dumps({"id": n, "node": "0-0", "x": "x" * 2**20}), qos=1)
+            await client.publish("tomd/events/ada", json.dumps({"id": n, "node": "0-0", "pad": "x" * 2**20}), qos=1)
     service.start()
     eventually(lambda: service.metric("tomd_events_accepted_total") == 80)
 
