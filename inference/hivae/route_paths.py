@@ -3,23 +3,83 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from tomd.inference.arrays import Array
+from tomd.inference.hivae.gait import measure_gaits
+from tomd.inference.hivae.network import HORIZONS
 from tomd.inference.hivae.paths import Paths
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
+from tomd.inference.hivae.route_following import PastRoutes, RouteGraph, follow
+from tomd.inference.hivae.route_radius import radii
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.matching import NEAREST_POINTS
+from tomd.inference.site.steps import Step, Track
+from tomd.inference.tracking.history import MICRO, PAST_TRIP, TripHistory
+
+LIKELY_GOALS = 12  # how many of the likeliest goals the best guess rests on
+PAUSE = 15.0  # seconds for which someone who is standing goes on standing, or half the time so far if that is more
+FIX_MEMORY = 30.0  # seconds over which a fix's error fades
+NETWORK_SHARE, NETWORK_FADE = 0.4, 60.0  # of the best guess at first, and the seconds after which it has none
 
 
 class RoutePathPredictor:
-    """Walks each agent straight toward each goal at its own pace."""
+    """Walks each agent toward each goal at its own pace, along its own past routes or else the shortest way.
+
+    The best guess is the geometric median of the goals' paths, weighted by the posterior. At short horizons it is
+    averaged with the network's own guess, which does not depend on the map being right.
+    """
 
     def __init__(self, model: SiteModel) -> None:
-        self._model = model
+        self._matcher, self._site = model.matcher, model.site
+        self._graph, self._points = RouteGraph.of(model.matcher), cKDTree(model.site.xy)
+        # The published model has no such guess, and a magnified site's speeds are beyond the network's range.
+        self._network_guesses = model.network.about.get("waypoints") == "True" and model.site.frame.zoom == 1
+        # One prediction compiles or loads the kernels, so that the first event does not wait for that.
+        step = Step(0, model.site.places[0].lat, model.site.places[0].lon)
+        trips = [OpenTrip("", TripHistory(), Track.of([step]), step)]
+        self.predict(trips, prediction := model.predictor().predict(trips), prediction.best, HORIZONS)
 
     def predict(self, trips: list[OpenTrip], prediction: Prediction, goals: Array, horizons: Sequence[float]) -> Paths:
         """`prediction` has every trip in whole, and `goals`, [trip, rank], are the columns of the listed goals."""
-        here = self._model.matcher.metres([trip.last for trip in trips])[:, None, None]
-        share = np.minimum(np.array(horizons) / (np.take_along_axis(prediction.eta, goals, 1)[..., None] + 1), 1)
-        moves = (self._model.site.centres[goals][:, :, None] - here) * share[..., None]
-        moves = np.concatenate([moves[:, :1], moves], 1)
-        return Paths(here + moves, np.linalg.norm(moves, axis=-1))
+        seconds, past, p = np.array(horizons, float), self._past_routes(trips), prediction.p.astype(float)
+        gaits = measure_gaits(trips, past.trips, past.ends[0], self._site)
+        waits = gaits["stalled"] ** 2 * np.maximum(PAUSE, gaits["standing"] / 2)
+        walks = gaits["pace"][:, None] * np.maximum(seconds - waits[:, None], 0)
+        count = min(LIKELY_GOALS, p.shape[1])
+        likely = np.ascontiguousarray(np.argpartition(-p, count - 1)[:, :count])
+        points, fades = self._nearest_points(trips, gaits["xy"]), np.exp(-seconds / FIX_MEMORY)
+        paths = follow(self._graph, past, gaits, points, p, likely, goals.astype(np.intp, order="C"), walks, fades)
+        xy = paths[..., :2]
+        if self._network_guesses:
+            share = NETWORK_SHARE * np.maximum(1 - seconds / NETWORK_FADE, 0)[:, None]
+            xy[:, 0] += share * (gaits["xy"][:, None] + _extended(prediction.ahead, seconds) - xy[:, 0])
+        elsewhere = 1 - np.take_along_axis(p, likely, 1).sum(1, where=likely != self._matcher.unlisted)
+        return Paths(xy, radii(paths, gaits, elsewhere, seconds))
+
+    def _past_routes(self, trips: list[OpenTrip]) -> PastRoutes:
+        histories, matcher, projection = [trip.history for trip in trips], self._matcher, self._site.projection
+        column, unlisted = matcher.columns.get, matcher.unlisted
+        sizes = np.array([(len(each.packed_trips), len(each.packed_strides), len(each.goals)) for each in histories])
+        return PastRoutes(
+            np.frombuffer(b"".join([each.packed_trips for each in histories]), PAST_TRIP),
+            np.frombuffer(b"".join([each.packed_strides for each in histories]), np.int8).reshape(-1, 2),
+            np.array([column(goal or "", unlisted) for each in histories for goal in each.goals], np.intp),
+            np.ascontiguousarray((sizes.cumsum(0) // (PAST_TRIP.itemsize, 2, 1)).T),
+            projection.centre * MICRO,
+            projection.scale / MICRO,
+        )
+
+    def _nearest_points(self, trips: list[OpenTrip], xy: Array) -> Array:
+        """[trip, point]. A visit has only its own node, since floors may share coordinates."""
+        points: Array = self._points.query(xy, min(NEAREST_POINTS, self._points.n))[1].reshape(len(xy), -1)
+        for row, trip in enumerate(trips):
+            if trip.last.node in self._matcher.points:
+                points[row] = self._matcher.points[trip.last.node]
+        return points
+
+
+def _extended(ahead: Array, seconds: Array) -> Array:
+    """The network's guesses, [trip, HORIZONS, 2], at other horizons, by interpolating their mean velocities."""
+    weights = [np.interp(seconds, HORIZONS, row) * seconds for row in np.diag(np.reciprocal(HORIZONS))]
+    return np.asarray(np.transpose(weights) @ ahead)
