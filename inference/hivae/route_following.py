@@ -160,7 +160,7 @@ def _add_own(
             north, east = north + up, east + right
             line[k + 1, 0], line[k + 1, 1], line[k + 1, 2] = north, east, line[k, 2] + math.sqrt(square)
         if nearest >= 0:
-            size, length = np.intp(trip.strides) + 1 - nearest, line[trip.strides, 2]
+            size, length = int(np.intp(trip.strides)) + 1 - nearest, line[trip.strides, 2]
             routes[0, count], routes[2, count] = math.exp(-0.5 * least / SAME_PATH**2), 1
             routes[1, count] = _sample(line[nearest:], size, length, here, walk, fades, positions, count)
             count += 1

@@ -10,7 +10,7 @@ from tomd.inference.hivae.gait import measure_gaits
 from tomd.inference.hivae.network import HORIZONS
 from tomd.inference.hivae.paths import Paths
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
-from tomd.inference.hivae.route_following import PastRoutes, RouteGraph, follow
+from tomd.inference.hivae.route_following import OWN, PastRoutes, RouteGraph, follow
 from tomd.inference.hivae.route_radius import radii
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.matching import NEAREST_POINTS
@@ -19,6 +19,7 @@ from tomd.inference.tracking.history import MICRO, PAST_TRIP, TripHistory
 
 LIKELY_GOALS = 12  # how many of the likeliest goals the best guess rests on
 PAUSE = 15.0  # seconds for which someone who is standing goes on standing, or half the time so far if that is more
+OFF_GRAPH = 5.0  # site metres from the graph, beyond a fix's error, at which the map starts to be doubted
 FIX_MEMORY = 30.0  # seconds over which a fix's error fades
 NETWORK_SHARE, NETWORK_FADE = 0.4, 60.0  # of the best guess at first, and the seconds after which it has none
 
@@ -48,14 +49,22 @@ class RoutePathPredictor:
         walks = gaits["pace"][:, None] * np.maximum(seconds - waits[:, None], 0)
         count = min(LIKELY_GOALS, p.shape[1])
         likely = np.ascontiguousarray(np.argpartition(-p, count - 1)[:, :count])
-        points, fades = self._nearest_points(trips, gaits["xy"]), np.exp(-seconds / FIX_MEMORY)
+        (hops, points), fades = self._nearest_points(trips, gaits["xy"]), np.exp(-seconds / FIX_MEMORY)
         paths = follow(self._graph, past, gaits, points, p, likely, goals.astype(np.intp, order="C"), walks, fades)
-        xy = paths[..., :2]
+        xy, radius = paths[..., :2], radii(paths, gaits, self._elsewhere(p, likely), seconds)
         if self._network_guesses:
             share = NETWORK_SHARE * np.maximum(1 - seconds / NETWORK_FADE, 0)[:, None]
             xy[:, 0] += share * (gaits["xy"][:, None] + _extended(prediction.ahead, seconds) - xy[:, 0])
-        elsewhere = 1 - np.take_along_axis(p, likely, 1).sum(1, where=likely != self._matcher.unlisted)
-        return Paths(xy, radii(paths, gaits, elsewhere, seconds))
+        # Someone who is well off the graph, and on no route of their own, is crossing ground that the map lacks.
+        free = np.clip((hops - 2 * gaits["jitter"]) / OFF_GRAPH - 1, 0, 1)[:, None] * (1 - paths[:, 0, :, OWN]) * fades
+        straight = gaits["xy"][:, None] + gaits["heading"][:, None] * walks[..., None]
+        xy[:, 0] += free[..., None] * (straight - xy[:, 0])
+        return Paths(xy, radius)
+
+    def _elsewhere(self, p: Array, likely: Array) -> Array:
+        """The probability that each trip's goal is none of its `likely` places."""
+        places = np.take_along_axis(p, likely, 1).sum(1, where=likely != self._matcher.unlisted)
+        return np.asarray(np.maximum(1 - places, 0))
 
     def _past_routes(self, trips: list[OpenTrip]) -> PastRoutes:
         histories, matcher, projection = [trip.history for trip in trips], self._matcher, self._site.projection
@@ -70,13 +79,13 @@ class RoutePathPredictor:
             projection.scale / MICRO,
         )
 
-    def _nearest_points(self, trips: list[OpenTrip], xy: Array) -> Array:
-        """[trip, point]. A visit has only its own node, since floors may share coordinates."""
-        points: Array = self._points.query(xy, min(NEAREST_POINTS, self._points.n))[1].reshape(len(xy), -1)
+    def _nearest_points(self, trips: list[OpenTrip], xy: Array) -> tuple[Array, Array]:
+        """The metres to the graph, and its nearest points. A visit gets its own node, as floors may overlap."""
+        hops, points = self._points.query(xy, range(1, min(NEAREST_POINTS, self._points.n) + 1))
         for row, trip in enumerate(trips):
             if trip.last.node in self._matcher.points:
                 points[row] = self._matcher.points[trip.last.node]
-        return points
+        return hops[:, 0], points
 
 
 def _extended(ahead: Array, seconds: Array) -> Array:

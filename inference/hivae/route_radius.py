@@ -18,11 +18,13 @@ RESTART = 20.0  # seconds by which the end of a short pause may be misjudged
 CORNER = 20.0  # site metres
 BLOCK = 100.0  # site metres: about how far apart two ways to one goal get
 # A column for each of the `causes`. The first row is for the best guess, and the second for a goal's path.
-WEIGHTS = np.array([[1.17, 0.0, 0.0, 0.0, 0.53, 0.87, 2.13, 0.32], [1.11, 0.17, 1.12, 0.19, 0.03, 0.79, 2.42, 0.0]])
+WEIGHTS = np.array(
+    [[1.21, 0.0, 0.0, 0.0, 0.29, 0.91, 1.95, 0.38, 3.54], [1.08, 0.19, 1.06, 0.18, 0.03, 0.82, 2.26, 0.0, 1.64]]
+)
 
 
 def radii(paths: Array, gaits: Array, elsewhere: Array, seconds: Array) -> Array:
-    """[trip, path, horizon]. `paths` is from `follow`, and `elsewhere`, [trip], is the chance that no route is right."""
+    """[trip, path, horizon]. `paths` is from `follow`, and `elsewhere`, [trip], is the chance of any other goal."""
     weights = WEIGHTS[np.minimum(np.arange(paths.shape[1]), 1)].T[..., None]
     return np.asarray(LEAST + sum(map(np.multiply, weights, causes(paths, gaits, elsewhere, seconds))))
 
@@ -41,3 +43,7 @@ def causes(paths: Array, gaits: Array, elsewhere: Array, seconds: Array) -> Iter
     yield stalled * pace * np.minimum(seconds, np.maximum(standing, RESTART))  # the pause is shorter or longer
     yield jitter * seconds / (seconds + interval + 1)  # the next fix has another error
     yield walked  # the posterior is wrong
+    moves = paths[..., :2] - gaits["xy"][:, None, None]
+    metres, heading = np.hypot(moves[..., 0], moves[..., 1]), gaits["heading"][:, None, None]
+    backward = np.maximum(-(moves[..., 0] * heading[..., 0] + moves[..., 1] * heading[..., 1]), 0)
+    yield backward * CORNER / np.maximum(metres, CORNER)  # the route turns back, so the map may lack the agent's way

@@ -73,6 +73,12 @@ def test_someone_who_stands_is_expected_to_wait_the_longer_the_longer_they_have_
     assert posteriors[1].waypoints[1].radius > 60  # they may yet set out at once
 
 
+def test_someone_who_cuts_across_a_block_is_expected_to_keep_straight_on(engine):
+    steps = walk("0-0 2-2", every=2)[:43]  # the middle of the second block
+    (guess,) = metres(engine(waypoints=[5]).take(fixes(steps)).waypoints)
+    assert guess == pytest.approx(metres(steps[-1:])[0] + 5 * 1.5 / math.sqrt(2), abs=1.5)
+
+
 def test_the_pace_on_a_magnified_site_is_not_taken_for_a_burst_of_events(matcher):
     site = replace(matcher.site, about=msgspec.structs.replace(matcher.site.about, frame=Frame(True, zoom=32)))
     steps, history = walk("0-0 0-8", pace=60, every=0.1), TripHistory()
