@@ -23,11 +23,11 @@ class LatentScores(Struct):
 
     belief_r2: float  # of the surroundings
     desire_top1: float  # of the goal
-    intention_r2: float  # of the way walked by the last waypoint
+    intention_r2: float  # of the way walked by the last horizon
 
 
 class ProbeResults(Struct):
-    """The probes' scores for each model, and how far the waypoints miss."""
+    """The probes' scores for each model, and how far the positions that the intention latent gives miss."""
 
     latents: dict[str, LatentScores]
     waypoint_metres: dict[str, list[float]]  # the mean miss at each horizon

@@ -64,7 +64,7 @@ def _sections(results: Results) -> Iterator[str]:
         rows = {name: list(msgspec.structs.astuple(probe)) for name, probe in probes.latents.items()}
         yield _table("Probes", ["belief R²", "desire top-1", "intention R²"], rows)
         yield _table(
-            "Waypoint miss (m)", [f"{seconds:.0f} s" for seconds in HORIZONS], probes.waypoint_metres, digits=1
+            "Intention's miss (m)", [f"{seconds:.0f} s" for seconds in HORIZONS], probes.waypoint_metres, digits=1
         )
 
 

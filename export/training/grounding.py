@@ -31,7 +31,7 @@ def surroundings(matcher: MapMatcher) -> Array:
 
 
 class Grounding(nn.Module):
-    """The auxiliary heads and losses of the three latents. Intention's head also gives the published waypoints."""
+    """The auxiliary heads and losses of the three latents. Intention's head also gives the network's `ahead`."""
 
     facts: Tensor
 
