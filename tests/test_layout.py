@@ -15,6 +15,7 @@ MAY_IMPORT = {  # by the first prefix that fits
     "clients": ("clients",),
     "inference.site": SITE,
     "inference.tracking": TRACKING,
+    "inference.files.rosbag": ("clients.ros2.definitions", "clients.ros2.people", "clients.ros2.transforms"),
     "inference.files": (*TRACKING, "inference.files"),
     "inference.llm": ("clients.errors", "inference.llm"),
     "inference.autotom": (*TRACKING, "inference.llm", "inference.autotom"),

@@ -8,8 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tomd.clients.errors import TomdError, first_error
+from tomd.clients.ros2.options import add_options
 
-_EXTRAS = {"ask": "llm", "map": "map", "train": "train", "eval": "train"}
+_EXTRAS = {"ask": "llm", "map": "map", "ros": "ros", "train": "train", "eval": "train"}
 
 
 def main() -> None:
@@ -107,13 +108,15 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("trips", type=Path, metavar="CSV")
 
     sub = command("replay", "replay", "publish recorded events", configured=True)
-    sub.add_argument("file", type=Path, help="trips as CSV or GPX, or events as JSON Lines")
+    sub.add_argument("file", type=Path, help="trips as CSV, GPX or a rosbag, or events as JSON Lines")
     sub.add_argument("--speed", type=_positive, help="times real time (default: all at once, or 1 with --now)")
     sub.add_argument("--now", action="store_true", help="move the recording's times to the present")
 
     sub = command("watch", "watch", "show live posteriors", configured=True)
     sub.add_argument("agent", nargs="?", help="default: everyone")
     sub.add_argument("--json", action="store_true", help="print each posterior as a line of JSON")
+
+    add_options(command("ros", "ros", "bridge the daemon and ROS 2", configured=True))
 
     sub = command("ask", "ask", "answer questions about what someone believes, wants or will do", configured=True)
     sub.add_argument("file", type=Path, nargs="?", help="JSON Lines of id, story, question and choices")

@@ -173,6 +173,13 @@ def watch(arguments: Namespace) -> None:
     asyncio.run(watch.watch(settings.broker(), agent, arguments.json))
 
 
+def ros(arguments: Namespace) -> None:
+    from tomd.clients.ros2 import bridge
+    from tomd.clients.ros2.options import Options
+
+    bridge.run(load_settings(arguments.config).broker(), Options.of(arguments))
+
+
 def ask(arguments: Namespace) -> None:
     from tomd.daemon.cli import ask
 

@@ -1,4 +1,4 @@
-"""Reads rows from files as people save them: CSV from any spreadsheet, JSON Lines, GeoJSON and GPX.
+"""Reads rows from files as people save them: CSV from any spreadsheet, JSON Lines, GeoJSON, GPX and rosbags.
 
 Every format gives the same rows, so what a row means is written once, by its reader.
 """
@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -21,6 +22,7 @@ from tomd.clients.errors import TomdError
 Columns = Mapping[str, Sequence[str]]  # each with the other names that it goes by
 COORDINATES = {"lat": ("latitude",), "lon": ("lng", "long", "longitude")}
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".geojson")
+BAG_SUFFIXES = (".mcap", ".db3", ".bag")
 
 _HEADER_WITHIN = 20  # lines
 
@@ -38,15 +40,16 @@ class Table:
 
     def __iter__(self) -> Iterator[list[str]]:
         """Stripped cells in the order of the columns, with "" for one that is missing."""
-        if self.path.suffix.lower() in (*JSON_SUFFIXES, ".gpx"):
+        if self.path.suffix.lower() in (*JSON_SUFFIXES, ".gpx") or is_bag(self.path):
             rows: Iterable[list[str]] = ([_cell(each.get(name)) for name in self._columns] for each in self.records())
         else:
             rows = self._csv()
         return (row for cells in rows if any(row := [normalize("NFC", cell.strip()) for cell in cells]))
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """The rows of a JSON or GPX file, each as a map from column names to the values as the file has them."""
-        for record in self._gpx() if self.path.suffix.lower() == ".gpx" else self._json():
+        """The rows of any file but a CSV, each as a map from column names to the values as the file has them."""
+        read = self._bag if is_bag(self.path) else self._gpx if self.path.suffix.lower() == ".gpx" else self._json
+        for record in read():
             if not isinstance(record, dict):
                 raise ValueError("expected a JSON object")
             # A column's own name wins over its other names.
@@ -106,6 +109,19 @@ class Table:
                     record["time"] += "Z"  # GPX times are in UTC, whether or not they say so
                 yield record
                 point.clear()
+
+    def _bag(self) -> Iterator[dict[str, Any]]:
+        if not find_spec("rosbags"):
+            raise ValueError("reading a rosbag needs the rosbags package: pip install rosbags")
+        from tomd.inference.files.rosbag import read_bag
+
+        self.path.stat()  # a missing bag is reported as any missing file is
+        return read_bag(self.path)
+
+
+def is_bag(path: Path) -> bool:
+    """Whether the path is a rosbag: the folder that ROS 2 records, one of the files in it, or a ROS 1 bag."""
+    return path.suffix in BAG_SUFFIXES or (path / "metadata.yaml").is_file()
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from tomd.inference.files.cells import (
     unescape_formula,
     ungrouped,
 )
-from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, open_table
+from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, is_bag, open_table
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
@@ -117,7 +117,7 @@ def read_trips(path: Path, site: Site) -> list[Trip]:
     GPX names nobody, so its agent is the file's name. In a folder of GPX files, it may be a subfolder's.
     """
     trips: dict[tuple[str, ...], Trip] = {}
-    if path.is_dir():
+    if path.is_dir() and not is_bag(path):
         for file in sorted(path.rglob("*.[gG][pP][xX]")):
             _read_rows(file, site, trips, file.with_suffix("").relative_to(path).parts[0])
     else:

@@ -35,8 +35,9 @@ def test_the_wheel_holds_only_the_client_and_imports_only_its_dependencies(tmp_p
     (wheel,) = tmp_path.glob("*.whl")
     modules = [path.stem for path in (ROOT / "clients").glob("*.py")]
     files = {name for name in ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert files == {"tomd/clients/py.typed", *(f"tomd/clients/{name}.py" for name in modules)}
-    assert len(list(source.rglob("*.py"))) == len(modules), "the build left copies for the linters to find"
+    shipped = [path for pattern in ("*.py", "*.msg", "py.typed") for path in (ROOT / "clients").rglob(pattern)]
+    assert files == {f"tomd/{path.relative_to(ROOT)}" for path in shipped}
+    assert len(list(source.rglob("*.py"))) == len(list((ROOT / "clients").rglob("*.py"))), "the build left copies"
 
     ZipFile(wheel).extractall(packages := tmp_path / "packages")
     for name in DEPENDENCIES:
@@ -46,6 +47,8 @@ def test_the_wheel_holds_only_the_client_and_imports_only_its_dependencies(tmp_p
     names = [f"tomd.clients.{name}" for name in modules]
     found = subprocess.check_output([sys.executable, "-ISc", IMPORTS, packages, *names], text=True)
     assert found.count(str(packages)) == len(modules)
+    bridge = subprocess.run([sys.executable, "-Sm", "tomd.clients.ros2"], cwd=packages, capture_output=True, text=True)
+    assert bridge.stderr.endswith("pip install './clients[ros]'\n")
 
 
 def test_the_client_has_the_daemons_version_and_requirements():
@@ -54,6 +57,7 @@ def test_the_client_has_the_daemons_version_and_requirements():
     )
     assert (client["version"], client["requires-python"]) == (daemon["version"], daemon["requires-python"])
     assert set(client["dependencies"]) < set(daemon["dependencies"])
+    assert client["optional-dependencies"]["ros"] == daemon["optional-dependencies"]["ros"]
 
 
 def test_an_async_client_on_windows_default_loop_says_what_to_do(mosquitto, monkeypatch):

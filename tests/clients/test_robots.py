@@ -1,7 +1,6 @@
-"""The library's blocking form, the meeting example, and the ROS 2 definitions."""
+"""The library's blocking form, and the meeting example."""
 
 import asyncio
-import json
 import subprocess
 import sys
 import time
@@ -9,17 +8,11 @@ import time
 import aiomqtt
 import msgspec
 import pytest
-import yaml
-from rosbags.interfaces import Nodetype
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from tests.scripted import Scripted
-from tests.support import ROOT, eventually, fixes, latlon, publish, until, until_now, walk
-from tomd.clients import Goal, Posterior, Robot, blocking, messages, robot
+from tests.support import eventually, fixes, latlon, publish, until, until_now, walk
+from tomd.clients import Goal, Posterior, Robot, blocking, robot
 from tomd.clients.errors import TomdError
 from tomd.clients.meet import choose
-
-ROS = ROOT / "clients/ros2"
 
 
 def test_the_blocking_forms_send_hear_and_let_posteriors_expire(daemon):
@@ -75,48 +68,3 @@ def test_the_meeting_example_runs(daemon):
         line = example.stdout.readline()
         example.terminate()
     assert line.startswith("go to 'Bakery'")
-
-
-@pytest.fixture(scope="module")
-def types():
-    store = get_typestore(Stores.EMPTY)
-    for path in ROS.glob("tomd_msgs/msg/*.msg"):
-        store.register(get_types_from_msg(path.read_text(), f"tomd_msgs/msg/{path.stem}"))
-        assert f"msg/{path.name}" in (ROS / "tomd_msgs/CMakeLists.txt").read_text()
-    return store
-
-
-def as_ros(types, name, body):
-    """As the bridge reads JSON: what is missing is zero. Unlike the bridge, it lets no field go unread."""
-    fields = dict(types.fielddefs[name][1])
-    assert body.keys() <= fields.keys() == set(getattr(messages, name.rpartition("/")[2]).__struct_fields__)
-    values = {}
-    for field, (kind, detail) in fields.items():
-        if kind == Nodetype.BASE:
-            values[field] = body.get(field, "" if detail[0] == "string" else 0)
-        elif kind == Nodetype.NAME:
-            values[field] = as_ros(types, detail, body.get(field, {}))
-        else:
-            values[field] = [as_ros(types, detail[0][1], item) for item in body.get(field, [])]
-    return types.types[name](**values)
-
-
-async def test_posteriors_of_each_engine_pass_through_ros_unchanged(daemon, types):
-    bridge = yaml.safe_load((ROS / "bridge.yaml").read_text())["/**/*"]["ros__parameters"]["bridge"]["mqtt2ros"]
-    (topic,), engines = bridge["mqtt_topics"], set()
-    name, options = bridge[topic]["ros_type"], {"combined": True, "waypoints": True, "format": "msgpack"}
-    async with Scripted("openai").serving() as server:
-        service = await asyncio.to_thread(daemon(llm={"url": server.url}, publish=options).start)
-        events = [
-            {"agent": "ada", "node": "0-0"},
-            {"agent": "bo", "node": "0-0", "utterance": "To the library"},
-            {"agent": "cy", "action": "makes tea", "goals": ["brew tea", "walk dog"]},
-        ]
-        async with aiomqtt.Client("127.0.0.1", service.port) as client, asyncio.timeout(20):
-            await client.subscribe(topic)
-            await asyncio.to_thread(service.post, events)
-            while len(engines) < 3:
-                body = json.loads((await anext(client.messages)).payload)
-                sent = as_ros(types, name, body)
-                assert types.deserialize_cdr(types.serialize_cdr(sent, name), name) == sent
-                engines |= {sent.engine} if sent.goals else set()
