@@ -38,7 +38,7 @@ for _name, _text in (_NOT_IN_CORE_ROS | _OWN).items():
     TYPES.register(get_types_from_msg(_text, _name))
 
 
-def new(type_name: str, /, **fields: object) -> Message:
+def new(type_name: str, /, **fields: Any) -> Message:
     """A message of the named type. As in ROS, a field that is left out is zero or empty."""
     return TYPES.types[type_name](**_defaults(type_name) | fields)
 
@@ -52,7 +52,7 @@ def time_message(stamp: int) -> Message:
 
 
 @cache
-def _defaults(type_name: str) -> dict[str, object]:
+def _defaults(type_name: str) -> dict[str, Any]:
     return {name: _default(field) for name, field in TYPES.fielddefs[type_name][1]}
 
 

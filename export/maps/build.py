@@ -16,7 +16,7 @@ from tomd.export.maps.paths import PathGraph
 from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
 from tomd.export.maps.ros_map import read_ros_map
 from tomd.export.maps.source_map import MapFeature, SourceMap
-from tomd.inference.files.tables import columns_of
+from tomd.inference.files.tables import columns_of, is_bag
 from tomd.inference.files.tracks import COLUMNS
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
@@ -37,7 +37,7 @@ def read_source(
     suffix = path.suffix.lower()
     is_table = suffix in (".csv", ".tsv") and not path.is_dir()
     is_grid = suffix in (".yaml", ".yml")
-    is_tracks = suffix in (".jsonl", ".ndjson") or (is_table and _holds_tracks(path))
+    is_tracks = suffix in (".jsonl", ".ndjson") or is_bag(path) or (is_table and _holds_tracks(path))
     if tracks and not is_grid:
         raise TomdError("--tracks goes with a ROS map's .yaml; for an open floor, give the tracks as the source")
     if (is_grid or is_tracks) and (edges or origin):

@@ -10,7 +10,9 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from tests.ros import pedestrians, people, transform
 from tomd.clients.errors import TomdError
 from tomd.clients.ros2.definitions import SECOND, TYPES
+from tomd.export.maps.build import build_site, read_source
 from tomd.inference.files.tables import open_table
+from tomd.inference.files.tracks import read_events
 
 COLUMNS = dict.fromkeys(("agent", "time", "x", "y"), ())
 
@@ -39,6 +41,18 @@ def test_a_folder_its_file_and_a_ros_1_bag_give_the_rows_of_a_tracks_file(tmp_pa
     folder = record(tmp_path / "bag", messages, storage)
     for path in (folder, next(folder.glob("bag*")), record(tmp_path / "old.bag", messages)):
         assert rows(path) == [("ada", 7.5, 1, 2), ("bo", 7.5, 3, 4), ("ada", 102, 5, 6)]
+
+
+def test_a_bag_makes_a_site_and_is_replayed_on_it(tmp_path):
+    def walkers(step):
+        along = step % 20 / 2
+        return {f"east-{step // 20}": (along, 0, 0, 0), f"west-{step // 20}": (9.5 - along, 1, 0, 0)}
+
+    bag = record(tmp_path / "bag", [("/people", pedestrians(1 + n / 2, **walkers(n))) for n in range(400)])
+    site, _ = build_site(read_source(str(bag)), "hall", "UTC")
+    assert len(site.places) == 2
+    events = [event for event in read_events(bag, site) if event.agent == "east-0"]
+    assert [(event.t, event.x) for event in events] == [(1 + n / 2, pytest.approx(n / 2, abs=0.01)) for n in range(20)]
 
 
 def test_a_bag_without_definitions_is_read_with_the_usual_ones(tmp_path):
