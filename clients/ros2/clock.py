@@ -6,7 +6,8 @@ from operator import itemgetter
 
 from tomd.clients.ros2.definitions import SECOND
 
-MAX_LAG = 0.5  # seconds that a converted time may be behind the present
+MAX_LAG = 0.2  # seconds behind the present, at most; a track's posterior may expire half a second after its time
+JUMP = 1.0  # seconds off the present, past which a clock is taken to have been set
 HISTORY = 2_000  # stamps
 
 
@@ -14,7 +15,7 @@ class SenderClock:
     """The clock of a sender, which may be simulated, set wrongly, paused or restarted.
 
     Stamps are shifted to the present and keep their spacing. The shift changes only as much as it must to keep each
-    time rising, and within `MAX_LAG` before its arrival. A sender on this machine's clock needs no shift.
+    time rising, and within `MAX_LAG` before its arrival. A prompt sender on this machine's clock needs no shift.
     """
 
     def __init__(self) -> None:
@@ -24,7 +25,7 @@ class SenderClock:
         """The Unix time for a stamp, in nanoseconds, that arrived at `now`."""
         last_t, last_stamp = self._history[-1]
         t = last_t + (stamp - last_stamp) / SECOND
-        jumped = stamp <= last_stamp or abs(t - now) > 2 * MAX_LAG
+        jumped = stamp <= last_stamp or abs(t - now) > JUMP
         t = now if jumped else min(max(t, now - MAX_LAG), now)
         self._history.append((t, stamp))
         return t
