@@ -24,7 +24,7 @@ from cyclonedds.sub import DataReader
 from cyclonedds.topic import Topic
 
 from tests.ros import pedestrians, people, transform
-from tests.support import TOMD, eventually, fixes, until_now, walk
+from tests.support import TOMD, eventually
 from tomd.clients.messages import Goal, Position, Posterior, Waypoint
 from tomd.clients.ros2.dds import LOOPBACK, idl_type
 from tomd.clients.ros2.definitions import (
@@ -45,13 +45,13 @@ RELIABLE = Policy.Reliability.Reliable(SECOND)
 
 
 class Node:
-    """A ROS node, with ROS 2's default qualities of service unless others are given."""
+    """A ROS node, reliable and volatile as by default in ROS 2, unless other policies are given."""
 
     def __init__(self, participant):
         self.participant, self.endpoints = participant, []
 
     def _endpoint(self, kind, topic, type_name, policies):
-        qos = Qos(*policies or [RELIABLE], Policy.History.KeepLast(10))
+        qos = Qos(*policies or [RELIABLE], Policy.History.KeepLast(1_000))
         self.endpoints.append(kind(self.participant, Topic(self.participant, f"rt{topic}", idl_type(type_name)), qos))
         return self.endpoints[-1]
 
@@ -72,7 +72,7 @@ class Node:
         eventually(reader.get_matched_publications)
 
         def messages():
-            samples = [each for each in reader.take(10) if each.sample_info.valid_data]
+            samples = [each for each in reader.take(1_000) if each.sample_info.valid_data]
             heard.extend(TYPES.deserialize_cdr(each.serialize(), type_name) for each in samples)
             return heard
 
@@ -198,10 +198,9 @@ def test_tomd_ros_publishes_a_daemons_posteriors_in_degrees(node, daemon, tmp_pa
     service = daemon(publish={"waypoints": True, "format": "msgpack"}).start()
     with bridge(tmp_path / "bridge.log", TOMD, "ros", "--config", service.config):
         posteriors = node.subscription("/tomd/posteriors", POSTERIOR)
-        events = iter(fixes(until_now(walk("8-0 1-0")), agent="ada"))
 
         def heard():
-            service.post([next(events)])
+            service.post([{"agent": "ada", "node": "8-0"}])
             time.sleep(0.2)
             return posteriors()
 
