@@ -94,7 +94,7 @@ class MotionHiVAE(nn.Module):
         recent, by_vote, to_goal = (0.5 * weights + self.usual).split([4, 1, 1], 3)
         arriving = (toward[:, :, None, 2:] / self.horizons).clamp(max=1) * toward[:, :, None, :2]
         velocity = recent @ velocities[:, None] + by_vote * voted[:, None] * self._has_votes + to_goal * arriving
-        radius = (spread.clamp(-5, 3) - 0.7).exp() * torch.lerp(*self.calibration, is_guess[..., None])
+        radius = (spread.clamp(-5, 3) - 0.7).exp() * torch.lerp(self.calibration[0], self.calibration[1], is_guess[..., None])
         return torch.cat([velocity + 0.3 * free, radius], 3) * self.horizons
 
     def forecast(self, batch: MotionBatch) -> tuple[Tensor, Tensor, LatentState]:
