@@ -29,6 +29,7 @@ ABLATIONS = {
     "no planner": replace(_FULL, without=frozenset(features.PLANNING_FEATURES)),
     "no motion encoder": replace(_FULL, without=frozenset(features.MOTION_CONTEXT)),
     "no latents": replace(_FULL, levels=0),
+    "no simulation": replace(_FULL, simulated_share=0.0),
     "one member": replace(_FULL, members=1),
 }
 
@@ -54,10 +55,14 @@ class MotionEvaluator:
     def ablations(self, seconds: float, seed: int) -> dict[str, MotionScores]:
         """Trains each of `ABLATIONS` on the history, and scores it as it would be served."""
         trainer, scores = MotionTrainer(self._model.matcher, self._history, seed), {}
+        share = 0.0
         with TemporaryDirectory() as scratch:
             self._model.site.save(folder := Path(scratch))
             for name, shape in ABLATIONS.items():
+                if scores and shape.simulated_share is None:  # the full model's choice serves for the others
+                    shape = replace(shape, simulated_share=share)
                 trainer.save(folder, trainer.train(shape, seconds, name)[0])
+                share = share if scores else trainer.simulated_share
                 scores[name] = score(self._guess(SiteModel(folder)), self._moments, self._model.site)
         return scores
 

@@ -79,15 +79,20 @@ class Frame(Struct, frozen=True, omit_defaults=True):
         """An inside position as users see it."""
         if not self.metric:
             return Position(lat, lon)
-        return Position(*(column[0] for column in self.columns(np.array([[lat, lon]]))))
+        x, y, level = self._to_metres(lat, lon)
+        return Position(None, None, round(float(x), 3), round(y, 3), self.floors[level] if self.floors else None)
 
     def columns(self, latlon: Array) -> list[list[Any]]:
         """The same as `position` for many points, [point, 2], as a list for each field of a `Position`."""
         nothing = [None] * len(latlon)
         if not self.metric:
             return [*latlon.round(7).T.tolist(), nothing, nothing, nothing]
-        north, east = latlon.T * (METRES_PER_DEGREE / self.zoom)
-        level = np.rint(east / (self.floor_pitch or math.inf)).clip(0, max(len(self.floors) - 1, 0)).astype(int)
-        x, y = east - level * self.floor_pitch + self.origin[0], north + self.origin[1]
+        x, y, level = self._to_metres(*latlon.T)
         floors = [self.floors[n] for n in level.tolist()] if self.floors else nothing
         return [nothing, nothing, x.round(3).tolist(), y.round(3).tolist(), floors]
+
+    def _to_metres(self, lat: Any, lon: Any) -> tuple[Any, Any, Any]:
+        """The x, y and index of the floor of an inside position, or of arrays of them."""
+        north, east = lat * METRES_PER_DEGREE / self.zoom, lon * METRES_PER_DEGREE / self.zoom
+        level = np.rint(east / self.floor_pitch).clip(0, len(self.floors) - 1).astype(int) if self.floors else 0
+        return east - level * self.floor_pitch + self.origin[0], north + self.origin[1], level

@@ -1,13 +1,17 @@
 """Trains a site's motion model on a people tracker's tracks, or on simulated ones if there are none."""
 
 import math
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
 
 from tomd.export.simulation.tracks import simulate_tracks
 from tomd.export.training.loop import Schedule, fit
@@ -19,7 +23,7 @@ from tomd.export.training.motion.examples import (
     index_tracks,
     make_examples,
 )
-from tomd.export.training.motion.network import COVERAGE, MotionArchitecture, MotionEnsemble, MotionHiVAE
+from tomd.export.training.motion.network import COVERAGE, MotionArchitecture, MotionEnsemble, MotionHiVAE, votes
 from tomd.export.training.site_files import save_training, to_onnx
 from tomd.inference.files.tracks import Trip, ids_return
 from tomd.inference.hivae.features.population_prior import PopulationPrior
@@ -37,18 +41,20 @@ from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.trips import TripRules, TripSegmenter
 
 TRACKER_INTERVAL = 0.6  # seconds; positions that come quicker than this are a people tracker's, and not a phone's
-FOLDS = 8
+FOLDS, COPIES = 8, 8  # parts that the tracks are split into, and altered copies of each track at the most
+VOTE_WEIGHTS = (0.1, 0.5)  # the least and the most
 EXAMPLES, CELLS = 300_000, 6_000_000  # at most, and the same times the goals; these bound memory
 SIMULATED_TRACKS, FEW_TRACKS = 2_000, 10
 INDEXED = 60_000  # moments that may vote
 OF_THE_CROWD = frozenset({*VOTE_CONTEXT, *VOTE_FEATURES, *PLACE_FEATURES[1:], "start_north", "start_east"})
-SIMULATED_SHARES = (0.0, 0.25, 0.6)  # of the batches; the one with the least held-out real loss is used
+SIMULATED_SHARES = (0.0, 0.25, 0.5)  # of the batches; the one with the least held-out real loss is used
+TRIAL_TRACKS = 300
 
 
 class MotionTrainer:
     """Holds a site's examples, and trains ensembles on them."""
 
-    def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, copies: int = 8) -> None:
+    def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, copies: int = COPIES) -> None:
         """With very few real tracks, simulated ones are added, and the model is kept from learning their favourites."""
         torch.manual_seed(seed)
         self._matcher, self._trips, self._rng = matcher, trips, np.random.default_rng(seed)
@@ -60,6 +66,8 @@ class MotionTrainer:
         is_enough = len(real) >= FEW_TRACKS
         tracks, self._hidden = (real, frozenset[str]()) if is_enough else (real + simulated, OF_THE_CROWD)
         most = min(EXAMPLES, CELLS // (matcher.unlisted + 1)) // MOMENTS
+        if is_enough and len(tracks) > most:
+            print(f"training on the latest {most} of the {len(tracks)} tracks, to bound memory", file=sys.stderr)
         tracks = tracks[-most:]
         past = index_tracks(tracks, INDEXED if is_enough else len(tracks))
         self.features, self.tracks = MotionFeatures(matcher, past), len(tracks)
@@ -70,30 +78,30 @@ class MotionTrainer:
     def train(self, shape: MotionArchitecture, seconds: float, label: str = "training") -> tuple[MotionEnsemble, float]:
         """The ensemble, and its members' mean held-out loss.
 
-        The first member is trained with more and more simulated tracks, for as long as that helps.
+        Each of `SIMULATED_SHARES` is tried on as many folds as hold `TRIAL_TRACKS` out. The best one trains the rest.
         """
-        shape = replace(shape, without=shape.without | self._hidden)
-        deadline, steps = time.monotonic() + seconds, int(np.clip(10 * self.tracks**0.8, 500, 8_000))
+        shape, deadline = replace(shape, without=shape.without | self._hidden), time.monotonic() + seconds
+        steps = int(np.clip(10 * self.tracks**0.8, 500, 8_000))  # on real tracks
         folds = [
             MotionDataset.fold(self._examples, -1 - n * FOLDS // shape.members, FOLDS) for n in range(shape.members)
         ]
+        simulated = self._simulated and MotionDataset.fold(self._simulated, 0, FOLDS)
+        shares = SIMULATED_SHARES if simulated and shape.simulated_share is None else (shape.simulated_share or 0.0,)
+        tried = min(math.ceil(TRIAL_TRACKS * FOLDS / self.tracks), shape.members)
+        to_come = count(len(shares) * tried + shape.members - tried, -1)
 
-        def member(number: int, share: float, to_come: int) -> tuple[float, MotionHiVAE]:
-            model, allowed = MotionHiVAE(shape), max(deadline - time.monotonic(), seconds / 10) / to_come
-            model.prepare(self._examples.select(folds[number].training[:: len(folds[number].training) // 5_000 + 1]))
-            mix = (MotionDataset.fold(self._simulated, 0, FOLDS), share) if self._simulated and share else None
-            title = f"{label} {number + 1} of {shape.members}" + (f", {share:.0%} simulated" if share else "")
-            return fit(model, folds[number], Schedule(steps, allowed, decay=0.1), title, mix), model
+        def member(number: int, share: float) -> tuple[float, MotionHiVAE]:
+            model, rows = MotionHiVAE(shape), folds[number].training
+            model.prepare(self._examples.select(rows[:: len(rows) // 5_000 + 1]))
+            allowed = max(deadline - time.monotonic(), seconds / 20) / next(to_come)
+            schedule = Schedule(round(steps / (1 - share)), allowed, decay=0.1)
+            title = f"{label} {number + 1} of {shape.members}" + (f", {share:.0%} simulated" if simulated else "")
+            return fit(model, folds[number], schedule, title, (simulated, share) if simulated else None), model
 
-        trained = [member(0, 0.0, shape.members + 1)]
-        for share in SIMULATED_SHARES[1:] if self._simulated else ():
-            if (trial := member(0, share, shape.members))[0] >= trained[0][0]:
-                break
-            trained, self.simulated_share = [trial], share
-        trained += [member(n, self.simulated_share, shape.members - n) for n in range(1, shape.members)]
-        members = [model for _, model in trained]
-        _calibrate(members, folds)
-        return MotionEnsemble(members).eval(), float(np.mean([loss for loss, _ in trained]))
+        trials = {share: [member(number, share) for number in range(tried)] for share in shares}
+        self.simulated_share = best = min(shares, key=lambda share: sum(loss for loss, _ in trials[share]))
+        losses, members = zip(*trials[best], *(member(number, best) for number in range(tried, shape.members)))
+        return _calibrated(list(members), folds), float(np.mean(losses))
 
     def save(self, folder: Path, ensemble: MotionEnsemble) -> None:
         inputs = {name: each[:3].float() for name, each in zip(MotionInputs._fields, self._examples)}
@@ -139,14 +147,25 @@ def train(folder: Path, matcher: MapMatcher, trips: Sequence[Trip], minutes: flo
 
 
 @torch.no_grad()
-def _calibrate(members: list[MotionHiVAE], folds: list[MotionDataset]) -> None:
-    """Scales the radii at each horizon so that they hold `COVERAGE` of the held-out moments."""
+def _calibrated(members: list[MotionHiVAE], folds: list[MotionDataset]) -> MotionEnsemble:
+    """The ensemble, with its vote weight and the scales of its radii fitted on what each member was not trained on."""
+    ensemble = MotionEnsemble(members).eval()
+
+    def held_out() -> Iterator[tuple[MotionBatch, Tensor, Tensor]]:
+        for member, fold in zip(members, folds):
+            alone = MotionEnsemble([member]).eval()
+            alone.vote_weight = ensemble.vote_weight
+            for batch, _ in fold.validation():
+                yield batch, *alone(*(each.float() for each in batch[: len(MotionInputs._fields)]))[:2]
+
+    if members[0].has_votes:
+        pairs = [(votes(batch.evidence.float()) - p, one_hot(batch.goal, p.shape[1]) - p) for batch, p, _ in held_out()]
+        change, error = map(torch.cat, zip(*pairs))
+        ensemble.vote_weight = ((change * error).sum() / (change.square().sum() + 1e-9)).clamp(*VOTE_WEIGHTS)
     ratios = []
-    for member, fold in zip(members, folds):
-        for batch, _ in fold.validation():
-            paths = member.forecast(batch)[1]
-            ratio = (paths[..., :2] - batch.moves[:, None]).norm(dim=3) / paths[..., 2]
-            ratios.append(ratio.where(batch.is_seen[:, None], math.nan))
-    scale = torch.cat(ratios).nanquantile(COVERAGE, 0).nan_to_num(1.0).clamp(0.5, 3)
-    for member in members:
-        member.calibration.copy_(scale[..., None])
+    for batch, _, paths in held_out():
+        paths = torch.stack([paths[torch.arange(len(paths)), batch.goal], paths[:, -1]], 1)
+        ratio = (paths[..., :2] - batch.moves[:, None]).norm(dim=3) / paths[..., 2]
+        ratios.append(ratio.where(batch.is_seen[:, None], math.nan))
+    ensemble.calibration = torch.cat(ratios).nanquantile(COVERAGE, 0).nan_to_num(1.0).clamp(0.5, 3)
+    return ensemble
