@@ -10,9 +10,10 @@ from typing import Protocol, cast
 
 from tomd.daemon.inbox import OVERHEAD, Inbox
 from tomd.daemon.mqtt.broker import MAX_PACKET_BYTES, new_client_id
-from tomd.daemon.mqtt.embedded import packets
+from tomd.daemon.mqtt.embedded import decoding, encoding, packets
+from tomd.daemon.mqtt.embedded.encoding import encode_property
 from tomd.daemon.mqtt.embedded.outbox import Outbox
-from tomd.daemon.mqtt.embedded.packets import Property, ProtocolError, Reason, encode_property
+from tomd.daemon.mqtt.embedded.packets import Property, ProtocolError, Reason
 from tomd.daemon.mqtt.embedded.router import Router
 from tomd.daemon.mqtt.embedded.sessions import MAX_EXPIRY, ClientSession, Sessions
 
@@ -111,7 +112,7 @@ class Connection(asyncio.Protocol):
         self._unread.clear()
         self.outbox.clear()
         if reason:
-            self.outbox.send((packets.disconnect if self._session else packets.connack)(self._version, reason))
+            self.outbox.send((encoding.disconnect if self._session else encoding.connack)(self._version, reason))
         self.outbox.flush()
         self._socket.close()
         if self._socket.get_write_buffer_size():
@@ -131,8 +132,8 @@ class Connection(asyncio.Protocol):
                         self._server.hold_back(self)
                     break
                 header, body, at = unread[at], bytes(unread[span[0] : span[1]]), span[1]
-                self._version = self._version if self._session else packets.version_of(body)
-                self._handle(packets.decode(header, body, self._version))
+                self._version = self._version if self._session else decoding.version_of(body)
+                self._handle(decoding.decode(header, body, self._version))
         except ProtocolError as error:
             self.refuse(error)
         del unread[:at]
@@ -145,10 +146,10 @@ class Connection(asyncio.Protocol):
         header = self._unread[at]
         if self._session:
             is_publish = header & 0xF0 == packets.PUBLISH
-            return packets.frame(self._unread, at, MAX_PACKET_BYTES if is_publish else MAX_FILTER_BYTES)
+            return decoding.frame(self._unread, at, MAX_PACKET_BYTES if is_publish else MAX_FILTER_BYTES)
         if header != packets.CONNECT:
             raise ProtocolError("it did not begin with a CONNECT; is it using TLS or WebSockets?")
-        return packets.frame(self._unread, at, MAX_CONNECT_BYTES)
+        return decoding.frame(self._unread, at, MAX_CONNECT_BYTES)
 
     def _handle(self, packet: packets.Packet) -> None:
         if not (session := self._session):
@@ -159,14 +160,14 @@ class Connection(asyncio.Protocol):
                 self._publish(packet, session)
             case packets.PubRel(packet_id):
                 session.unreleased &= ~(1 << packet_id)
-                self.outbox.send(packets.acknowledgement(packets.PUBCOMP, packet_id))
+                self.outbox.send(encoding.acknowledgement(packets.PUBCOMP, packet_id))
             case packets.PingReq():
-                self.outbox.send(packets.pingresp())
+                self.outbox.send(encoding.pingresp())
             case packets.Subscribe():
                 self._subscribe(packet, session)
             case packets.Unsubscribe(packet_id, filters):
                 reasons = [self._server.router.unsubscribe(session, name) for name in filters]
-                self.outbox.send(packets.unsuback(self._version, packet_id, reasons))
+                self.outbox.send(encoding.unsuback(self._version, packet_id, reasons))
             case packets.Disconnect():
                 self._disconnect(packet, session)
             case packets.Connect():
@@ -185,7 +186,7 @@ class Connection(asyncio.Protocol):
         session, is_present = self._server.sessions.open(request)
         self._session, session.outbox, session.disconnect = session, self.outbox, self.close
         self.outbox.version, self.outbox.max_packet_size = self._version, request.max_packet_size
-        self.outbox.send(packets.connack(self._version, Reason.SUCCESS, is_present, properties))
+        self.outbox.send(encoding.connack(self._version, Reason.SUCCESS, is_present, properties))
         self._timer.cancel()
         if request.keep_alive:
             self._keep_alive = 1.5 * request.keep_alive
@@ -204,7 +205,7 @@ class Connection(asyncio.Protocol):
 
     def _acknowledge(self, qos: int, packet_id: int, size: int) -> None:
         if qos and self._is_open:
-            self.outbox.send(packets.acknowledgement(packets.PUBACK if qos == 1 else packets.PUBREC, packet_id))
+            self.outbox.send(encoding.acknowledgement(packets.PUBACK if qos == 1 else packets.PUBREC, packet_id))
         self._uncommitted -= size
         if self._is_paused and self._is_open and not self._uncommitted:
             self._server.hold_back(self)
@@ -216,7 +217,7 @@ class Connection(asyncio.Protocol):
             reasons.append(self._server.router.subscribe(session, each))
             if reasons[-1] == Reason.SUCCESS and (each.retain_handling == 0 or (each.retain_handling == 1 and is_new)):
                 wants_retained[each.filter] = each
-        self.outbox.send(packets.suback(self._version, request.packet_id, reasons))
+        self.outbox.send(encoding.suback(self._version, request.packet_id, reasons))
         self._send_retained(list(wants_retained.values()))
 
     def _send_retained(self, subscriptions: list[packets.Subscription]) -> None:

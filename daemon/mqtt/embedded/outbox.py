@@ -5,7 +5,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 
-from tomd.daemon.mqtt.embedded import packets
+from tomd.daemon.mqtt.embedded import encoding, packets
 from tomd.daemon.mqtt.embedded.packets import Publish
 
 WRITE_AT = 2**16  # bytes gathered, after which they are written without waiting for more
@@ -52,7 +52,7 @@ class Outbox:
             self._queued_size += _size(message) - (_size(self._queue[key][0]) if key in self._queue else 0)
             self._queue[key] = message, retain_flag
             self._on_backlog()
-        elif len(packet := packets.publish(self.version, message, retain_flag)) <= self.max_packet_size:
+        elif len(packet := encoding.publish(self.version, message, retain_flag)) <= self.max_packet_size:
             self.send(packet)
 
     def flush(self) -> None:
