@@ -101,7 +101,8 @@ def train(
 
 def save(folder: Path, model: HiVAE, prior: PopulationPrior, matcher: MapMatcher, trips: Sequence[Trip]) -> None:
     """Writes a personal or published model into the site's folder."""
-    save_training(folder, export(model), {"inputs": INTERFACE}, trips, prior, matcher)
+    about = {"inputs": INTERFACE, "waypoints": str(model.shape.grounding_weight > 0)}
+    save_training(folder, export(model), about, trips, prior, matcher)
 
 
 def _simulate(matcher: MapMatcher, wanted: int, update_prior: bool, rng: np.random.Generator) -> Iterator[Batch]:
