@@ -42,7 +42,7 @@ from tomd.inference.tracking.trips import TripRules, TripSegmenter
 
 TRACKER_INTERVAL = 0.6  # seconds; positions that come quicker than this are a people tracker's, and not a phone's
 FOLDS, COPIES = 8, 8  # parts that the tracks are split into, and altered copies of each track at the most
-VOTE_WEIGHTS = (0.1, 0.5)  # the least and the most
+USUAL_VOTE_WEIGHT = 0.35  # counts for as much as `TRIAL_TRACKS` held-out tracks
 EXAMPLES, CELLS = 300_000, 6_000_000  # at most, and the same times the goals; these bound memory
 SIMULATED_TRACKS, FEW_TRACKS = 2_000, 10
 INDEXED = 60_000  # moments that may vote
@@ -150,6 +150,7 @@ def train(folder: Path, matcher: MapMatcher, trips: Sequence[Trip], minutes: flo
 def _calibrated(members: list[MotionHiVAE], folds: list[MotionDataset]) -> MotionEnsemble:
     """The ensemble, with its vote weight and the scales of its radii fitted on what each member was not trained on."""
     ensemble = MotionEnsemble(members).eval()
+    tracks = sum(len(fold.examples.track[fold.held_out].unique()) for fold in folds)
 
     def held_out() -> Iterator[tuple[MotionBatch, Tensor, Tensor]]:
         for member, fold in zip(members, folds):
@@ -161,11 +162,14 @@ def _calibrated(members: list[MotionHiVAE], folds: list[MotionDataset]) -> Motio
     if members[0].has_votes:
         pairs = [(votes(batch.evidence.float()) - p, one_hot(batch.goal, p.shape[1]) - p) for batch, p, _ in held_out()]
         change, error = map(torch.cat, zip(*pairs))
-        ensemble.vote_weight = ((change * error).sum() / (change.square().sum() + 1e-9)).clamp(*VOTE_WEIGHTS)
+        fitted = ((change * error).sum() / (change.square().sum() + 1e-9)).clamp(0, 1)
+        ensemble.vote_weight = (tracks * fitted + TRIAL_TRACKS * USUAL_VOTE_WEIGHT) / (tracks + TRIAL_TRACKS)
     ratios = []
     for batch, _, paths in held_out():
         paths = torch.stack([paths[torch.arange(len(paths)), batch.goal], paths[:, -1]], 1)
         ratio = (paths[..., :2] - batch.moves[:, None]).norm(dim=3) / paths[..., 2]
         ratios.append(ratio.where(batch.is_seen[:, None], math.nan))
-    ensemble.calibration = torch.cat(ratios).nanquantile(COVERAGE, 0).nan_to_num(1.0).clamp(0.5, 3)
+    # These tracks also chose the weights, so they flatter. A margin of one standard error allows for that.
+    coverage = min(COVERAGE + math.sqrt(COVERAGE * (1 - COVERAGE) / tracks), 0.97)
+    ensemble.calibration = torch.cat(ratios).nanquantile(coverage, 0).nan_to_num(1.0).clamp(0.5, 3)
     return ensemble
