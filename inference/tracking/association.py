@@ -70,8 +70,8 @@ class TrackAssociator:
                 if not is_free(track.name) or abs(point - self._point(last)) > gate + TOP_SPEED * gap:
                     continue
                 miss = abs(point - self._predict(track.journey, last, step.t))
-                # Whoever appears where another has left by an exit is coming in.
-                if miss <= gate and miss < least and not self._place_at(last):
+                # Whoever appears at an exit, or where another has left by one, is coming in.
+                if miss <= gate and miss < least and not (self._place_at(last) or self._place_at(step)):
                     best, least = track, miss
         return best
 

@@ -8,6 +8,7 @@ from rosbags import rosbag1
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from tests.ros import pedestrians, people, transform
+from tests.support import ROOT
 from tomd.clients.errors import TomdError
 from tomd.clients.ros2.definitions import SECOND, TYPES
 from tomd.export.maps.build import build_site, read_source
@@ -53,6 +54,14 @@ def test_a_bag_makes_a_site_and_is_replayed_on_it(tmp_path):
     assert len(site.places) == 2
     events = [event for event in read_events(bag, site) if event.agent == "east-0"]
     assert [(event.t, event.x) for event in events] == [(1 + n / 2, pytest.approx(n / 2, abs=0.01)) for n in range(20)]
+
+
+def test_a_bag_gives_a_ros_map_its_exits(tmp_path):
+    walks = [pedestrians(100 * n + s, **{f"p{n}": (13 + s, 3 + n / 20, 1, 0)}) for n in range(1, 9) for s in range(11)]
+    bag = record(tmp_path / "bag", [("/people", frame) for frame in walks])
+    site, _ = build_site(read_source(ROOT / "deploy/hall-map/map.yaml", tracks=bag), "hall", "UTC", None)
+    ends = [site.frame.position(place.lat, place.lon) for place in site.places]
+    assert any(abs(end.x - 23) + abs(end.y - 3.2) < 1 for end in ends)
 
 
 def test_a_bag_without_definitions_is_read_with_the_usual_ones(tmp_path):

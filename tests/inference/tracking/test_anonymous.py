@@ -104,8 +104,9 @@ def test_a_report_that_comes_twice_counts_once(blank):
         (10 + 20j, 16 + 23j, 1, False),
         (10 + 20j, 18 + 20j, 3, False),
         (25 + 30j, 31 + 30j, 1, False),
+        (21.5 + 30j, 27.5 + 30j, 1, False),
     ],
-    ids=["as predicted", "elsewhere", "too late", "from an exit"],
+    ids=["as predicted", "elsewhere", "too late", "from an exit", "at an exit"],
 )
 def test_a_new_id_takes_over_a_track_that_has_just_vanished(blank, start, then, gap, inherits):
     second = cross("2", then, 1, 1, MONDAY + 5 + gap)
