@@ -17,6 +17,9 @@ import aiomqtt
 import msgspec
 import psutil
 import pytest
+
+pytest.importorskip("cyclonedds", reason="cyclonedds has no wheel for this system")
+
 from cyclonedds.domain import Domain, DomainParticipant
 from cyclonedds.pub import DataWriter
 from cyclonedds.qos import Policy, Qos
