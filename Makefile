@@ -12,8 +12,9 @@ hall: .venv/serves
 household: dev
 	$(BIN)/tomd --config deploy/household.toml --demo
 
+# Many tests wait on a timer, so three workers keep two cores busy.
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # The folders are installed under other names, which mypy can follow only through real directories.
 lint: dev

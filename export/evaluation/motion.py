@@ -54,7 +54,7 @@ class MotionEvaluator:
 
     def ablations(self, seconds: float, seed: int) -> dict[str, MotionScores]:
         """Trains each of `ABLATIONS` on the history, and scores it as it would be served."""
-        trainer, scores = MotionTrainer(self._model.matcher, self._history, seed), {}
+        trainer, scores = MotionTrainer(self._model.matcher, self._history, seed), dict[str, MotionScores]()
         share = 0.0
         with TemporaryDirectory() as scratch:
             self._model.site.save(folder := Path(scratch))

@@ -162,7 +162,7 @@ def geometric_median(moves: Tensor, p: Tensor) -> Tensor:
     for _ in range(MEDIAN_STEPS):
         median = (weights * points).sum(1, keepdim=True) / weights.sum(0)
         weights = prior / ((points - median).square().sum(0).sqrt() + 0.1 * median.square().sum(0).sqrt() + 0.01)
-    return median.unflatten(2, (-1, len(HORIZONS))).permute(2, 1, 0, 3)
+    return median.reshape(2, 1, -1, len(HORIZONS)).permute(2, 1, 0, 3)
 
 
 def _mean(tensors: list[Tensor]) -> Tensor:

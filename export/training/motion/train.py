@@ -157,7 +157,8 @@ def _calibrated(members: list[MotionHiVAE], folds: list[MotionDataset]) -> Motio
             alone = MotionEnsemble([member]).eval()
             alone.vote_weight = ensemble.vote_weight
             for batch, _ in fold.validation():
-                yield batch, *alone(*(each.float() for each in batch[: len(MotionInputs._fields)]))[:2]
+                p, paths, _ = alone(*(each.float() for each in batch[: len(MotionInputs._fields)]))
+                yield batch, p, paths
 
     if members[0].has_votes:
         pairs = [(votes(batch.evidence.float()) - p, one_hot(batch.goal, p.shape[1]) - p) for batch, p, _ in held_out()]
