@@ -137,10 +137,10 @@ async def test_the_backlog_is_the_age_of_what_waits_and_forget_works_in_a_full_l
         stuck = await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(int(0.92 * LIMIT)))
         await to_thread(eventually, member._trouble)
         with pytest.raises(TomdError, match=r"state is erased, but the broker .* run this again"):
-            await commands.erase(NAMES[0], NAMES[0], settings)
+            await to_thread(commands.ClusterEraser(settings).erase, {NAMES[0]}, NAMES[0])
         assert NAMES[0] not in member._repository.agents
 
         await jetstream.purge(f"tomd.log.{PARTITIONS}", stuck)
         await jetstream.append(f"tomd.log.{PARTITIONS}", bytes(LIMIT - 60))
         with pytest.raises(TomdError, match="cannot use NATS: the event log is full"):
-            await commands.erase(NAMES[1], NAMES[1], settings)
+            await to_thread(commands.ClusterEraser(settings).erase, {NAMES[1]}, NAMES[1])
