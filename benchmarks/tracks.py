@@ -107,7 +107,10 @@ async def latency(daemon, scene, model, seconds=20):
         began = time.perf_counter()
         for number in range(frames):
             await asyncio.sleep(began + number / RATE - time.perf_counter())
-            now, people = time.time(), {name: xy for name, *xy in walks[number::frames][:PEOPLE]}
+            now, people = (
+                time.time(),
+                {f"{n}-{name}": xy for n, (name, *xy) in enumerate(walks[number::frames][:PEOPLE])},
+            )
             payload = ENCODERS["json"]([Event(name, now, x=x, y=y) for name, (x, y) in people.items()])
             sent = time.perf_counter()
             tracker.send(publish(tracker.version, "tomd/events", payload))
