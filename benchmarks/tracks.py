@@ -9,6 +9,7 @@ The first 25, 50, 75 and 95% of each test track are then sent to a daemon, with 
 
 import argparse
 import asyncio
+import gc
 import resource
 import time
 from pathlib import Path
@@ -103,6 +104,7 @@ async def latency(daemon, scene, model, seconds=20):
             (f"track-{number}", *xy) for xy in zip(np.interp(times, t, x).tolist(), np.interp(times, t, y).tolist())
         ]
     latencies = []
+    gc.disable()  # this process's own pauses are not the daemon's
     async with wire(daemon.port) as tracker, wire(daemon.port, filters=["tomd/goals/#"]) as robot:
         began = time.perf_counter()
         for number in range(frames):

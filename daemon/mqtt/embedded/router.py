@@ -1,6 +1,7 @@
 """Who is subscribed to what, and the delivery of a message to them."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from paho.mqtt.matcher import MQTTMatcher
 
@@ -11,6 +12,7 @@ from tomd.daemon.mqtt.topics import is_filter
 
 MAX_LEVELS = 64  # of a filter
 MAX_SUBSCRIPTION_BYTES = 256 * 2**20  # for all clients together
+CACHED_TOPICS, CACHED_LENGTH = 8_192, 256
 _LEVEL = 300  # bytes that each level of a filter takes up
 
 
@@ -29,11 +31,14 @@ class Router:
         self.retained = RetainedMessages()
         self._subscribers: dict[str, dict[Subscriber, Subscription]] = {}  # by filter
         self._matcher, self._size = MQTTMatcher(), 0
+        # Each of paho's matches leaves a reference cycle, and collecting those pauses the daemon for milliseconds.
+        self._cached_match = lru_cache(CACHED_TOPICS)(self._match)
 
     def route(self, message: Publish, sender: Subscriber | None = None) -> None:
         """Delivers one copy to each connected subscriber, however many of its filters match."""
         retain_flags = dict[Outbox, bool]()
-        for subscribers in self._matcher.iter_match(message.topic):
+        match = self._cached_match if len(message.topic) <= CACHED_LENGTH else self._match
+        for subscribers in match(message.topic):
             for subscriber, subscription in subscribers.items():
                 if (outbox := subscriber.outbox) and not (subscription.no_local and subscriber is sender):
                     retain_flags[outbox] = retain_flags.get(outbox) or subscription.retain_as_published
@@ -52,6 +57,7 @@ class Router:
             self._size += _size(name)
         if name not in self._subscribers:
             self._subscribers[name] = self._matcher[name] = {}
+            self._cached_match.cache_clear()
         self._subscribers[name][subscriber] = subscriber.subscriptions[name] = subscription
         return Reason.SUCCESS
 
@@ -62,7 +68,11 @@ class Router:
         del self._subscribers[name][subscriber]
         if not self._subscribers[name]:
             del self._subscribers[name], self._matcher[name]
+            self._cached_match.cache_clear()
         return Reason.SUCCESS
+
+    def _match(self, topic: str) -> list[dict[Subscriber, Subscription]]:
+        return list(self._matcher.iter_match(topic))
 
 
 def _size(name: str) -> int:
