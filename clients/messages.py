@@ -69,6 +69,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     floor: Name | None = None
     vx: Metres | None = None  # a second
     vy: Metres | None = None
+    goal: Name | None = None  # with `end`: what the goal turned out to be
 
     @property
     def has_position(self) -> bool:
@@ -130,6 +131,14 @@ class Belief(Struct, frozen=True, gc=False):
     p: float
 
 
+class NextTrip(Struct, frozen=True, gc=False):
+    """Where an agent that is at rest will go next. `leaves` is the median time of departure."""
+
+    goals: list[Goal]
+    other: float
+    leaves: float
+
+
 class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
     """What an agent is trying to do, as of its newest event. Times are Unix seconds."""
 
@@ -146,6 +155,7 @@ class Posterior(Struct, frozen=True, omit_defaults=True, gc=False):
     waypoints: list[Waypoint] | None = None
     pending: int = 0
     beliefs: list[Belief] | None = None
+    next: NextTrip | None = None
 
 
 ENCODERS: dict[Format, Callable[[Any], bytes]] = {

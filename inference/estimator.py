@@ -28,10 +28,15 @@ class PosteriorEstimator:
     """
 
     def __init__(
-        self, model: SiteModel | None, rules: TripRules, top: int = 5, waypoints: bool | Sequence[float] = False
+        self,
+        model: SiteModel | None,
+        rules: TripRules,
+        top: int = 5,
+        waypoints: bool | Sequence[float] = False,
+        own_places: bool = False,
     ) -> None:
         self._rules, self._top = rules, top
-        self._destinations = DestinationEstimator(model, top, horizons_of(waypoints)) if model else None
+        self._destinations = DestinationEstimator(model, rules, top, horizons_of(waypoints)) if model else None
         self._position = (model.site.frame if model else Frame()).position
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
@@ -62,7 +67,7 @@ class PosteriorEstimator:
 
     def unsure(self, agent: Agent, now: float) -> Posterior:
         """A posterior with all of its probability on `other`, for when the model has failed."""
-        return self._assemble(agent, ([], 1.0, None), "hivae" if self._destinations else "autotom", False, now)
+        return self._assemble(agent, ([], 1.0, None, False), "hivae" if self._destinations else "autotom", now)
 
     def release(self, agent: str) -> None:
         """Frees the network's cached state for an agent."""
@@ -72,16 +77,13 @@ class PosteriorEstimator:
     def _posterior(self, agent: Agent, on_the_way: Iterator[Forecast], now: float) -> Posterior:
         episode = agent.episode
         if not self._destinations or _only_text(episode):
-            arrived = bool(episode and episode.ended and not episode.pending)
-            return self._assemble(agent, self._from_text(episode), "autotom", arrived, now)
+            return self._assemble(agent, self._from_text(episode), "autotom", now)
         if agent.journey.steps:
-            return self._assemble(
-                agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", False, now
-            )
-        return self._assemble(agent, self._destinations.at_rest(agent), "hivae", True, now)
+            return self._assemble(agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", now)
+        return self._assemble(agent, self._destinations.at_rest(agent), "hivae", now)
 
-    def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, arrived: bool, now: float) -> Posterior:
-        (goals, other, waypoints), last, expires = forecast, agent.journey.last, self._expires(agent)
+    def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, now: float) -> Posterior:
+        (goals, other, waypoints, arrived), last, expires = forecast, agent.journey.last, self._expires(agent)
         pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
         status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
         seq, position = agent.seq - pending, self._position(last.lat, last.lon) if last else None
@@ -106,7 +108,8 @@ class PosteriorEstimator:
             : self._top
         ]
         goals = [Goal(goal, goal, round(p, DIGITS)) for goal, p in best]
-        return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None
+        arrived = bool(episode and episode.ended and not episode.pending)
+        return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None, arrived
 
     def _expires(self, agent: Agent) -> float:
         """The time at which the agent counts as lost.

@@ -55,6 +55,7 @@ class GoalTracker:
         *,
         top: int = 5,
         waypoints: bool | Sequence[float] = False,
+        own_places: bool = False,
         device: str = "auto",
         ingest: IngestRules = IngestRules(),
         trips: TripRules = TripRules(),
@@ -71,6 +72,7 @@ class GoalTracker:
             raise TomdError(f"device must be auto or one of {', '.join(PROVIDERS)}")
         self.refusals: dict[int, Refusal] = {}  # of the last update, by the event's index
         self._top, self._waypoints, self._ingest, self._trips, self._text = top, waypoints, ingest, trips, text
+        self._own_places = own_places
         self.agents, self._next_sweep = self._new_table(), 0.0
         self.use(SiteModel(Path(site).expanduser(), device) if isinstance(site, str | PathLike) else site)
 
@@ -79,7 +81,7 @@ class GoalTracker:
         self._source = site
         self.site, self.model = site.site if site else None, site if isinstance(site, SiteModel) else None
         episodes = EpisodeSegmenter(self._trips.silence, self.site) if self._text else None
-        self.estimator = PosteriorEstimator(self.model, self._trips, self._top, self._waypoints)
+        self.estimator = PosteriorEstimator(self.model, self._trips, self._top, self._waypoints, self._own_places)
         self.agents.use(site.segmenter(self._trips) if site else None, episodes)
 
     def blank(self) -> Self:

@@ -6,6 +6,7 @@ import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from pkgutil import resolve_name
 
 from tomd.clients.errors import TomdError, first_error
 from tomd.clients.ros2.options import add_options
@@ -18,9 +19,7 @@ def main() -> None:
     if sys.platform == "win32":  # it has no SIGHUP, uvloop or `resource`
         sys.exit("tomd: this command needs Linux, macOS or WSL; on Windows, use tomd.clients or tomd.inference")
     try:
-        from tomd.daemon.cli import commands
-
-        getattr(commands, arguments.run)(arguments)
+        resolve_name(f"{__name__}.{arguments.run}")(arguments)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as raised:
@@ -48,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--config", **settings)  # type: ignore[arg-type]
     parser.add_argument("--demo", action="store_true", help="add simulated walkers, run alone, and keep no state")
     parser.add_argument("--version", action="version", version=f"tomd {version('tomd')}")
-    parser.set_defaults(run="serve")
+    parser.set_defaults(run="commands:serve")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, run: str, about: str, configured: bool = False) -> argparse.ArgumentParser:
@@ -58,9 +57,9 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("--config", default=argparse.SUPPRESS, **settings)  # type: ignore[arg-type]
         return sub
 
-    command("check", "check", "validate the settings, the site and its model", configured=True)
+    command("check", "commands:check", "validate the settings, the site and its model", configured=True)
 
-    sub = command("map", "make_site", "make a site from a map")
+    sub = command("map", "sites:make_site", "make a site from a map")
     sub.add_argument(
         "source",
         help=".osm, .osm.pbf, OSMnx .graphml, a ROS map's .yaml, an open floor's tracks, "
@@ -81,18 +80,23 @@ def _parser() -> argparse.ArgumentParser:
         "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="of a plan's x and y (default: a site in metres)"
     )
 
-    sub = command("simulate", "simulate", "write simulated trips")
+    sub = command("simulate", "evaluation:simulate", "write simulated trips")
     sub.add_argument("site", type=Path)
     sub.add_argument("--out", type=Path, required=True, metavar="CSV")
-    sub.add_argument("--style", choices=["realistic", "paper", "paper-top5"], default="realistic")
+    sub.add_argument("--style", choices=["realistic", "days", "paper", "paper-top5"], default="realistic")
     sub.add_argument("--agents", type=_count, default=30, help="default: %(default)s")
     sub.add_argument("--trips", type=_count, default=50, help="for each agent (default: %(default)s)")
     sub.add_argument("--seed", type=_whole, default=0)
 
-    sub = command("train", "train", "train HiVAE and export it into the site")
-    sub.add_argument("site", type=Path)
+    sub = command("train", "training:train", "train HiVAE and export it into the site", configured=True)
+    sub.add_argument("site", type=Path, nargs="?", help="default, with --recorded: the site in the settings")
     sub.add_argument(
         "--trips", type=Path, metavar="FILE", help="real trips or raw tracks (default: simulated ones only)"
+    )
+    sub.add_argument(
+        "--recorded",
+        action="store_true",
+        help="learn from the trips that state.record_days has kept, and replace the model only if that is better",
     )
     sub.add_argument(
         "--model",
@@ -102,33 +106,40 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--minutes", type=_positive, default=8, help="the time allowed (default: %(default)s)")
     sub.add_argument("--seed", type=_whole, default=0)
 
-    sub = command("eval", "evaluate", "score the site's model beside the baselines")
+    sub = command("eval", "evaluation:evaluate", "score the site's model beside the baselines")
     sub.add_argument("site", type=Path)
     sub.add_argument("--trips", type=Path, required=True, metavar="CSV", help="the trips to score")
     sub.add_argument("--history", type=Path, metavar="CSV", help="earlier trips: habits and baselines learn from them")
     sub.add_argument("--json", action="store_true", help="print JSON instead of tables")
     sub.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the results")
     sub.add_argument("--minutes", type=_positive, default=1, help="to train each baseline (default: %(default)s)")
+    sub.add_argument("--uncut", action="store_true", help="send the fixes as phones do, and let tomd find the trips")
+    sub.add_argument("--every", type=_positive, metavar="SECONDS", help="with --uncut: send a fix only this often")
     sub.add_argument("--no-baselines", dest="baselines", action="store_false", help="score the site's model alone")
     sub.add_argument("--experiments", action="store_true", help="add the false-goal and preference-drift experiments")
     sub.add_argument("--ablations", action="store_true", help="add ablations, and probes of the latents")
     sub.add_argument("--seed", type=_whole, default=0)
 
-    sub = command("history", "history", "teach habits from past trips", configured=True)
+    sub = command("history", "commands:history", "teach habits from past trips", configured=True)
     sub.add_argument("trips", type=Path, metavar="CSV")
 
-    sub = command("replay", "replay", "publish recorded events", configured=True)
+    sub = command("export", "training:export", "write the trips that state.record_days has kept", configured=True)
+    sub.add_argument("file", type=Path, metavar="FILE")
+
+    sub = command("replay", "commands:replay", "publish recorded events", configured=True)
     sub.add_argument("file", type=Path, help="trips as CSV, GPX or a rosbag, or events as JSON Lines")
     sub.add_argument("--speed", type=_positive, help="times real time (default: all at once, or 1 with --now)")
     sub.add_argument("--now", action="store_true", help="move the recording's times to the present")
 
-    sub = command("watch", "watch", "show live posteriors", configured=True)
+    sub = command("watch", "commands:watch", "show live posteriors", configured=True)
     sub.add_argument("agent", nargs="?", help="default: everyone")
     sub.add_argument("--json", action="store_true", help="print each posterior as a line of JSON")
 
-    add_options(command("ros", "ros", "bridge the daemon and ROS 2", configured=True))
+    add_options(command("ros", "commands:ros", "bridge the daemon and ROS 2", configured=True))
 
-    sub = command("ask", "ask", "answer questions about what someone believes, wants or will do", configured=True)
+    sub = command(
+        "ask", "commands:ask", "answer questions about what someone believes, wants or will do", configured=True
+    )
     sub.add_argument("file", type=Path, nargs="?", help="JSON Lines of id, story, question and choices")
     sub.add_argument("--story", default="")
     sub.add_argument("--agent", help="ask the daemon about what this agent has lately done and said")
@@ -140,14 +151,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--no-reduction", dest="reduce_hypotheses", action="store_false", default=None)
     sub.add_argument("--json", action="store_true", help="print each answer as a line of JSON")
 
-    sub = command("forget", "forget", "erase a person everywhere", configured=True)
+    sub = command("forget", "commands:forget", "erase a person everywhere", configured=True)
     sub.add_argument("agent", nargs="?", help="also erases the agents below it, such as ada/phone for ada")
     sub.add_argument("--all", action="store_true", help="go on even if more than 10 agents are below it")
     sub.add_argument("--unidentified", action="store_true", help="erase the pseudonyms that no key explains")
 
-    command("pseudonym", "pseudonym", "print the name that an agent is published under", configured=True).add_argument(
-        "agent"
-    )
+    command(
+        "pseudonym", "commands:pseudonym", "print the name that an agent is published under", configured=True
+    ).add_argument("agent")
     return parser
 
 

@@ -1,29 +1,23 @@
-"""A function for each command. Each imports what it needs, so that serving never loads torch or the map libraries."""
+"""The commands that run or reach a daemon. Each imports what it needs, so that it starts quickly."""
 
 import asyncio
 import math
 import sys
 import time
 from argparse import Namespace
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, is_agent_id
+from tomd.daemon.cli.training import USE_ANONYMOUS
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
-from tomd.inference.files.tracks import ids_return, load_trips, read_events, write_trips
-from tomd.inference.site.frame import Frame
-from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
-from tomd.inference.site.matching import MapMatcher
-from tomd.inference.tracking.admission import IngestRules
-from tomd.inference.tracking.trips import TripRules
-
-USE_ANONYMOUS = "the ids in the training tracks never come back, so set `anonymous = true` under [trips]"
+from tomd.inference.files.tracks import read_events
+from tomd.inference.site.graph import Site
 
 
 def serve(arguments: Namespace) -> None:
@@ -41,7 +35,7 @@ def serve(arguments: Namespace) -> None:
         with TemporaryDirectory(prefix="tomd-demo-") as settings.state.dir:
             serve_alone(settings, model, arguments.config, partial(run_demo, settings, model))
         return
-    for folder in _use_state(arguments, settings):
+    for folder in use_state(arguments, settings):
         advice = "keep_days does not reach them; delete the folder, or name it in [state] dir"
         structlog.get_logger().warning(
             "people are stored in a folder that is not in use", folder=str(folder), hint=advice
@@ -77,87 +71,6 @@ def check(arguments: Namespace) -> None:
         print(f"state   {StateLocator(arguments.config, settings).find()}")
 
 
-def make_site(arguments: Namespace) -> None:
-    from tzlocal import get_localzone_name
-
-    from tomd.export.maps.build import build_site, read_source
-    from tomd.export.maps.picture import draw
-
-    out, zone = arguments.out, time_zone(arguments.timezone or get_localzone_name() or "UTC")
-    previous = Frame()
-    with suppress(TomdError, OSError):  # a new folder, or a damaged site that this replaces
-        previous = Site.load(out).frame
-    survey = read_source(arguments.source, arguments.edges, arguments.origin, arguments.tracks, previous)
-    site, report = build_site(survey, arguments.name or out.resolve().name, zone.key, arguments.places)
-    site.save(out)
-    draw(site, out / "map.png", survey.grid)
-    print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
-    if (out / MODEL_FILE).exists() and site.frame != previous:
-        print("the site's coordinate frame has changed: its model needs that training, and stored routes no longer fit")
-    elif (out / MODEL_FILE).exists():
-        print("the folder's model serves edited places as it is, but other paths need that training")
-
-
-def simulate(arguments: Namespace) -> None:
-    import numpy as np
-
-    from tomd.export.simulation.paper import paper_trips
-    from tomd.export.simulation.people import community_trips
-    from tomd.export.simulation.routing import SiteRoutes
-    from tomd.export.simulation.tracks import simulate_tracks
-
-    site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
-    if arguments.style == "realistic" and site.frame.metric:
-        trips = simulate_tracks(MapMatcher(site), arguments.trips * arguments.agents, rng)
-        for trip in trips:
-            trip.name = ""  # a people tracker knows nothing of trips
-    elif arguments.style == "realistic":
-        trips = community_trips(SiteRoutes(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
-    else:
-        tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
-        paths = 5 if arguments.style == "paper-top5" else 1
-        trips = list(paper_trips(SiteRoutes(site), tastes, arguments.trips, rng, paths))
-    write_trips(arguments.out, trips, site.frame)
-    print(f"wrote {len(trips)} trips of {len({trip.agent for trip in trips})} agents to {arguments.out}")
-
-
-def train(arguments: Namespace) -> None:
-    began, matcher = time.monotonic(), MapMatcher(Site.load(arguments.site))
-    from tomd.export.training import hivae, train
-    from tomd.export.training.motion import train as motion
-
-    trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
-    model = arguments.model or ("motion" if motion.suits(matcher.site, trips) else "personal")
-    if model == "motion":
-        loss = motion.train(arguments.site, matcher, trips, arguments.minutes, arguments.seed)
-    else:
-        loss = train.train(
-            arguments.site, matcher, trips, hivae.ARCHITECTURES[model], arguments.minutes, arguments.seed
-        )
-    seconds = time.monotonic() - began
-    print(f"wrote {arguments.site / MODEL_FILE}, a {model} model, in {seconds:.0f} s; held-out loss {loss:.3f}")
-    if not ids_return(trips):
-        print(USE_ANONYMOUS)
-
-
-def evaluate(arguments: Namespace) -> None:
-    from tomd.export.evaluation import evaluate, report
-    from tomd.inference.hivae.site_model import SiteModel
-
-    model = SiteModel(arguments.site)
-    read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), segmenter=model.segmenter(TripRules()))
-    trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
-    plan = evaluate.EvaluationOptions(
-        arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
-    )
-    results = evaluate.evaluate(model, history, trips, plan)
-    if later := len(history) - results.history:
-        print(f"{later} trips of the history were left out: they come after scored trips", file=sys.stderr)
-    print(report.as_json(results) if arguments.json else report.as_tables(results))
-    if arguments.plots:
-        report.plot(results, arguments.plots)
-
-
 def history(arguments: Namespace) -> None:
     from tomd.daemon.cli.history import read_history, teach
     from tomd.daemon.startup import load
@@ -166,7 +79,7 @@ def history(arguments: Namespace) -> None:
     if model is None:
         raise TomdError("trips need a [site] in the settings")
     past = read_history(arguments.trips, settings, model)
-    _use_state(arguments, settings)
+    use_state(arguments, settings)
     if settings.cluster.nats:
         from tomd.daemon.cli import cluster
 
@@ -228,7 +141,7 @@ def pseudonym(arguments: Namespace) -> None:
     print(PrivacyPolicy(load_settings(arguments.config).privacy).name(_agent(arguments)))
 
 
-def _use_state(arguments: Namespace, settings: Settings) -> list[Path]:
+def use_state(arguments: Namespace, settings: Settings) -> list[Path]:
     """Fills in the state folder, and ties it to the settings file. Returns the folders that nothing uses any more."""
     locator = StateLocator(arguments.config, settings)
     settings.state.dir = str(folder := locator.find())

@@ -19,7 +19,9 @@ def digest_settings(settings: Settings) -> SettingsDigest:
         "[site]": bool(settings.site.path),
         "[llm]": bool(settings.llm.model),
         "privacy.allow": settings.privacy.allow,
+        "privacy.own_places": settings.privacy.own_places,
         "state.keep_days": settings.state.keep_days,
+        "state.record_days": settings.state.record_days,
         "llm.model": settings.llm.model,
         **{name: getattr(settings, name) for name in ("ingest", "trips", "publish", "source")},
     }

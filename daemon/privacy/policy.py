@@ -30,6 +30,7 @@ class Privacy(Struct):
     allow: list[str] | None = None
     pseudonym_key_file: str | None = None
     former_key_file: str | None = None
+    own_places: bool = False
 
 
 class Identity(NamedTuple):

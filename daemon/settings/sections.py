@@ -68,6 +68,7 @@ class StateSettings(Struct):
 
     dir: str = ""  # empty until the default folder has been found
     keep_days: Positive = 365.0
+    record_days: Annotated[float, Meta(ge=0)] = 0.0
 
 
 class SiteSettings(Struct):

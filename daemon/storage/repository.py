@@ -51,6 +51,7 @@ class AgentRepository:
             model,
             top=settings.publish.top,
             waypoints=settings.publish.waypoints,
+            own_places=settings.privacy.own_places,
             ingest=settings.ingest,
             trips=replace(settings.trips, anonymous=self._is_anonymous),
             text=bool(settings.llm.model),

@@ -91,11 +91,9 @@ class Trip(Struct):
                 steps.append(step)
             known.append(len(steps))
         arrival = segmenter.finish(state)
-        return (
-            steps,
-            known,
-            arrival and Arrival(arrival.steps, arrival.place if self.goal is None else self.goal or None),
-        )
+        if arrival and self.goal is not None:
+            arrival = Arrival(arrival.steps, self.goal or None, named=True)
+        return steps, known, arrival
 
     def cut(self, segmenter: TripSegmenter) -> list["Trip"]:
         """Splits a raw track into the trips that the daemon would find in it."""
@@ -108,7 +106,7 @@ class Trip(Struct):
         ]
         if last := segmenter.fall_silent(state):
             arrivals.append(last)
-        return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place in arrivals]
+        return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place, _ in arrivals]
 
 
 def unbroken_spans(times: Array) -> list[tuple[int, int]]:

@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from tomd.clients.messages import DIGITS, Goal, Waypoint
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.particle_filter import UNLISTED, goal_probabilities, prior
+from tomd.inference.hivae.arrival import ArrivalEstimator, has_stopped
 from tomd.inference.hivae.motion.predictor import DecodedPathPredictor
 from tomd.inference.hivae.paths import to_waypoints
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
@@ -18,10 +19,13 @@ from tomd.inference.site.steps import Step
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.episodes import going_to
+from tomd.inference.tracking.trips import TripRules
 
 TEXT_WEIGHT = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
 
-Forecast = tuple[list[Goal], float, list[Waypoint] | None]  # the goals, `other` and the waypoints
+Forecast = tuple[
+    list[Goal], float, list[Waypoint] | None, bool
+]  # goals, `other`, waypoints, and whether it has arrived
 
 
 def open_trip(agent: Agent) -> OpenTrip:
@@ -36,7 +40,7 @@ class DestinationEstimator:
         P(goal) ∝ P(goal | movement) · P(text | goal) ^ TEXT_WEIGHT
     """
 
-    def __init__(self, model: SiteModel, top: int, horizons: Sequence[float]) -> None:
+    def __init__(self, model: SiteModel, rules: TripRules, top: int, horizons: Sequence[float]) -> None:
         """`horizons` are the seconds ahead for which waypoints are wanted, if any."""
         self._model, self._horizons = model, horizons
         self._paths = (
@@ -47,6 +51,7 @@ class DestinationEstimator:
         rows = [(each.id, each.name, *astuple(position(each.lat, each.lon))) for each in model.site.places]
         self._places = np.array(rows, object).T
         self._as_goals = [going_to(place) for place in model.site.places]
+        self._arrivals = ArrivalEstimator(model, rules)
         self.predictor = model.predictor()
 
     def at_rest(self, agent: Agent) -> Forecast:
@@ -54,21 +59,25 @@ class DestinationEstimator:
         self.predictor.release(agent.name)
         column = self._model.matcher.columns.get(agent.journey.place or "")
         if column is None:
-            return [], 1.0, None
+            return [], 1.0, None, True
         place, name, lat, lon, *in_metres = self._places[:, column]
-        return [Goal(place, name, 1.0, lat, lon, 0.0, *in_metres)], 0.0, None
+        return [Goal(place, name, 1.0, lat, lon, 0.0, *in_metres)], 0.0, None, True
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
         """The forecasts for agents that are on a trip, in order."""
-        whole = [bool(self._horizons) or agent.episode is not None for agent in agents]
+        whole = [bool(self._horizons) or agent.episode is not None or has_stopped(agent) for agent in agents]
         prediction = self.predictor.predict(trips := list(map(open_trip, agents)), self._top, whole)
         best, p = prediction.best, prediction.best_p.astype(float)
-        for row, moving in zip(np.flatnonzero(whole).tolist(), prediction.p):
-            if episode := agents[row].episode:
-                fused = moving * self._likelihoods(episode) ** TEXT_WEIGHT
-                best[row] = np.argsort(-fused[:-1])[: self._top]
-                moving[:] = fused / fused.sum()
-                p[row] = moving[best[row]]
+        arrived = [False] * len(agents)
+        for row, every in zip(np.flatnonzero(whole).tolist(), prediction.p):
+            agent = agents[row]
+            if agent.episode:
+                fused = every * self._likelihoods(agent.episode) ** TEXT_WEIGHT
+                every[:] = fused / fused.sum()
+            if has_stopped(agent):
+                every[:], arrived[row] = self._arrivals.weigh(agent, every)
+            best[row] = np.argsort(-every[:-1])[: self._top]
+            p[row] = every[best[row]]
         if not np.isfinite(p := p.round(DIGITS)).all():
             raise FloatingPointError
         ids, names, lats, lons, *in_metres = self._places[:, best.ravel()].tolist()
@@ -76,7 +85,7 @@ class DestinationEstimator:
         waypoints, paths = self._waypoints(trips, prediction, best)
         goals = list(map(Goal, ids, names, p.ravel().tolist(), lats, lons, etas.ravel().tolist(), *in_metres, paths))
         lists = [goals[first : first + self._top] for first in range(0, len(goals), self._top)]
-        return zip(lists, np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist(), waypoints)
+        return zip(lists, np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist(), waypoints, arrived)
 
     def _waypoints(
         self, trips: list[OpenTrip], prediction: Prediction, goals: Array

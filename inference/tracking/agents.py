@@ -10,6 +10,7 @@ from tomd.inference.site.steps import USUAL_ACCURACY, Step
 from tomd.inference.tracking.admission import AdmissionPolicy, IngestRules, clock_was_put_back, duplicate_keys
 from tomd.inference.tracking.agent import Agent, StoredEvent
 from tomd.inference.tracking.episodes import EpisodeSegmenter
+from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import Arrival, TripSegmenter
 
 INSTANT = 1e-6  # seconds between untimed events that arrive together, which keeps their trips apart
@@ -27,7 +28,8 @@ class AgentTable(dict[str, Agent]):
     """The agents in memory, by name, kept up to date with the events that count.
 
     It follows positions if it has a trip segmenter, and text if it has an episode segmenter. With a store behind it,
-    `load` is set to find an agent that is not in memory, as it was after the last admission.
+    `load` is set to find an agent that is not in memory, as it was after the last admission. If `on_arrival` is set,
+    it is told of each trip that joins an agent's history, and is given the history from before it.
     """
 
     _policy_type = AdmissionPolicy
@@ -40,6 +42,7 @@ class AgentTable(dict[str, Agent]):
     ) -> None:
         self._rules = rules
         self.load: Callable[[str], Agent | None] | None = None
+        self.on_arrival: Callable[[Agent, Arrival, TripHistory], None] | None = None
         self.use(trips, episodes)
 
     def use(self, trips: TripSegmenter | None, episodes: EpisodeSegmenter | None) -> None:
@@ -87,7 +90,10 @@ class AgentTable(dict[str, Agent]):
         """Adds finished trips to the agent's history."""
         if self.trips:
             for arrival in arrivals:
-                agent.memory = agent.memory.learn(arrival, self.trips.matcher.site.projection)
+                before = agent.memory
+                agent.memory = before.learn(arrival, self.trips.matcher.site.projection)
+                if self.on_arrival and agent.memory is not before:
+                    self.on_arrival(agent, arrival, before)
 
     def expire(self, agent: Agent, t: float = math.inf) -> None:
         """Ends the agent's trip if it has been silent for too long by time `t`.

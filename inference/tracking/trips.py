@@ -41,6 +41,8 @@ class Stay(Struct, array_like=True, gc=False):
     centre: Step  # its time is when the stay began
     count: int = 1
     stray: Step | None = None  # the last position, if it fell outside
+    idle: float = 0.0  # the seconds for which the agent has made no progress
+    doubt: float = 0.0  # at rest, the probability that the agent has just set out
 
 
 class TripState(Struct, omit_defaults=True, gc=False):
@@ -60,6 +62,7 @@ class Arrival(NamedTuple):
 
     steps: list[Step]
     place: str | None
+    named: bool = False  # whether a sender or a file named the goal, so that the last position does not decide it
 
 
 class TripSegmenter:
@@ -91,14 +94,14 @@ class TripSegmenter:
             self._extend(state, step)
         return None
 
-    def finish(self, state: TripState, at: Step | None = None) -> Arrival | None:
-        """Ends the open trip, at the last position unless told where."""
+    def finish(self, state: TripState, at: Step | None = None, goal: str | None = None) -> Arrival | None:
+        """Ends the open trip, at the last position unless told where. `goal` is the place that its sender names."""
         if not state.steps or (at := at or state.last) is None:
             return None
         steps = [step for step in state.steps if step.t < at.t] + [at]
-        state.steps, state.place = Track(), self.place_at(at)
+        state.steps, state.place = Track(), goal or self.place_at(at)
         went_somewhere = any(self._apart(steps[0], step, _radius(at)) for step in reversed(steps))
-        return Arrival(steps, state.place) if went_somewhere else None
+        return Arrival(steps, state.place, goal is not None) if went_somewhere else None
 
     def fall_silent(self, state: TripState, at: Step | None = None) -> Arrival | None:
         """Ends a trip whose sender has gone silent, and returns it only if it ended at a place.

@@ -1,0 +1,52 @@
+"""`tomd simulate` and `tomd eval`, which make trips and score a model on them."""
+
+import sys
+from argparse import Namespace
+from functools import partial
+
+from tomd.inference.files.tracks import load_trips, write_trips
+from tomd.inference.site.graph import Site
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.tracking.admission import IngestRules
+from tomd.inference.tracking.trips import TripRules
+
+
+def simulate(arguments: Namespace) -> None:
+    import numpy as np
+
+    from tomd.export.simulation.paper import paper_trips
+    from tomd.export.simulation.people import community_trips
+    from tomd.export.simulation.routing import SiteRoutes
+    from tomd.export.simulation.tracks import simulate_tracks
+
+    site, rng = Site.load(arguments.site), np.random.default_rng(arguments.seed)
+    if arguments.style == "realistic" and site.frame.metric:
+        trips = simulate_tracks(MapMatcher(site), arguments.trips * arguments.agents, rng)
+        for trip in trips:
+            trip.name = ""  # a people tracker knows nothing of trips
+    elif arguments.style == "realistic":
+        trips = community_trips(SiteRoutes(site), MapMatcher(site), [arguments.trips] * arguments.agents, rng)
+    else:
+        tastes = {f"walker-{n + 1}": rng.dirichlet(np.ones(len(site.places))) for n in range(arguments.agents)}
+        paths = 5 if arguments.style == "paper-top5" else 1
+        trips = list(paper_trips(SiteRoutes(site), tastes, arguments.trips, rng, paths))
+    write_trips(arguments.out, trips, site.frame)
+    print(f"wrote {len(trips)} trips of {len({trip.agent for trip in trips})} agents to {arguments.out}")
+
+
+def evaluate(arguments: Namespace) -> None:
+    from tomd.export.evaluation import evaluate, report
+    from tomd.inference.hivae.site_model import SiteModel
+
+    model = SiteModel(arguments.site)
+    read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), segmenter=model.segmenter(TripRules()))
+    trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
+    plan = evaluate.EvaluationOptions(
+        arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
+    )
+    results = evaluate.evaluate(model, history, trips, plan)
+    if later := len(history) - results.history:
+        print(f"{later} trips of the history were left out: they come after scored trips", file=sys.stderr)
+    print(report.as_json(results) if arguments.json else report.as_tables(results))
+    if arguments.plots:
+        report.plot(results, arguments.plots)
