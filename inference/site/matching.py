@@ -106,19 +106,28 @@ class MapMatcher:
         return metres, self.site.footprint_of[spots]
 
     def place_at(self, step: Step, reach: float) -> int:
-        """The place within `reach` metres, or `unlisted`. Nodes go by the graph, since floors share coordinates."""
+        """The place within `reach` metres of a step, or `unlisted`."""
+        return int(self.places_at(self.metres([step]), reach, [step.node])[0])
+
+    def places_at(self, xy: Array, reach: float, nodes: Sequence[str | None] = ()) -> Array:
+        """The place within `reach` metres of each position, or `unlisted`. A position inside a disc is at that place.
+
+        `nodes` names those of the positions that are visits. They go by the graph, since floors share coordinates.
+        """
+        columns = np.full(len(xy), self.unlisted)
+        if len(self._discs) < self.unlisted:
+            metres, spots = self._footprints.query(xy, distance_upper_bound=reach + 1)
+            nearest = self.site.footprint_of.take(spots, mode="clip")
+            if visits := {row: self.points[node] for row, node in enumerate(nodes) if node in self.points}:
+                rows, points = list(visits), list(visits.values())
+                left = (self.distances[self._ends[points], :-1] + self._to_ends[points][..., None]).min(1)
+                metres[rows], nearest[rows] = left.min(1), left.argmin(1)
+            columns = np.where(metres <= reach, nearest, columns)
         if len(self._discs):
-            metres = np.hypot(*(self._disc_centres - self.metres([step])).T)
-            if (inside := metres <= self._disc_radii).any():
-                return int(self._discs[np.where(inside, metres, np.inf).argmin()])
-            if len(self._discs) == self.unlisted:
-                return self.unlisted
-        if step.node in self.points:
-            left = self.match(Track.of([step])).left[0, : self.unlisted]
-            metres, place = left.min(), left.argmin()
-        else:
-            (metres,), (place,) = self.nearest_places(self.metres([step]))
-        return int(place) if metres <= reach else self.unlisted
+            metres = np.linalg.norm(self._disc_centres - xy[:, None], axis=2)
+            inside = metres <= self._disc_radii
+            columns = np.where(inside.any(1), self._discs[np.where(inside, metres, np.inf).argmin(1)], columns)
+        return columns
 
     @cached_property
     def usual_reach(self) -> float:

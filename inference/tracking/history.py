@@ -16,12 +16,19 @@ It holds place ids and coordinates, and nothing of the graph or the model, so it
 about `ROUTE_SPACING` metres, or longer on a very long trip. So a trip's route is
 
     point[k] = start + unit · (stride[1] + … + stride[k])
+
+`packed_ends` is an array of `TRIP_END`, with a row for each trip. A trip's goal is found afresh from where it ended, so
+past trips count for a place whenever it is added:
+
+    latlon   where the trip ended, in millionths of a degree
+    named    whether `goal` holds wherever the trip ended, for as long as that place is listed
 """
 
 import sys
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import force_setattr
 
 from tomd.inference.arrays import Array
 from tomd.inference.site.graph import Projection
@@ -33,6 +40,7 @@ MAX_TRIPS = 1_000
 MAX_ROUTES = 250  # only the latest trips keep their routes
 MAX_ROUTE_POINTS = 200
 ROUTE_SPACING = 20.0  # metres
+LONGEST_TRIP = 6 * 3_600.0  # seconds; a longer one has a wrong time in it, or was left open
 MICRO = 1e6  # coordinates are stored in millionths of a degree
 
 PAST_TRIP = np.dtype(
@@ -42,58 +50,107 @@ PAST_TRIP = np.dtype(
         *(("strides", "<u2"), ("unit", "<u2"), ("low", "<i2", 2), ("high", "<i2", 2)),
     ]
 )
+TRIP_END = np.dtype([("latlon", "<i4", 2), ("named", "?")])
 
 
-class TripHistory(Struct, frozen=True, gc=False):
+class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
     """One agent's finished trips. It is never changed in place, so an open trip can keep the one that it began with."""
 
     goals: list[str | None] = field(default_factory=list)  # what `goal` indexes; None is somewhere unlisted
     packed_trips: bytes = b""
     packed_strides: bytes = b""
+    packed_ends: bytes = b""
+    end_nodes: dict[float, str] = field(default_factory=dict)  # of trips to an unlisted node, by when they began
 
     def __post_init__(self) -> None:
         self.goals[:] = [goal and sys.intern(goal) for goal in self.goals]  # every agent names the same few places
+        if self.packed_trips and not self.packed_ends:
+            force_setattr(self, "packed_ends", self._recover_ends().tobytes())
 
     @property
     def trips(self) -> Array:
         return np.frombuffer(self.packed_trips, PAST_TRIP)
 
-    def columns(self, matcher: MapMatcher) -> Array:
-        """Each trip's goal on this site. A place that has been removed counts as unlisted."""
-        known = np.array([matcher.columns.get(goal or "", matcher.unlisted) for goal in self.goals], np.intp)
-        return np.asarray(known[self.trips["goal"]])
+    @property
+    def ends(self) -> Array:
+        """[trip, 2]: the latitude and longitude at which each trip ended, in degrees."""
+        return np.asarray(self._end_rows["latlon"] / MICRO)
+
+    @property
+    def _end_rows(self) -> Array:
+        return np.frombuffer(self.packed_ends, TRIP_END)
+
+    def columns(self, matcher: MapMatcher, reach: float | None = None) -> Array:
+        """Each trip's goal on this site: the one that was named, if it is listed, or else the place where it ended.
+
+        A trip that ended more than `reach` metres from every place is unlisted. The default is the site's usual reach.
+        """
+        trips, reach = self.trips, reach or matcher.usual_reach
+        known = np.array([matcher.columns.get(goal or "", -1) for goal in self.goals], np.intp)
+        columns = np.where(self._end_rows["named"], known[trips["goal"]], -1)
+        if len(rows := np.flatnonzero(columns < 0)):
+            nodes = [self.end_nodes.get(began) for began in trips["began"][rows].tolist()] if self.end_nodes else ()
+            columns[rows] = matcher.places_at(matcher.site.projection.to_metres(self.ends[rows]), reach, nodes)
+        return columns
 
     def learn(self, arrival: Arrival, projection: Projection) -> "TripHistory":
-        """Returns this history with one more trip."""
+        """Returns this history with one more trip, or this history itself if it has the trip already."""
         first, last, (route, metres) = arrival.steps[0], arrival.steps[-1], _resample(arrival.steps, projection)
         start, unit = np.rint(route[0] * MICRO), int(np.abs(np.diff(route, axis=0)).max() * MICRO / 125) + 1
         points = np.rint((route[1:] * MICRO - start) / unit)
         strides, pace = np.diff(points, axis=0, prepend=0).astype(np.int8), metres / max(last.t - first.t, 1e-3)
         row = first.t, last.t, start, 0, pace, len(strides), unit, points.min(0), points.max(0)
-        return self._with(np.array([row], PAST_TRIP), arrival.place, strides.tobytes())
+        # Floors may share coordinates, so a visit to a node says more than its position does.
+        named = arrival.place is not None and (arrival.named or last.node is not None)
+        end = np.array([(np.rint(route[-1] * MICRO), named)], TRIP_END)
+        node = None if named else last.node
+        return self._with(np.array([row], PAST_TRIP), arrival.place, strides.tobytes(), end, node)
 
     def merged(self, other: "TripHistory") -> "TripHistory":
         """Returns this history with the trips of another."""
-        history, trips, at = self, other.trips, 0
-        for n, (goal, size) in enumerate(zip(trips["goal"].tolist(), (2 * trips["strides"]).tolist())):
-            history = history._with(trips[n : n + 1], other.goals[goal], other.packed_strides[at : at + size])
-            at += size
+        history, trips, ends, at = self, other.trips, other._end_rows, 0
+        for n, (began, goal, size) in enumerate(trips[["began", "goal", "strides"]].tolist()):
+            strides, node = other.packed_strides[at : at + 2 * size], other.end_nodes.get(began)
+            history = history._with(trips[n : n + 1], other.goals[goal], strides, ends[n : n + 1], node)
+            at += 2 * size
         return history
 
-    def _with(self, row: Array, place: str | None, strides: bytes) -> "TripHistory":
-        """Inserts a trip in time order. One that overlaps a known trip in time is a duplicate, and is left out."""
-        trips, began, ended = self.trips, row["began"][0], row["ended"][0]
-        index = int(np.searchsorted(trips["began"], began, "right"))
-        repeats = index > 0 and trips["began"][index - 1] == began and trips["ended"][index - 1] == ended
-        if repeats or ((trips["began"] < ended) & (trips["ended"] > began)).any():
+    def _with(self, row: Array, place: str | None, strides: bytes, end: Array, node: str | None) -> "TripHistory":
+        """Inserts a trip in time order. One that overlaps a known trip in time is a duplicate, and is left out.
+
+        A known trip that is longer than `LONGEST_TRIP` keeps out only its own copies.
+        """
+        trips, began, ended = self.trips, float(row["began"][0]), float(row["ended"][0])
+        repeats = (trips["began"] == began) & (trips["ended"] == ended)
+        overlaps = (trips["began"] < ended) & (trips["ended"] > began)
+        if (repeats | (overlaps & (trips["ended"] - trips["began"] <= LONGEST_TRIP))).any():
             return self
+        index = int(np.searchsorted(trips["began"], began, "right"))
         goals = self.goals if place in self.goals else [*self.goals, place]
         trips, at = np.insert(trips, index, row), 2 * int(trips["strides"][:index].sum())
         trips["goal"][index] = goals.index(place)
         packed = self.packed_strides[:at] + strides + self.packed_strides[at:]
         dropped = 2 * int(trips["strides"][:-MAX_ROUTES].sum())
         trips["strides"][:-MAX_ROUTES] = 0
-        return TripHistory(goals, trips[-MAX_TRIPS:].tobytes(), packed[dropped:])
+        trips, ends = trips[-MAX_TRIPS:], np.insert(self._end_rows, index, end)[-MAX_TRIPS:]
+        oldest, nodes = float(trips["began"][0]), self.end_nodes | ({began: node} if node else {})
+        nodes = {t: name for t, name in nodes.items() if t >= oldest}
+        return TripHistory(goals, trips.tobytes(), packed[dropped:], ends.tobytes(), nodes)
+
+    def _recover_ends(self) -> Array:
+        """The rows of `TRIP_END` for a history that was stored without them.
+
+        A trip ended where its route does, or where the next trip began if its route has been dropped. Whether a sender
+        named its goal was not recorded, so a listed goal is kept as if one had.
+        """
+        trips, strides = self.trips, np.frombuffer(self.packed_strides, np.int8).reshape(-1, 2)
+        totals = np.vstack([[0, 0], strides.cumsum(0)])[trips["strides"].cumsum(dtype=np.intp)]
+        routed = trips["start"] + trips["unit"][:, None] * np.diff(totals, axis=0, prepend=0)
+        following = np.vstack([trips["start"][1:], trips["start"][-1:]])
+        ends = np.empty(len(trips), TRIP_END)
+        ends["latlon"] = np.where(trips["strides"][:, None] > 0, routed, following)
+        ends["named"] = np.array([goal is not None for goal in self.goals])[trips["goal"]]
+        return ends
 
 
 def _resample(steps: list[Step], projection: Projection) -> tuple[Array, float]:

@@ -73,7 +73,7 @@ def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
 def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: float, xy: Array) -> Habits:
     """Computes the habits that bear on a trip that starts from `xy` at time `t`."""
     site, trips, width = matcher.site, history.trips, matcher.unlisted + 1
-    goals = history.columns(matcher)
+    goals = history.columns(matcher, prior.reach)
     starts = site.projection.to_metres(trips["start"] / MICRO)
     # A trip is taken to come from the place where the one before it ended.
     sources = np.concatenate([[matcher.unlisted], goals])[:-1]

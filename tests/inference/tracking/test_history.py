@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -48,6 +49,49 @@ def test_memory_is_bounded_and_keeps_the_newest(matcher):
 def test_a_place_that_left_the_map_counts_as_unlisted(matcher):
     history = TripHistory().learn(Arrival(walk("0-0 0-3"), "demolished"), matcher.site.projection)
     assert history.columns(matcher).tolist() == [matcher.unlisted]
+
+
+def test_ends_are_kept_and_are_recovered_from_a_history_stored_without_them(matcher):
+    routes = ["0-0 0-3 2-3", "2-3 2-8 0-8", "0-8 0-0"]
+    history = remember(matcher, [(routes[n % 3], MONDAY + n * HOUR) for n in range(MAX_ROUTES + 8)])
+    ends = np.array([walk(route)[-1] for route in routes])[np.arange(MAX_ROUTES + 8) % 3]
+    assert history.ends == pytest.approx(np.array([(end.lat, end.lon) for end in ends]), abs=1e-6)
+    stored = {name: getattr(history, name) for name in ("goals", "packed_trips", "packed_strides")}
+    opened = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=TripHistory)
+    assert opened.ends == pytest.approx(history.ends, abs=3e-6)
+    assert opened.columns(matcher).tolist() == history.columns(matcher).tolist()
+    assert TripHistory().ends.shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("place", "named", "expected"),
+    [
+        (None, False, "station"),  # the station was added since
+        (None, True, "station"),
+        ("park", False, "station"),  # the park was the nearest place then
+        ("park", True, "park"),
+        ("demolished", True, "station"),
+    ],
+)
+def test_a_trip_counts_for_the_place_where_it_ended_unless_a_listed_goal_was_named(matcher, place, named, expected):
+    history = TripHistory().learn(Arrival(walk("0-0 0-8"), place, named), matcher.site.projection)
+    assert TripHistory().merged(history).columns(matcher).tolist() == [matcher.columns[expected]]
+
+
+def test_a_visit_to_a_node_goes_by_the_graph_and_not_by_its_coordinates(matcher):
+    steps = walk("0-0 0-8")
+    upstairs = msgspec.structs.replace(steps[-1], node="3-3")  # above the station
+    history = TripHistory().learn(Arrival([*steps[:-1], upstairs], None), matcher.site.projection)
+    history = msgspec.msgpack.decode(msgspec.msgpack.encode(TripHistory().merged(history)), type=TripHistory)
+    assert history.columns(matcher).tolist() == [matcher.unlisted]
+
+
+def test_a_trip_with_a_mistyped_year_does_not_block_later_ones(matcher):
+    steps, projection = walk("0-0 0-8", MONDAY), matcher.site.projection
+    mistyped = Arrival([*steps[:-1], msgspec.structs.replace(steps[-1], t=MONDAY + 365 * DAY)], "station")
+    history = TripHistory().learn(mistyped, projection)
+    assert history.learn(mistyped, projection) is history
+    assert len(history.merged(remember(matcher, [("0-0 0-8", MONDAY + DAY)])).trips) == 2
 
 
 def test_a_habit_is_counts_shrunk_toward_the_crowd(matcher):
