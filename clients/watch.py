@@ -14,10 +14,14 @@ async def watch(broker: Address, agent: str | None, as_json: bool) -> None:
 
 
 def describe(posterior: Posterior) -> str:
-    goals = [_describe_goal(goal) for goal in posterior.goals[:3] if goal.p >= 0.05]
-    summary = ", ".join(goals) or (
+    summary = _describe_goals(posterior.goals) or (
         "unsure" if posterior.goals else "thinking" if posterior.pending else "something unlisted"
     )
+    if coming := posterior.next:
+        leaves = time.strftime(
+            "%H:%M" if coming.leaves - posterior.t < 72_000 else "%a %H:%M", time.localtime(coming.leaves)
+        )
+        summary += f"; leaves about {leaves} for {_describe_goals(coming.goals) or 'somewhere unknown'}"
     when = time.strftime("%H:%M:%S", time.localtime(posterior.t))
     return printable(f"{when}  {posterior.agent:12} {posterior.status:9} {summary}")
 
@@ -25,6 +29,10 @@ def describe(posterior: Posterior) -> str:
 def printable(line: str) -> str:
     """The line without control codes, so that text from senders, maps and models cannot steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def _describe_goals(goals: list[Goal]) -> str:
+    return ", ".join(_describe_goal(goal) for goal in goals[:3] if goal.p >= 0.05)
 
 
 def _describe_goal(goal: Goal) -> str:

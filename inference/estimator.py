@@ -6,7 +6,8 @@ from operator import itemgetter
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS, Engine, Goal, Posterior, Status
 from tomd.inference.autotom.particle_filter import goal_probabilities
-from tomd.inference.hivae.destinations import DestinationEstimator, Forecast, open_trip
+from tomd.inference.hivae.destinations import DestinationEstimator, open_trip
+from tomd.inference.hivae.forecast import Forecast, other_than
 from tomd.inference.hivae.paths import horizons_of
 from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
@@ -23,8 +24,9 @@ STEPS_AT_ONCE = 16
 class PosteriorEstimator:
     """Computes the posterior of each agent from its stored state. It never changes an agent.
 
-    An agent on a trip gets HiVAE's prediction, fused with anything that it has said or done on the way. An agent whose
-    goals are not places gets the posterior that the language model last left in its episode.
+    An agent on a trip gets HiVAE's prediction, fused with anything that it has said or done on the way. One at rest
+    gets its place and its next trip. An agent whose goals are not places gets the posterior that the language model
+    last left in its episode.
     """
 
     def __init__(
@@ -36,7 +38,9 @@ class PosteriorEstimator:
         own_places: bool = False,
     ) -> None:
         self._rules, self._top = rules, top
-        self._destinations = DestinationEstimator(model, rules, top, horizons_of(waypoints)) if model else None
+        self._destinations = (
+            DestinationEstimator(model, rules, top, horizons_of(waypoints), own_places) if model else None
+        )
         self._position = (model.site.frame if model else Frame()).position
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
@@ -46,7 +50,9 @@ class PosteriorEstimator:
         """
         moving = [agent for agent in agents if _is_moving(agent)]
         on_the_way = self._destinations.on_the_way(moving) if self._destinations and moving else iter(())
-        return [self._posterior(agent, on_the_way, now) for agent in agents]
+        resting = [agent for agent in agents if not (agent.journey.steps or _only_text(agent.episode))]
+        at_rest = self._destinations.at_rest(resting) if self._destinations and resting else iter(())
+        return [self._posterior(agent, on_the_way, at_rest, now) for agent in agents]
 
     def predict(self, agents: Sequence[Agent]) -> Prediction:
         """The network's unrounded output over every goal, from movement alone. Each agent must be on a trip."""
@@ -67,23 +73,25 @@ class PosteriorEstimator:
 
     def unsure(self, agent: Agent, now: float) -> Posterior:
         """A posterior with all of its probability on `other`, for when the model has failed."""
-        return self._assemble(agent, ([], 1.0, None, False), "hivae" if self._destinations else "autotom", now)
+        return self._assemble(agent, Forecast([], 1.0), "hivae" if self._destinations else "autotom", now)
 
     def release(self, agent: str) -> None:
-        """Frees the network's cached state for an agent."""
+        """Frees all that is cached of an agent."""
         if self._destinations:
-            self._destinations.predictor.release(agent)
+            self._destinations.release(agent)
 
-    def _posterior(self, agent: Agent, on_the_way: Iterator[Forecast], now: float) -> Posterior:
+    def _posterior(
+        self, agent: Agent, on_the_way: Iterator[Forecast], at_rest: Iterator[Forecast], now: float
+    ) -> Posterior:
         episode = agent.episode
         if not self._destinations or _only_text(episode):
             return self._assemble(agent, self._from_text(episode), "autotom", now)
         if agent.journey.steps:
             return self._assemble(agent, next(on_the_way), "fused" if episode and episode.weighed else "hivae", now)
-        return self._assemble(agent, self._destinations.at_rest(agent), "hivae", now)
+        return self._assemble(agent, next(at_rest), "hivae", now)
 
     def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, now: float) -> Posterior:
-        (goals, other, waypoints, arrived), last, expires = forecast, agent.journey.last, self._expires(agent)
+        (goals, other, waypoints, arrived, coming), last, expires = forecast, agent.journey.last, self._expires(agent)
         pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
         status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
         seq, position = agent.seq - pending, self._position(last.lat, last.lon) if last else None
@@ -101,6 +109,7 @@ class PosteriorEstimator:
             waypoints,
             pending,
             believed,
+            coming,
         )
 
     def _from_text(self, episode: Episode | None) -> Forecast:
@@ -109,7 +118,7 @@ class PosteriorEstimator:
         ]
         goals = [Goal(goal, goal, round(p, DIGITS)) for goal, p in best]
         arrived = bool(episode and episode.ended and not episode.pending)
-        return goals, round(max(1 - sum(goal.p for goal in goals), 0.0), DIGITS), None, arrived
+        return Forecast(goals, other_than(goals), None, arrived)
 
     def _expires(self, agent: Agent) -> float:
         """The time at which the agent counts as lost.

@@ -62,8 +62,8 @@ class PastRoutes(NamedTuple):
 
     trips: Array  # [trip] of PAST_TRIP
     strides: Array  # [stride, 2]
-    columns: Array  # the column of each of the histories' `goals`
-    ends: Array  # [(trips, strides, columns), agent]
+    columns: Array  # [trip]: its goal
+    ends: Array  # [(trips, strides), agent]
     corner: Array  # millionths of a degree at which metres start
     metres: Array  # in a millionth of a degree, north and east
 
@@ -139,13 +139,13 @@ def _add_own(
     `positions` is [horizon, 2, route], and `routes` is [(weight, length, whether it is the agent's own), route].
     """
     trips, strides, columns, ends, corner, metres = past
-    full, end, first_column = count + OWN_ROUTES, ends[1, agent], ends[2, agent - 1] if agent else 0
+    full, end = count + OWN_ROUTES, ends[1, agent]
     for n in range(ends[0, agent] - 1, (ends[0, agent - 1] if agent else 0) - 1, -1):
         trip = trips[n]
         if count == full or not trip.strides:
             break
         end -= np.intp(trip.strides)
-        if columns[first_column + trip.goal] != goal:
+        if columns[n] != goal:
             continue
         north, east = (trip.start[0] - corner[0]) * metres[0], (trip.start[1] - corner[1]) * metres[1]
         line[0, 0], line[0, 1], line[0, 2] = north, east, 0

@@ -1,6 +1,7 @@
 """Predicts paths along the site's graph and an agent's own routes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -8,6 +9,7 @@ from scipy.spatial import cKDTree
 from tomd.inference.arrays import Array
 from tomd.inference.hivae.gait import measure_gaits
 from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.hivae.own_places import OwnPlaceEstimator
 from tomd.inference.hivae.paths import Paths
 from tomd.inference.hivae.predictor import OpenTrip, Prediction
 from tomd.inference.hivae.route_following import OWN, PastRoutes, RouteGraph, follow
@@ -22,6 +24,16 @@ PAUSE = 15.0  # seconds for which someone who is standing goes on standing, or h
 OFF_GRAPH = 5.0  # site metres from the graph, beyond a fix's error, at which the map starts to be doubted
 FIX_MEMORY = 30.0  # seconds over which a fix's error fades
 NETWORK_SHARE, NETWORK_FADE = 0.4, 60.0  # of the best guess at first, and the seconds after which it has none
+UNLISTED_HORIZON = 60.0  # seconds; without own places, no later waypoint follows a past route to somewhere unlisted
+
+
+class _Walkers(NamedTuple):
+    """The inputs of `follow` that are the same for every goal."""
+
+    gaits: Array
+    points: Array
+    walks: Array
+    fades: Array
 
 
 class RoutePathPredictor:
@@ -31,8 +43,8 @@ class RoutePathPredictor:
     averaged with the network's own guess, which does not depend on the map being right.
     """
 
-    def __init__(self, model: SiteModel) -> None:
-        self._matcher, self._site = model.matcher, model.site
+    def __init__(self, model: SiteModel, own: OwnPlaceEstimator | None = None) -> None:
+        self._matcher, self._site, self._own = model.matcher, model.site, own or OwnPlaceEstimator(model, False)
         self._graph, self._points = RouteGraph.of(model.matcher), cKDTree(model.site.xy)
         # The published model has no such guess, and a magnified site's speeds are beyond the network's range.
         self._network_guesses = model.network.about.get("waypoints") == "True" and model.site.frame.zoom == 1
@@ -50,7 +62,13 @@ class RoutePathPredictor:
         count = min(LIKELY_GOALS, p.shape[1])
         likely = np.ascontiguousarray(np.argpartition(-p, count - 1)[:, :count])
         (hops, points), fades = self._nearest_points(trips, gaits["xy"]), np.exp(-seconds / FIX_MEMORY)
-        paths = follow(self._graph, past, gaits, points, p, likely, goals.astype(np.intp, order="C"), walks, fades)
+        listed = np.where(goals > self._matcher.unlisted, 0, goals).astype(np.intp, order="C")
+        paths = follow(self._graph, past, gaits, points, p, likely, listed, walks, fades)
+        if self._own.is_enabled:
+            self._lead_to_own_places(paths, trips, goals, _Walkers(gaits, points, walks, fades))
+        elif (far := seconds > UNLISTED_HORIZON).any():  # the end of such a route shows where the agent lives
+            public = past._replace(columns=np.where(past.columns == self._matcher.unlisted, -1, past.columns))
+            paths[:, 0, far] = follow(self._graph, public, gaits, points, p, likely, listed, walks, fades)[:, 0, far]
         xy, radius = paths[..., :2], radii(paths, gaits, self._elsewhere(p, likely), seconds)
         if self._network_guesses:
             share = NETWORK_SHARE * np.maximum(1 - seconds / NETWORK_FADE, 0)[:, None]
@@ -66,15 +84,30 @@ class RoutePathPredictor:
         places = np.take_along_axis(p, likely, 1).sum(1, where=likely != self._matcher.unlisted)
         return np.asarray(np.maximum(1 - places, 0))
 
+    def _lead_to_own_places(self, paths: Array, trips: list[OpenTrip], goals: Array, walkers: _Walkers) -> None:
+        """Fills in the `paths` for those of the listed `goals` that are own places.
+
+        Each is followed on a graph of its own, in which it is the only place.
+        """
+        for row, rank in np.argwhere(goals > self._matcher.unlisted).tolist():
+            known, column = self._own.past_goals(trips[row].agent, trips[row].history), goals[row, rank]
+            door = known.own[column - self._matcher.unlisted - 1].nodes[0]
+            graph = self._graph._replace(distances=self._own.distances_to(door).reshape(-1, 1))
+            past, only = self._past_routes(trips[row : row + 1]), np.zeros((1, 1), np.intp)
+            past = past._replace(columns=(known.columns != column).astype(np.intp))
+            gaits, points, walks = (each[row : row + 1] for each in walkers[:3])
+            path = follow(graph, past, gaits, points, np.eye(1, 2), only, only, walks, walkers.fades)
+            paths[row, rank + 1] = path[0, 1]
+
     def _past_routes(self, trips: list[OpenTrip]) -> PastRoutes:
-        histories, matcher, projection = [trip.history for trip in trips], self._matcher, self._site.projection
-        column, unlisted = matcher.columns.get, matcher.unlisted
-        sizes = np.array([(len(each.packed_trips), len(each.packed_strides), len(each.goals)) for each in histories])
+        histories, projection = [trip.history for trip in trips], self._site.projection
+        columns = np.concatenate([self._own.past_goals(trip.agent, trip.history).columns for trip in trips])
+        sizes = np.array([(len(each.packed_trips), len(each.packed_strides)) for each in histories])
         return PastRoutes(
             np.frombuffer(b"".join([each.packed_trips for each in histories]), PAST_TRIP),
             np.frombuffer(b"".join([each.packed_strides for each in histories]), np.int8).reshape(-1, 2),
-            np.array([column(goal or "", unlisted) for each in histories for goal in each.goals], np.intp),
-            np.ascontiguousarray((sizes.cumsum(0) // (PAST_TRIP.itemsize, 2, 1)).T),
+            np.minimum(columns, self._matcher.unlisted),
+            np.ascontiguousarray((sizes.cumsum(0) // (PAST_TRIP.itemsize, 2)).T),
             projection.centre * MICRO,
             projection.scale / MICRO,
         )

@@ -100,6 +100,19 @@ class MapMatcher:
         """The node that is nearest along the graph to each position."""
         return np.asarray(self._node_of[self._paths.query(xy)[1]])
 
+    def edge_ends(self, xy: Array, node: str | None = None) -> tuple[Array, Array]:
+        """The ends of the edges near one position, [point, 2] and nearest first, and the metres to each of them."""
+        if node in self.points:
+            hops, points = np.zeros(1), np.array([self.points[node]])
+        else:
+            hops, points = self._paths.query(xy, range(1, min(NEAREST_POINTS, len(self._ends)) + 1))
+        return self._ends[points], self._to_ends[points] + hops[:, None]
+
+    def metres_from(self, place: int, xy: Array) -> float:
+        """The straight distance from a place's footprint to one position."""
+        first, last = self.site.footprint_of.searchsorted(np.array([place, place + 1], np.int32))
+        return float(np.hypot(*(self._footprints.data[first:last] - xy).T).min())
+
     def nearest_places(self, xy: Array) -> tuple[Array, Array]:
         """Metres to the nearest place's footprint, and that place."""
         metres, spots = self._footprints.query(xy)

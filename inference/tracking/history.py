@@ -22,8 +22,12 @@ past trips count for a place whenever it is added:
 
     latlon   where the trip ended, in millionths of a degree
     named    whether `goal` holds wherever the trip ended, for as long as that place is listed
+    radius   the metres within which another trip's end may be the same spot, given the accuracy of this one
+    spot     an opaque number that the trips which ended at one spot share; it outlasts the first of those trips
 """
 
+import hashlib
+import math
 import sys
 
 import numpy as np
@@ -31,6 +35,7 @@ from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
 from tomd.inference.arrays import Array
+from tomd.inference.site.frame import METRES_PER_DEGREE
 from tomd.inference.site.graph import Projection
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step
@@ -41,6 +46,7 @@ MAX_ROUTES = 250  # only the latest trips keep their routes
 MAX_ROUTE_POINTS = 200
 ROUTE_SPACING = 20.0  # metres
 LONGEST_TRIP = 6 * 3_600.0  # seconds; a longer one has a wrong time in it, or was left open
+SPOT_RADIUS = 50  # metres, at the most
 MICRO = 1e6  # coordinates are stored in millionths of a degree
 
 PAST_TRIP = np.dtype(
@@ -50,7 +56,7 @@ PAST_TRIP = np.dtype(
         *(("strides", "<u2"), ("unit", "<u2"), ("low", "<i2", 2), ("high", "<i2", 2)),
     ]
 )
-TRIP_END = np.dtype([("latlon", "<i4", 2), ("named", "?")])
+TRIP_END = np.dtype([("latlon", "<i4", 2), ("named", "?"), ("radius", "u1"), ("spot", "<u4")])
 
 
 class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -75,6 +81,11 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
     def ends(self) -> Array:
         """[trip, 2]: the latitude and longitude at which each trip ended, in degrees."""
         return np.asarray(self._end_rows["latlon"] / MICRO)
+
+    @property
+    def spots(self) -> Array:
+        """[trip]: a number that is the same for trips which ended together, and says nothing of where."""
+        return self._end_rows["spot"]
 
     @property
     def _end_rows(self) -> Array:
@@ -102,7 +113,7 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
         row = first.t, last.t, start, 0, pace, len(strides), unit, points.min(0), points.max(0)
         # Floors may share coordinates, so a visit to a node says more than its position does.
         named = arrival.place is not None and (arrival.named or last.node is not None)
-        end = np.array([(np.rint(route[-1] * MICRO), named)], TRIP_END)
+        end = np.array([(np.rint(route[-1] * MICRO), named, min(max(15 * last.accuracy, 2), SPOT_RADIUS), 0)], TRIP_END)
         node = None if named else last.node
         return self._with(np.array([row], PAST_TRIP), arrival.place, strides.tobytes(), end, node)
 
@@ -132,7 +143,9 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
         packed = self.packed_strides[:at] + strides + self.packed_strides[at:]
         dropped = 2 * int(trips["strides"][:-MAX_ROUTES].sum())
         trips["strides"][:-MAX_ROUTES] = 0
-        trips, ends = trips[-MAX_TRIPS:], np.insert(self._end_rows, index, end)[-MAX_TRIPS:]
+        ends = np.insert(self._end_rows, index, end)
+        _join_spot(ends, index, int(end["spot"][0]) or _new_spot(row))
+        trips, ends = trips[-MAX_TRIPS:], ends[-MAX_TRIPS:]
         oldest, nodes = float(trips["began"][0]), self.end_nodes | ({began: node} if node else {})
         nodes = {t: name for t, name in nodes.items() if t >= oldest}
         return TripHistory(goals, trips.tobytes(), packed[dropped:], ends.tobytes(), nodes)
@@ -147,10 +160,44 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
         totals = np.vstack([[0, 0], strides.cumsum(0)])[trips["strides"].cumsum(dtype=np.intp)]
         routed = trips["start"] + trips["unit"][:, None] * np.diff(totals, axis=0, prepend=0)
         following = np.vstack([trips["start"][1:], trips["start"][-1:]])
-        ends = np.empty(len(trips), TRIP_END)
+        ends = np.zeros(len(trips), TRIP_END)
         ends["latlon"] = np.where(trips["strides"][:, None] > 0, routed, following)
         ends["named"] = np.array([goal is not None for goal in self.goals])[trips["goal"]]
+        ends["radius"] = SPOT_RADIUS
+        for goal in np.unique(trips["goal"][ends["named"]]):
+            ends["spot"][trips["goal"] == goal] = _new_spot(trips[trips["goal"] == goal][:1])
+        unlisted = ends[rows := np.flatnonzero(~ends["named"])]
+        for n, row in enumerate(rows):
+            _join_spot(unlisted[: n + 1], n, _new_spot(trips[row : row + 1]))
+        ends[rows] = unlisted
         return ends
+
+
+def _new_spot(trip: Array) -> int:
+    """The number for a spot that a trip is the first to reach."""
+    return int.from_bytes(hashlib.blake2b(trip["began"].tobytes() + trip["ended"].tobytes(), digest_size=4).digest())
+
+
+def _join_spot(ends: Array, index: int, new: int) -> None:
+    """Gives one end the number of the nearest spot whose mean is within its radius, or else the `new` number.
+
+    A stray first fix may have split a spot in two. So a spot whose mean comes that near to another's merges with it,
+    under the number of the one with more trips.
+    """
+    spots, radius = ends["spot"], ends["radius"][index]
+    scale = METRES_PER_DEGREE / MICRO * np.array([1, math.cos(math.radians(ends["latlon"][index, 0] / MICRO))])
+    offsets = ((ends["latlon"] - ends["latlon"][index].astype(float)) * scale) @ [1, 1j]
+    near = np.abs(offsets) <= 3.0 * radius
+    near[index] = False
+    means = {spot: offsets[near & (spots == spot)].mean() for spot in dict.fromkeys(spots[near].tolist())}
+    nearest = min(means, key=lambda spot: abs(means[spot]), default=None)
+    if nearest is None or abs(means[nearest]) > radius:
+        spots[index] = new
+        return
+    spots[index] = nearest
+    same = [spot for spot, mean in means.items() if abs(mean - means[nearest]) <= radius]
+    if len(same) > 1:
+        spots[np.isin(spots, same)] = max(same, key=lambda spot: np.count_nonzero(spots == spot))
 
 
 def _resample(steps: list[Step], projection: Projection) -> tuple[Array, float]:

@@ -15,19 +15,19 @@ The result is a table [feature, goal]. It has the logs of these probabilities, t
 whether the last trip started from the goal, and the log of the time since the goal was last visited.
 """
 
-from datetime import datetime, timedelta
-from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from tomd.inference.arrays import Array
+from tomd.inference.hivae.features.clock import DAY as DAY
+from tomd.inference.hivae.features.clock import HOUR as HOUR
+from tomd.inference.hivae.features.clock import hours_apart, is_weekend, to_local
 from tomd.inference.hivae.features.population_prior import PopulationPrior, period
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracking.history import MICRO, TripHistory
 
-HOUR, DAY = 3_600, 86_400
 WALKING_PACE, FASTEST_PACE = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
 CHANGE_RATE = 1 / 200  # of a change of routine, for each trip
@@ -82,14 +82,14 @@ def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMat
     def count(weights: Array | None = None, of: Array = goals) -> Array:
         return np.bincount(of, weights, width)
 
-    population = shrink(prior.by_period.sum(0), _flat_prior(width), 20)
+    population = shrink(prior.by_period.sum(0), flat_prior(width), 20)
     population_from_here = shrink(prior.by_origin[origin], population, 10)
     population_at_this_hour = shrink(prior.by_period[period(t, site.zone)], population, 10)
 
-    current = _since_last_change(goals, population)
+    current = since_last_change(goals, population)
     here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
     to_here = current * (goals == origin)
-    hour, day = _time_similarity(trips["began"], t, site.zone)
+    hour, day = time_similarity(trips["began"], t, site.zone)
     like_this = here * hour
     lifelong = shrink(count(), population, 5)
     habit = shrink(count(current), population, 5)
@@ -150,26 +150,19 @@ def _same_key_weight(keys: Array, weights: Array) -> Array:
     return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
 
 
-def _flat_prior(width: int) -> Array:
+def flat_prior(width: int) -> Array:
     """The prior before any trip is known: one trip in ten leads somewhere unlisted, and the places share the rest."""
     return np.append(np.full(width - 1, 0.9 / (width - 1)), 0.1)
 
 
-@lru_cache(maxsize=4096)
-def _utc_offset(day: int, zone: ZoneInfo) -> float:
-    return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
-
-
-def _time_similarity(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
+def time_similarity(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
     """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
-    local = np.append(times, t)
-    local += [_utc_offset(day, zone) for day in (local // DAY).tolist()]
-    hours = np.abs((local[:-1] - local[-1] + DAY / 2) % DAY - DAY / 2) / HOUR
-    weekend = (local // DAY + 3) % 7 >= 5  # 1970 began on a Thursday
+    local = to_local(np.append(times, t), zone)
+    hours, weekend = hours_apart(local[:-1], local[-1]), is_weekend(local)
     return np.exp(-0.5 * np.square(hours / 1.25)), np.where(weekend[:-1] == weekend[-1], 1, 0.25)
 
 
-def _since_last_change(goals: Array, broader: Array) -> Array:
+def since_last_change(goals: Array, broader: Array) -> Array:
     """For each past trip, the probability that the agent's routine has not changed since.
 
     A change splits the trips into two runs, each with its own Dirichlet-multinomial likelihood. Once a split is

@@ -1,0 +1,140 @@
+"""Where an agent that is at rest will go next, and when.
+
+The goal depends on the hour of leaving. It is worked out for each quantile of the time of departure, from counts of
+the agent's past trips that are shrunk toward broader ones, as the habit features are:
+
+    habit       all trips, shrunk toward the population prior from this place at that hour
+    from_here   the trips from this spot, shrunk toward `habit`
+    at_hour     the trips at that hour, shrunk toward `habit`
+    both        the trips from this spot at that hour, shrunk toward the product of the two above
+
+Someone who often goes straight back is then given a share for the place that they came from. For an agent that has
+stayed until a quantile, the forecast is the mean over the later ones. So one computation serves the whole stay.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tomd.inference.arrays import Array
+from tomd.inference.hivae.departure import HALF_LIFE, SURVIVAL, PastStays, departure_quantiles
+from tomd.inference.hivae.features.clock import DAY, HOUR, from_local, hours_apart, is_weekend, to_local
+from tomd.inference.hivae.features.habits import SAME_ORIGIN, flat_prior, shrink, since_last_change, usual_pace
+from tomd.inference.hivae.own_places import OwnPlaceEstimator, PastGoals
+from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.site.steps import Step
+from tomd.inference.tracking.history import MICRO
+
+RECENT_TRIPS = 400
+POPULAR_PLACES = 50  # how many of the places that the agent has never visited are considered, beyond `top`
+STAYS_PUT = 0.05  # how much less likely the place where the agent is now is, until its own trips say otherwise
+
+_MASSES = -np.diff(SURVIVAL, append=0)
+
+
+class GoalWeights(NamedTuple):
+    """The constants of the forecast of goals. `python -m benchmarks.next_trip --fit` finds them."""
+
+    fading: float = 0.003  # of a trip's weight, with each later trip
+    same_hour: float = 1.0  # hours
+    other_kind_of_day: float = 0.3
+    # The pseudo-counts by which each count is shrunk:
+    habit: float = 5.0
+    from_here: float = 5.0
+    at_hour: float = 5.0
+    both: float = 3.0
+    returns: float = 10.0
+    # The powers of `from_here` and `at_hour` in their product:
+    origin_power: float = 0.7
+    hour_power: float = 0.7
+
+
+class NextTripTable(NamedTuple):
+    """The forecasts for one stay. Row n holds from when `until[n - 1]` has passed."""
+
+    until: Array  # [row]: Unix seconds
+    leaves: Array  # [row]
+    columns: Array  # [row, rank]: the likeliest goals
+    p: Array  # [row, rank]
+    eta: Array  # [row, rank]: seconds
+
+
+class NextTripPredictor:
+    """Forecasts the trip that will end a stay."""
+
+    def __init__(
+        self, model: SiteModel, own: OwnPlaceEstimator, top: int, weights: GoalWeights = GoalWeights()
+    ) -> None:
+        self._site, self._unlisted, self._prior = model.site, model.matcher.unlisted, model.prior
+        self._own, self._top, self._weights = own, top, weights
+        self._population = shrink(model.prior.by_period.sum(0), flat_prior(self._unlisted + 1), 20)
+        self._by_period = shrink(model.prior.by_period, self._population, 50) / self._population
+
+    def predict(self, past: PastGoals, origin: int, spot: Step) -> NextTripTable:
+        """`origin` is the column of the place where the agent is, and `spot` is where and when its stay began."""
+        site, history, zoom = self._site, past.history, self._site.frame.zoom
+        # A trip that ended after the stay began has a wrong time in it.
+        rows = np.flatnonzero(history.trips["ended"] < spot.t + HOUR)[-RECENT_TRIPS:]
+        trips, goals = history.trips[rows], past.columns[rows]
+        began, ended = to_local(trips["began"], site.zone), to_local(trips["ended"], site.zone)
+        weights = since_last_change(np.minimum(goals, self._unlisted), self._population)
+        weights *= np.exp(-self._weights.fading * np.arange(len(rows))[::-1])
+        offsets = (trips["start"] / MICRO - (spot.lat, spot.lon)) * site.projection.scale
+        here = np.exp(-0.5 * np.square(offsets).sum(1) / min(SAME_ORIGIN, 1.5 * self._prior.reach) ** 2)
+        if origin != self._unlisted:  # a large place has several doors
+            here[1:] = np.maximum(here[1:], goals[:-1] == origin)
+
+        stays = PastStays(ended[:-1], began[1:], weights[1:], here[1:])
+        local = departure_quantiles(stays, float(to_local(np.array([spot.t]), site.zone)[0]))
+        columns, p = self._goals(origin, goals, began, weights, here, local)
+        p = (p * _MASSES[:, None])[::-1].cumsum(0)[::-1][:-HALF_LIFE] / SURVIVAL[:-HALF_LIFE, None]
+        best = np.argsort(-p, axis=1, kind="stable")[:, : self._top]
+        times = np.maximum.accumulate(from_local(local, site.zone)).round()
+        eta = self._own.metres_left(past, spot)[columns[best]] / (usual_pace(trips["pace"] / zoom) * zoom)
+        return NextTripTable(
+            times[1 : len(p) + 1], times[HALF_LIFE:], columns[best], np.take_along_axis(p, best, 1), eta.round()
+        )
+
+    def _goals(
+        self, origin: int, goals: Array, began: Array, weights: Array, here: Array, leaves: Array
+    ) -> tuple[Array, Array]:
+        """The columns of the likely places, and their probabilities, [time, place], for each local time of leaving."""
+        w, unlisted = self._weights, self._unlisted
+        columns, population = self._population_for(origin, goals, leaves)
+        trips = (goals[:, None] == columns) * weights[:, None]
+        possible = np.where((columns == origin) & (columns != unlisted), STAYS_PUT, 1)
+        hour = np.exp(-0.5 * np.square(hours_apart(leaves[:, None], began) / w.same_hour))
+        hour *= np.where(is_weekend(leaves)[:, None] == is_weekend(began), 1, w.other_kind_of_day)
+
+        habit = shrink(trips.sum(0) * possible, _normalised(population * possible), w.habit)
+        from_here = shrink(here @ trips, habit, w.from_here)
+        at_hour = shrink(hour @ trips * possible, habit, w.at_hour)
+        product = habit * (from_here / habit) ** w.origin_power * (at_hour / habit) ** w.hour_power
+        p = shrink((hour * here) @ trips, _normalised(product), w.both)
+
+        if len(goals) > 2 and goals[-1] == origin != goals[-2] != unlisted:
+            usual = _normalised(trips.sum(0))[columns.searchsorted(goals[:-2])]
+            chance = np.minimum(usual / (1 - usual + 1e-3), 1)  # of going back by habit alone
+            back = ((goals[2:] == goals[:-2]) - chance) @ weights[2:] / ((1 - chance) @ weights[2:] + w.returns)
+            p += max(back, 0) * ((columns == goals[-2]) - p)
+        return columns[columns != unlisted], p[:, columns != unlisted]
+
+    def _population_for(self, origin: int, goals: Array, leaves: Array) -> tuple[Array, Array]:
+        """The columns worth considering, and the population prior over them, [time, column].
+
+        The unlisted column is among them, and stands for all the others too.
+        """
+        unlisted, prior = self._unlisted, self._population
+        if origin < unlisted:
+            prior = shrink(self._prior.by_origin[origin], prior, 20)
+        popular = np.argsort(-prior, kind="stable")[: self._top + POPULAR_PLACES]
+        columns = np.unique(np.concatenate([popular, goals, [unlisted]]))
+        in_site = np.minimum(columns, unlisted)
+        shares = np.where(columns < unlisted, prior[in_site], 1e-4)
+        shares[columns == unlisted] = 1 - shares[columns < unlisted].sum()
+        periods = (leaves % DAY // (3 * HOUR)).astype(np.intp) + 8 * is_weekend(leaves)
+        return columns, shares * self._by_period[:, in_site][periods]
+
+
+def _normalised(weights: Array) -> Array:
+    return np.asarray(weights / weights.sum(-1, keepdims=True))
