@@ -14,6 +14,7 @@ from tomd.export.evaluation.motion import MotionEvaluator
 from tomd.export.evaluation.motion_scores import HORIZONS, PathScores
 from tomd.export.evaluation.probes import ProbeResults, probe
 from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
+from tomd.export.evaluation.streams import StreamScores
 from tomd.export.training.hivae import HiVAE
 from tomd.export.training.loop import GoalModel
 from tomd.export.training.train import TrainingData
@@ -47,6 +48,7 @@ class Results(Struct, omit_defaults=True):
     probes: ProbeResults | None = None
     horizons: list[float] | None = None
     paths: dict[str, PathScores] | None = None  # of a motion model, its rivals and its ablations
+    uncut: StreamScores | None = None
 
 
 def evaluate(model: SiteModel, history: Sequence[Trip], trips: Sequence[Trip], options: EvaluationOptions) -> Results:

@@ -10,6 +10,7 @@ from tomd.export.evaluation.evaluate import Results
 from tomd.export.evaluation.evaluator import OURS
 from tomd.export.evaluation.experiments import AFTER, BLOCK, PROGRESS
 from tomd.export.evaluation.scores import FRACTIONS, Scores
+from tomd.export.evaluation.streams import UNCUT
 from tomd.inference.hivae.network import HORIZONS
 
 _PERCENTS = [f"{fraction:.0%}" for fraction in FRACTIONS]
@@ -49,6 +50,10 @@ def _sections(results: Results) -> Iterator[str]:
     yield _table(
         "Calibration error", [*_PERCENTS, "all"], {name: [*s.ece, s.overall_ece] for name, s in models.items()}
     )
+    if uncut := results.uncut:
+        yield _table("Said to be at rest", _PERCENTS, {UNCUT: uncut.at_rest})
+        moving = "" if uncut.moving is None else f"; moving for {uncut.moving:.1%} of the time between trips"
+        yield f"Uncut: {uncut.trips_learned} trips learned, and {uncut.departures} departures{moving}"
     if test := results.wilcoxon:
         trips = f"better on {test.trips_better} trips and worse on {test.trips_worse}"
         yield f"Against {test.against}, the best baseline: {trips}; Wilcoxon W = {test.statistic:.0f}, p = {test.p:.2g}"

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.signal import lfilter
 
 from tomd.inference.arrays import Array
 from tomd.inference.site.graph import Projection
@@ -41,12 +42,21 @@ class Phone:
         kept = rng.random(len(at)) >= self.dropouts
         kept[[0, -1]] = True
         at = at[kept]
-        errors, persists = rng.normal(0, self.noise, (len(at), 2)), math.exp(-self.interval / self.wander)
-        errors[1:] *= math.sqrt(1 - persists**2)
-        for n in range(1, len(at)):
-            errors[n] += persists * errors[n - 1]
-        errors += (rng.random((len(at), 1)) < self.outliers) * rng.normal(0, 70, errors.shape)
-        fixes = projection.to_degrees(np.column_stack([np.interp(at, times, axis) for axis in line.T]) + errors)
-        return [
-            Step(t, lat, lon, self.accuracy) for t, (lat, lon) in zip(at.round(1).tolist(), fixes.round(7).tolist())
-        ]
+        where = np.column_stack([np.interp(at, times, axis) for axis in line.T])
+        return self.fixes(at, where, self.interval, projection, rng)
+
+    def fixes(
+        self, times: Array, xy: Array, every: float, projection: Projection, rng: np.random.Generator
+    ) -> list[Step]:
+        """A fix for each true position. The times are about `every` seconds apart."""
+        errors = correlated_noise(len(times), self.noise, every / self.wander, rng)
+        errors += (rng.random((len(times), 1)) < self.outliers) * rng.normal(0, 70, errors.shape)
+        fixes = projection.to_degrees(xy + errors).round(7).tolist()
+        return [Step(t, lat, lon, self.accuracy) for t, (lat, lon) in zip(times.round(1).tolist(), fixes)]
+
+
+def correlated_noise(count: int, deviation: float, decay: float, rng: np.random.Generator) -> Array:
+    """Gauss-Markov errors, [count, 2]. The correlation of each with the one before it is exp(-decay)."""
+    errors, persists = rng.normal(0, deviation, (count, 2)), math.exp(-decay)
+    errors[1:] *= math.sqrt(1 - persists**2)
+    return np.asarray(lfilter([1], [1, -persists], errors, axis=0))
