@@ -47,6 +47,6 @@ def _events_of(person: Person, now: float, rng: np.random.Generator) -> Iterator
     t = now - rng.uniform(30, 120)
     while True:
         steps = person.trip(t).steps
-        steps += person.stay(steps[-1].t + 3, rng.uniform(120, 180))
+        steps += person.stay(steps[-1].t + 3, rng.uniform(360, 420))
         yield from (Event(person.name, step.t, lat=step.lat, lon=step.lon, accuracy=step.accuracy) for step in steps)
         t = steps[-1].t + 3

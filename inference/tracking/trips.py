@@ -1,26 +1,24 @@
-"""Cuts one agent's positions into trips.
+"""Divides an agent's positions into trips. Only the positions and their own times decide, so a replay agrees.
 
-An agent is either on a trip or at rest. A trip ends when the sender says so, when the agent stays in one spot for
-a while, or after a long silence. Passing a place ends nothing. A new trip begins when the agent leaves the spot.
-
-Everything here is decided by the events and their own times, never by the clock, so a replay gives the same trips.
+A trip ends when its sender says so, or when the agent has been idle for `dwell` seconds. A shorter stop is a pause: the
+trip stays open, and takes no steps until the agent moves on. `ArrivalEstimator` says how likely such a stop is to last.
 """
 
-import math
-from bisect import bisect_left
-from operator import attrgetter
 from typing import Annotated, NamedTuple
 
-import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
-from tomd.inference.site.frame import METRES_PER_DEGREE
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
+from tomd.inference.tracking.senders import GLITCH_FADE, SenderProfile
+from tomd.inference.tracking.stays import Stay, StayDetector, noise_radius, spot_radius
 
-MAX_STEPS = 2_000
+MAX_STEPS, MAX_EXCURSION = 2_000, 24
 PLAUSIBLE_SPEED = 4.0  # metres a second that anyone may suddenly do
-SPARSE_INTERVAL = 45.0  # seconds; a fix this long in coming is believed without waiting for the next
+SPARSE_INTERVAL = 20.0  # seconds; a fix this long in coming is not made to wait for the next
+GLITCH = 8.0  # seconds for which fixes may fall outside a spot without the agent having left
+FIRST_FIX = 150.0  # metres that someone may walk before a phone that has woken finds where it is
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 
@@ -28,33 +26,24 @@ Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 class TripRules(Struct, frozen=True, forbid_unknown_fields=True):
     """What decides when a trip ends: the `[trips]` section of the settings. Times are in seconds."""
 
-    dwell: Seconds = 90.0
+    dwell: Seconds = 300.0
     lost_after: Seconds = 120.0
     silence: Seconds = 600.0
     expire_after: Annotated[float, Meta(gt=0)] = 86_400.0
     anonymous: bool = False  # ids are a tracker's and not people's, so each track is one trip and the times are unused
 
 
-class Stay(Struct, array_like=True, gc=False):
-    """The spot that an agent's latest positions share. A stay that lasts long enough ends the trip."""
-
-    centre: Step  # its time is when the stay began
-    count: int = 1
-    stray: Step | None = None  # the last position, if it fell outside
-    idle: float = 0.0  # the seconds for which the agent has made no progress
-    doubt: float = 0.0  # at rest, the probability that the agent has just set out
-
-
 class TripState(Struct, omit_defaults=True, gc=False):
-    """One agent's open trip, or the place where it rests. `steps` only grows, and a new trip gets a new track."""
+    """One agent's open trip, or the spot where it rests. `steps` only grows, and a new trip gets a new track."""
 
     steps: Track = field(default_factory=Track)  # empty at rest
     label: str | None = None  # the sender's name for the trip
-    place: str | None = None  # where the agent rests, if that is listed
+    place: str | None = None  # where the agent rests, if its sender has said so
     last: Step | None = None  # the newest position that was believed
     stay: Stay | None = None
     speed: float = 0.0
     doubted: bool = False  # whether the newest fix was taken for an outlier
+    sender: SenderProfile = field(default_factory=SenderProfile)
 
 
 class Arrival(NamedTuple):
@@ -74,8 +63,7 @@ class TripSegmenter:
 
     def __init__(self, matcher: MapMatcher, reach: float, rules: TripRules) -> None:
         self.matcher, self._reach, self._rules = matcher, reach, rules
-        self._plausible_speed = PLAUSIBLE_SPEED * matcher.site.frame.zoom
-        self._metres_east = float(matcher.site.projection.scale[1])
+        self._plausible_speed, self._stays = PLAUSIBLE_SPEED * matcher.site.frame.zoom, StayDetector(matcher.site)
 
     def observe(self, state: TripState, step: Step, label: str | None = None, timed: bool = True) -> Arrival | None:
         """Takes the next position, and returns the trip that it ended, if there is one to learn from."""
@@ -83,25 +71,30 @@ class TripSegmenter:
         if last is None or stay is None or (label is not None and label != state.label):
             arrival = self.finish(state)
             self._begin(state, [step], label)
+            state.sender.woke = step.t if label is None else None
             return arrival
-        if timed and self._is_outlier(state, last, step):
+        if self._is_outlier(state, last, step, timed):
             return None
         state.last = step
         if label is None:
             return self._observe_unlabelled(state, stay, last, step)
-        state.stay = Stay(step)
         if state.steps:
             self._extend(state, step)
+        elif step.t - last.t > self._rules.silence:  # the name of a trip that has ended is being used again
+            self._begin(state, [step], label)
+        else:
+            self._observe_unlabelled(state, stay, last, step)
+            state.label = label
         return None
 
     def finish(self, state: TripState, at: Step | None = None, goal: str | None = None) -> Arrival | None:
         """Ends the open trip, at the last position unless told where. `goal` is the place that its sender names."""
         if not state.steps or (at := at or state.last) is None:
             return None
-        steps = [step for step in state.steps if step.t < at.t] + [at]
-        state.steps, state.place = Track(), goal or self.place_at(at)
-        went_somewhere = any(self._apart(steps[0], step, _radius(at)) for step in reversed(steps))
-        return Arrival(steps, state.place, goal is not None) if went_somewhere else None
+        arrival = self._close(state, at, goal)
+        state.stay = Stay.at(at)
+        is_away = (self._stays.are_apart(arrival.steps[0], step, noise_radius(at)) for step in reversed(arrival.steps))
+        return arrival if any(is_away) else None
 
     def fall_silent(self, state: TripState, at: Step | None = None) -> Arrival | None:
         """Ends a trip whose sender has gone silent, and returns it only if it ended at a place.
@@ -124,78 +117,121 @@ class TripSegmenter:
         place = self.matcher.place_at(step, self._reach)
         return None if place == self.matcher.unlisted else self.matcher.site.places[place].id
 
+    def _observe_unlabelled(self, state: TripState, stay: Stay, last: Step, step: Step) -> Arrival | None:
+        """Takes a position whose sender does not name its trips, so that stays and silences must mark their ends."""
+        if (gap := step.t - last.t) > self._rules.dwell:
+            state.sender.wake(step.t)
+            if state.steps and (stay.stray or not stay.has_stopped):  # the way to where it fell silent is no stay
+                stay = state.stay = Stay.at(last)
+        if (reach := self._stays.reach(stay, step, state.sender.drift)) <= 1:
+            return self._stay_on(state, stay, step, gap, reach)
+        if gap > self._rules.silence or (state.steps and gap > self._rules.dwell and self._was_idle(last, step)):
+            return self._resume_elsewhere(state, replace(stay.centre) if stay.has_stopped else last, step)
+        if state.steps and not stay.has_stopped:
+            self._move_on(state, stay, last, step)
+        else:
+            self._stray(state, stay, last, step, reach)
+        return None
+
+    def _stay_on(self, state: TripState, stay: Stay, step: Step, gap: float, reach: float) -> Arrival | None:
+        """Takes a fix that is inside the agent's spot."""
+        sender = state.sender
+        if stay.stray:
+            sender.glitch = max(sender.glitch, self._stays.distance(stay.centre, stay.stray))
+        if state.steps and not stay.has_stopped:
+            self._extend(state, step)
+        else:
+            self._note_excursion(stay, step)
+        sender.drift, stay.doubt = self._stays.absorb(stay, step, gap, sender.drift), _doubt(reach)
+        arrival = self._settle(state, stay) if state.steps and stay.idle >= self._rules.dwell else None
+        if sender.woke == step.t and sender.is_logger:
+            self._begin(state, [step], None)
+        return arrival
+
+    def _stray(self, state: TripState, stay: Stay, last: Step, step: Step, reach: float) -> None:
+        """Takes a fix that is outside the spot where the agent had stopped. It takes more than a glitch to leave."""
+        is_first, is_far = stay.stray is None, reach > 2
+        stay.stray, stay.doubt = stay.stray or step, _doubt(1)
+        if step.node or step.t - stay.stray.t >= GLITCH or (is_far and not is_first):
+            self._move_on(state, stay, last, step)
+            return
+        self._note_excursion(stay, step)
+        is_glitch = self._stays.distance(stay.centre, step) < 1.5 * state.sender.glitch
+        if is_far and step.t - last.t >= SPARSE_INTERVAL and not (state.steps or is_glitch):
+            # The next fix is long in coming, so a trip opens now. The stay is kept, in case that fix is back inside.
+            state.steps, stay.idle = Track.of([replace(stay.centre, t=last.t), step]), max(stay.idle, self._rules.dwell)
+
+    def _move_on(self, state: TripState, stay: Stay, last: Step, step: Step) -> None:
+        """Leaves a spot. A trip that had only paused there goes on, and otherwise one begins."""
+        way = [*stay.excursion, step]
+        if state.steps:
+            for each in way:
+                self._extend(state, each)
+            state.stay, state.place = Stay.at(step), None
+        else:
+            earliest = step.t - self._stays.distance(stay.centre, step) / self._stays.slow_walk
+            way = [each for each in way if each.t >= earliest]  # the rest was drift
+            began = way[0].t - self._stays.distance(stay.centre, way[0]) / (2 * self._stays.slow_walk)
+            began = last.t if way[0] is step else max(began, stay.centre.t)
+            self._begin(state, [replace(stay.centre, t=began), *way], None)
+        state.sender.move(step.t, soon=2 * self._rules.dwell)
+
+    def _was_idle(self, last: Step, step: Step) -> bool:
+        """Whether the silence between two fixes leaves time for a whole stay, even at a slow walk."""
+        return step.t - last.t - self._stays.distance(last, step) / self._stays.slow_walk > self._rules.dwell
+
+    def _resume_elsewhere(self, state: TripState, end: Step, step: Step) -> Arrival | None:
+        """Takes the first fix after a silence that began at `end`. If it is close by, the agent had stayed there."""
+        has_stayed = self._stays.distance(end, step) < FIRST_FIX and not step.node
+        arrival = self.finish(state, end) if has_stayed else self.fall_silent(state, end)
+        self._begin(state, [step], None)
+        return arrival
+
+    def _settle(self, state: TripState, stay: Stay) -> Arrival | None:
+        """Ends a trip at a stay. One that never got clear of the spot was only drift."""
+        arrival = self._close(state, replace(stay.centre))
+        first, radius = arrival.steps[0], spot_radius(stay.centre, state.sender.drift)
+        is_away = (self._stays.are_apart(first, step, 2 * radius) for step in arrival.steps)
+        return arrival if self._stays.are_apart(first, stay.centre, radius) or any(is_away) else None
+
     def _begin(self, state: TripState, steps: list[Step], label: str | None) -> None:
         state.steps, state.label, state.place = Track.of(steps), label, None
-        state.last, state.stay = steps[-1], Stay(steps[-1])
+        state.last, state.stay = steps[-1], Stay.at(steps[-1])
         state.speed, state.doubted = self._plausible_speed, False
+        state.sender.glitch *= GLITCH_FADE
+
+    def _close(self, state: TripState, at: Step, goal: str | None = None) -> Arrival:
+        steps = [step for step in state.steps if step.t < at.t] + [at]
+        state.steps, state.place = Track(), goal
+        return Arrival(steps, goal or self.place_at(at), goal is not None)
 
     def _extend(self, state: TripState, step: Step) -> None:
-        if self._apart(state.steps[-1], step, min(step.accuracy, 20) / 2):
+        if step.t > (newest := state.steps[-1]).t and self._stays.are_apart(newest, step, min(step.accuracy, 20) / 2):
             if len(state.steps) == MAX_STEPS:
                 state.steps = Track.joined([(state.steps, MAX_STEPS - MAX_STEPS // 10, MAX_STEPS)])
             state.steps.append(step)
 
-    def _observe_unlabelled(self, state: TripState, stay: Stay, last: Step, step: Step) -> Arrival | None:
-        """Takes a position whose sender does not name its trips, so that stays and silences must mark their ends."""
-        radius, gap = _radius(step), step.t - last.t
-        # It takes more to leave a spot than to settle in it, so that jitter starts no trip.
-        if not self._apart(stay.centre, step, radius if state.steps else 1.5 * radius):
-            return self._update_stay(state, stay, step)
-        if gap > self._rules.silence:
-            arrival = self.fall_silent(state, last)
-            self._begin(state, [step], None)
-            return arrival
-        if state.steps:
-            self._extend(state, step)
-        if stay.stray is None and step.node is None and gap < SPARSE_INTERVAL:
-            stay.stray = step
-        elif state.steps:
-            state.stay = Stay(step)
-        else:
-            centre, strays = stay.centre, [stay.stray] if stay.stray else []
-            start = Step(last.t, centre.lat, centre.lon, centre.accuracy, centre.node)
-            self._begin(state, [start, *strays, step], None)
-        return None
+    def _note_excursion(self, stay: Stay, step: Step) -> None:
+        """Keeps a fix that will be a step of the trip, if the agent turns out to be leaving."""
+        if not stay.excursion or self._stays.are_apart(stay.excursion[-1], step, min(step.accuracy, 20) / 2):
+            stay.excursion = [*stay.excursion[1 - MAX_EXCURSION :], step]
 
-    def _update_stay(self, state: TripState, stay: Stay, step: Step) -> Arrival | None:
-        centre = stay.centre
-        stay.count, stay.stray = stay.count + 1, None
-        lat, lon = centre.lat + (step.lat - centre.lat) / stay.count, centre.lon + (step.lon - centre.lon) / stay.count
-        stay.centre = Step(centre.t, lat, lon, step.accuracy, step.node)
-        if not state.steps:
-            return None
-        # Coarse fixes make the spot wide, and a slow walker needs longer to cross it.
-        dwell = self._rules.dwell * max(1, _radius(step) / 30)
-        if step.t - centre.t >= dwell and self._drift(state.steps, step, dwell) < _radius(step) / 2:
-            return self.finish(state, stay.centre)
-        self._extend(state, step)
-        return None
+    def _is_outlier(self, state: TripState, last: Step, step: Step, timed: bool) -> bool:
+        """A jump that the agent's speed cannot explain is ignored once. If the next fix stays away too, it was real.
 
-    def _drift(self, steps: Track, step: Step, seconds: float) -> float:
-        """Metres between the mean positions in the first and last thirds of the past `seconds`. Noise averages out,
-        and slow progress does not."""
-        first = bisect_left(steps, step.t - seconds, key=attrgetter("t"))
-        recent = [*(steps[n] for n in range(max(first - 1, 0), len(steps))), step]
-        times, then = [each.t for each in recent], step.t - np.linspace(0, seconds, 18)
-        thirds = [np.interp(then, times, axis).reshape(3, -1).mean(1) for axis in self.matcher.metres(recent).T]
-        return math.hypot(*(means[0] - means[2] for means in thirds))
-
-    def _is_outlier(self, state: TripState, last: Step, step: Step) -> bool:
-        """A jump that the agent's speed cannot explain is ignored once. If the next fix stays away too, it was real."""
-        metres, seconds = self._distance(last, step), step.t - last.t
+        Untimed fixes may come in a burst, so they may also be as far apart as they usually are.
+        """
+        metres, seconds = self._stays.distance(last, step), step.t - last.t
         allowed = max(self._plausible_speed, 2 * state.speed) * seconds + 1.5 * (last.accuracy + step.accuracy)
+        allowed += 0 if timed else 2 * state.sender.stride
         state.doubted = step.node is None and metres > allowed and not state.doubted
-        if not state.doubted:
+        if not state.doubted and timed:
             state.speed += (metres - state.speed * seconds) / (seconds + 15)
+        elif not state.doubted:
+            state.sender.stride += (metres - state.sender.stride) / 2
         return state.doubted
 
-    def _apart(self, a: Step, b: Step, metres: float) -> bool:
-        return a.node != b.node if a.node and b.node else self._distance(a, b) > metres
 
-    def _distance(self, a: Step, b: Step) -> float:
-        return math.hypot((a.lat - b.lat) * METRES_PER_DEGREE, (a.lon - b.lon) * self._metres_east)
-
-
-def _radius(step: Step) -> float:
-    """How far apart two fixes of someone sitting still may fall. Phones overstate their accuracy, hence the floor."""
-    return max(min(20.0, 10 * step.accuracy), min(3 * step.accuracy, 30.0), 1.5 * step.accuracy, 2.0)
+def _doubt(reach: float) -> float:
+    """The probability that the agent is leaving, when its fix is this share of the way to the edge of the spot."""
+    return max(reach - 0.6, 0.0) * 1.25
