@@ -73,3 +73,12 @@ def test_eval_will_not_learn_from_the_trips_that_it_scores(trained, files):
     assert "Brier score" in honest.stdout
     assert leaky.stdout == honest.stdout
     assert "150 trips of the history were left out" in leaky.stderr
+
+
+def test_eval_scores_simulated_days_uncut(trained, tmp_path):
+    tomd("simulate", trained, "--out", tmp_path / "days.csv", "--style", "days", "--agents", 4, "--trips", 4)
+    options = ["--trips", tmp_path / "days.csv", "--no-baselines", "--uncut", "--every", 30, "--json"]
+    results = json.loads(tomd("eval", trained, *options).stdout)
+    assert (results["trips"], list(results["models"])) == (16, ["tomd", "tomd, uncut"])
+    assert 14 <= results["uncut"]["trips_learned"] <= 17
+    assert results["uncut"]["moving"] < 0.05
