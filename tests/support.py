@@ -80,7 +80,7 @@ def fixes(steps, **fields):
 def life(agent, seed, every=5):
     """A trip, a rest, and part of another trip."""
     there = walk("0-0 0-8" if seed % 2 else "0-0 8-0", every=every, noise=4, seed=seed)
-    rest = sit(there[-1], 150, every, noise=4, seed=seed)
+    rest = sit(there[-1], 400, 3 * every, noise=4, seed=seed)
     onward = walk("0-8 6-8" if seed % 2 else "8-0 8-6", rest[-1].t + every, every=every, noise=4, seed=seed)
     return [Event(agent, **fix) for fix in fixes(there + rest + onward)]
 

@@ -24,7 +24,7 @@ from tomd.inference.tracking.trips import TripRules
 ARRIVED = 0.9  # the probability from which an agent is said to have arrived
 SOONEST = 0.15  # of `dwell`; nobody has arrived before being idle for this long
 PAUSE_CHANCE, MEAN_PAUSE = 0.4, 0.25  # at any one spot; and its length, as a share of `dwell`
-AT_A_PLACE, ELSEWHERE = 0.4, 0.02  # the share of a goal's trips that end at one spot, before any is known
+AT_A_PLACE, ELSEWHERE = 0.6, 0.02  # the share of a goal's trips that end at one spot, before any is known
 PSEUDO_TRIPS = 2.0  # the weight of that share
 LEAST_GOAL = 0.02  # someone who stops may have changed their mind
 

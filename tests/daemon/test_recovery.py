@@ -26,7 +26,7 @@ SETTINGS, NOW = Settings(ingest=IngestRules(max_age=math.inf)), MONDAY + 9 * DAY
 
 def life(agent, seed):
     there = walk("0-0 0-8", every=20, noise=4, seed=seed)
-    rest = sit(there[-1], 200, every=20, noise=4, seed=seed)
+    rest = sit(there[-1], 400, every=40, noise=4, seed=seed)
     steps = there + rest + walk("0-8 4-8", rest[-1].t + 20, every=20, noise=4, seed=seed)
     return [Event(agent, **fix) for fix in fixes(steps)]
 

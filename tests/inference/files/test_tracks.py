@@ -141,10 +141,10 @@ def test_in_a_folder_of_gpx_a_subfolder_names_the_agent(matcher, tmp_path):
 
 def test_a_raw_track_is_cut_as_the_daemon_cuts_it(load, engine):
     there = walk("0-0 0-8", noise=3)
-    stay = sit(there[-1], 300, noise=3)
+    stay = sit(there[-1], 400, noise=3)
     on = walk("0-8 8-8", stay[-1].t + 5, noise=3)
     nowhere, home = walk("8-8 8-6", MONDAY + DAY), walk("8-0 0-0", MONDAY + 2 * DAY)
-    steps = there + stay + on + nowhere + home + sit(home[-1], 120)
+    steps = there + stay + on + nowhere + home + sit(home[-1], 400)
     trips = load("agent,time,lat,lon\n" + "\n".join(f"ada,{s.t},{s.lat},{s.lon}" for s in steps[::-1]))
     (daemon := engine()).take(fixes(steps))
     learned = daemon.tracker.agents["ada"].memory

@@ -32,7 +32,7 @@ def test_a_strangers_goal_rises_to_the_top_and_is_then_reached(engine):
     early, late = tomd.take(fixes(steps[:8])), tomd.take(fixes(steps[8:-6]))
     assert late.goals[0].id == "station"
     assert belief(late)["station"] > belief(early)["station"] + 0.2
-    arrived = tomd.take(fixes(steps[-6:] + sit(steps[-1], 120)))
+    arrived = tomd.take(fixes(steps[-6:] + sit(steps[-1], 360)))
     assert (arrived.status, belief(arrived)) == ("arrived", {"station": 1, "other": 0})
 
 
@@ -65,7 +65,7 @@ def test_a_habitual_unlisted_destination_goes_to_other(engine):
 
 def test_stopping_somewhere_unlisted_names_no_goal(engine):
     steps = walk("0-0 2-0 2-2")
-    posterior = engine().take(fixes(steps + sit(steps[-1], 150)))
+    posterior = engine().take(fixes(steps + sit(steps[-1], 360)))
     assert (posterior.status, posterior.goals, posterior.other) == ("arrived", [], 1)
 
 

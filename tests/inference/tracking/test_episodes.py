@@ -103,12 +103,12 @@ def test_what_is_said_on_the_way_multiplies_into_the_position_posterior(engine):
 
 
 def test_what_is_said_at_rest_holds_for_the_next_trip_and_ends_with_it(engine):
-    tomd, rest = engine(), sit(walk("0-0 0-1")[0], 300)
+    tomd, rest = engine(), sit(walk("0-0 0-1")[0], 400)
     tomd.take([*fixes(rest), {"t": rest[-1].t, "utterance": "Off to catch my train"}])
     assert weigh(tomd, Station=3).status == "arrived"
     way = walk("0-0 0-8", rest[-1].t + 5, pace=0.7)
     assert tomd.take(fixes(way)).engine == "fused"
-    assert tomd.take(fixes(sit(way[-1], 150))).engine == "hivae"
+    assert tomd.take(fixes(sit(way[-1], 400))).engine == "hivae"
     assert episode_of(tomd) is None
 
 
