@@ -43,7 +43,7 @@ def broker(request):
 
 async def test_a_walkers_goal_rises_to_the_top_and_then_they_arrive(daemon, broker):
     tomd, way = daemon(broker, ingest={"max_age": 1_000}).start(), walk("8-0 0-0", noise=4)
-    steps, heard = until_now(way + sit(way[-1], 120, noise=4)), []
+    steps, heard = until_now(way + sit(way[-1], 360, every=15, noise=4)), []
     async with Robot(tomd.url, expired=True) as robot, Sensor(tomd.url) as sensor:
         posteriors = aiter(robot)
         for step in steps:
