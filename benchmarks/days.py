@@ -2,8 +2,8 @@
 
     python -m benchmarks.days [SITE] [--seed 7]
 
-The first table scores walkers and cyclists with a fix every 2 to 5 s, who pause for up to 4.5 minutes, on their trips of
-over 300 m. The second is of one person's 21 trips, with a phone that drifts by 20 m while it lies still.
+The first table scores walkers and cyclists with a fix every 2 to 5 s, who pause for up to 4.5 minutes, on their trips
+of over 300 m. The second is of one person's 21 trips, with a phone that drifts by 20 m while it lies still.
 """
 
 import argparse
@@ -28,6 +28,10 @@ PEOPLE, TRIPS, SHORTEST = 20, 30, 300
 SENDERS = {"a logger": Indoors(math.inf, 0, 1), "always on": Indoors(60, 5, 100)}
 
 
+def thin(trip, every):
+    return replace(trip, steps=list(unique_justseen(trip.steps, lambda step: step.t // every)))
+
+
 def trips_table(model, community):
     rng = community.rng
     print("sender     every  Brier cut  uncut  at rest in the first half")
@@ -37,7 +41,7 @@ def trips_table(model, community):
         trips = sorted((track for track in tracks if track.name), key=lambda trip: trip.steps[0].t)
         is_long = [math.dist(*model.matcher.metres([trip.steps[0], trip.steps[-1]])) > SHORTEST for trip in trips]
         for every in (1, 30):
-            thinned = [replace(trip, steps=list(unique_justseen(trip.steps, lambda s: s.t // every))) for trip in trips]
+            thinned = [thin(trip, every) for trip in trips]
             cut = summarise(Evaluator(model, [], {}, model.prior).outcomes(thinned)[OURS][is_long])
             uncut = score_streams(model, [], tracks, [trip for trip, long in zip(trips, is_long) if long], every)
             figures = f"{cut.mean_brier:9.3f} {uncut.goals.mean_brier:6.3f} {np.mean(uncut.at_rest[:2]):8.1%}"
