@@ -15,12 +15,14 @@ from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker import Broker
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.recording import kept_since
 from tomd.daemon.storage.repository import AT_ONCE, AgentRepository
 from tomd.daemon.storage.store import Unwritable
 from tomd.inference.hivae.features.habits import DAY, HOUR
 from tomd.inference.tracking.admission import CLOCK_SKEW
 
 TICK = 0.2  # seconds
+RECORD_EVERY = 0.5  # seconds
 STEPS_A_FLUSH = 10
 CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 500_000  # whichever comes first; they bound the work of a restart
 
@@ -44,6 +46,9 @@ class Housekeeper:
             tasks.start_soon(self.repeat, self._checkpoint)
             for chore in (self._evict, self._expire_trips, self._expire_agents):
                 tasks.start_soon(self.repeat, chore, max(self._period / 3, TICK))
+            if days := self._settings.state.record_days:
+                tasks.start_soon(self.repeat, self._write_recorded, RECORD_EVERY)
+                tasks.start_soon(self.repeat, self._expire_recorded, min(max(days * DAY / 100, TICK), 60))
 
     async def repeat(self, chore: Callable[[], Awaitable[None]], every: float = TICK) -> None:
         """Does a chore again and again. One that the disk refuses is put off until the next time."""
@@ -65,6 +70,20 @@ class Housekeeper:
                 if step % STEPS_A_FLUSH == 0:
                     await self._store.flush()
             await self._store.flush()
+
+    async def _write_recorded(self) -> None:
+        """Writes the newly recorded trips without waiting for a checkpoint, so that `tomd export` finds them."""
+        if names := self._store.unrecorded():
+            for part in chunked(names, AT_ONCE):
+                self._repository.save_changed(part)
+                await checkpoint()
+            await self._store.flush()
+
+    async def _expire_recorded(self) -> None:
+        state = self._settings.state
+        if self._can_trust(time.time(), state.keep_days * DAY):
+            for _ in self._store.expire_recorded(kept_since(state.record_days)):
+                await checkpoint()
 
     async def _evict(self) -> None:
         """Clears the posteriors of agents that have long been silent, and then lets them leave memory."""

@@ -6,7 +6,8 @@ one spreads each commit and each ONNX call over many events.
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 import anyio
@@ -14,6 +15,7 @@ import structlog
 
 from tomd.clients.messages import Posterior
 from tomd.daemon.inbox import Inbox, Message, acknowledge
+from tomd.daemon.monitoring.grader import Grader
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker import Broker
 from tomd.daemon.publisher import Publisher
@@ -21,6 +23,7 @@ from tomd.daemon.scheduler import EstimateScheduler
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.items import Decoded, events_in, with_refusals
+from tomd.daemon.storage.recording import ANONYMOUS, RecordedTrip
 from tomd.daemon.storage.repository import Admitted, AgentRepository
 from tomd.daemon.storage.store import Unwritable
 from tomd.daemon.storage.track_repository import TrackRepository
@@ -28,6 +31,8 @@ from tomd.daemon.text.worker import TextWorker
 from tomd.daemon.track_deleter import TrackDeleter
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.history import TripHistory
+from tomd.inference.tracking.trips import Arrival
 
 RETRY = 0.5  # seconds
 
@@ -50,6 +55,9 @@ class Pipeline:
         self._deleter = (
             TrackDeleter(repository, self.clear, self.lock) if isinstance(repository, TrackRepository) else None
         )
+        self.grader = Grader()
+        metrics.registry.register(self.grader)
+        repository.tracker.agents.on_arrival = self._on_arrival
 
     async def run(self, inbox: Inbox) -> None:
         """Takes batches of messages through every stage, until cancelled."""
@@ -68,6 +76,7 @@ class Pipeline:
         """Estimates and publishes what is waiting in the scheduler's queues, a slice at a time between batches."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.scheduler.watch_expiry)
+            tasks.start_soon(self.grader.run)
             if self._deleter:
                 tasks.start_soon(self._deleter.run)
             if self.text_worker:
@@ -116,6 +125,16 @@ class Pipeline:
         self._metrics.count(admitted.outcomes, self._settings.ingest.max_age)
         await self._broker.drain()
 
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """Trips that are taught within the block come from a file, so they are neither graded nor recorded."""
+        agents = self._repository.tracker.agents
+        agents.on_arrival = None
+        try:
+            yield
+        finally:
+            agents.on_arrival = self._on_arrival
+
     def clear(self, names: Iterable[str]) -> None:
         """Stops following the agents, and clears their posteriors from the broker."""
         for name in names:
@@ -125,7 +144,7 @@ class Pipeline:
     def end_tracks(self) -> None:
         """Clears the posterior of every anonymous track, since none outlives the daemon."""
         if self._deleter:
-            self._deleter.end(self._repository.shown_names())
+            self._deleter.end_all()
 
     def hand_over(self, names: Iterable[str]) -> None:
         """Stops following agents that another daemon takes over. The broker keeps their posteriors."""
@@ -149,9 +168,17 @@ class Pipeline:
     def empty_caches(self) -> None:
         """Drops every cache that may hold the name, words or positions of someone who has been forgotten."""
         self.decoder.empty_caches()
+        self.grader.drop_waiting()
         self._broker.discard_unsent()
         if self.text_worker:
             self.text_worker.restart()
+
+    def _on_arrival(self, agent: Agent, arrival: Arrival, history: TripHistory) -> None:
+        if model := self._repository.tracker.model:
+            self.grader.submit(model, history, arrival)
+            if self._settings.state.record_days:
+                name = ANONYMOUS if self._settings.trips.anonymous else agent.name
+                self._repository.store.record(name, RecordedTrip.of(arrival, model.site.frame))
 
     def _is_published(self, name: str) -> bool:
         return self._repository.is_shown(name) and not self.publisher.is_withheld(name)

@@ -48,7 +48,9 @@ class Service(ABC):
         self._broker, self._metrics = broker, metrics
         self._pipeline = Pipeline(settings, repository, broker, metrics)
         self._housekeeper = Housekeeper(settings, repository, self._pipeline, broker, metrics)
-        self._local_queries = LocalQueryService(broker.inbox, self._pipeline.publisher.cache, repository, metrics)
+        self._local_queries = LocalQueryService(
+            broker.inbox, self._pipeline.publisher.cache, repository, metrics, self._pipeline.grader
+        )
         self._queries: QueryService = self._local_queries
         metrics.add_gauge("agents", "Agents in memory", lambda: len(repository.agents))
         metrics.add_gauge("ready", "1 while events are taken and answered in time", lambda: not self._unreadiness())

@@ -47,11 +47,12 @@ def serve_alone(settings: Settings, model: SiteModel | None, config: Path | None
         system.run(lambda: StandaloneService(settings, config, repository, store, demo).run())
         with suppress(Unwritable):  # the log has whatever was acknowledged
             list(repository.checkpoint())
+            store.save([])  # with the last tracks that were recorded
     log.info("stopped")
 
 
 class StandaloneService(Service):
-    """Feeds the pipeline from one broker. `tomd forget` and `tomd history` reach it through the state folder."""
+    """Feeds the pipeline from one broker. `tomd forget`, `history` and `train` reach it through the state folder."""
 
     def __init__(
         self,
@@ -65,6 +66,7 @@ class StandaloneService(Service):
         broker = ExternalBroker(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
         super().__init__(settings, config, repository, broker, metrics)
         self._store, self._demo, self._lag_monitor = store, demo, LagMonitor(broker)
+        self._reloads = store.note("reloads")
         self._queued = {key: erasure.t for key, erasure in store.erasures().items() if erasure.queued}
         self._pipeline.decoder.is_forgotten = self._is_forgotten if self._queued else None
 
@@ -96,7 +98,7 @@ class StandaloneService(Service):
             tasks.start_soon(self._broker.run, self._session(), self._on_connect)
             tasks.start_soon(self._pipeline.run, self._broker.inbox)
             tasks.start_soon(self._lag_monitor.run)
-            for chore in (self._take_requests, self._confirm_erasures):
+            for chore in (self._take_requests, self._confirm_erasures, self._follow_reloads):
                 tasks.start_soon(self._housekeeper.repeat, chore)
             if self._demo:
                 tasks.start_soon(self._begin, self._demo)
@@ -131,8 +133,14 @@ class StandaloneService(Service):
             self._pipeline.empty_caches()
             log.info("agent forgotten")
         for identity, arrivals in self._store.take_history():
-            self._repository.teach(identity, arrivals, time.time())
+            with self._pipeline.importing():
+                self._repository.teach(identity, arrivals, time.time())
             await checkpoint()
+
+    async def _follow_reloads(self) -> None:
+        if (asked := self._store.note("reloads")) != self._reloads:
+            self._reloads = asked
+            await self._reload()
 
     async def _confirm_erasures(self) -> None:
         """Finishes forgetting. Once a marker has been to the broker and back, no older event is still on its way."""

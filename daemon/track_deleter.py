@@ -42,6 +42,11 @@ class TrackDeleter:
         for name in names:
             self._deadlines.pop(name, None)
 
+    def end_all(self) -> None:
+        """Ends every track, since the daemon is stopping."""
+        self._repository.tracks.end_all(time.time())
+        self.end(self._repository.shown_names())
+
     async def run(self) -> None:
         while True:
             await anyio.sleep(TICK)

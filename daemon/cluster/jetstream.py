@@ -186,13 +186,15 @@ class JetStream:
             await asyncio.sleep(RETRY)
         return None
 
-    async def append(self, subject: str, data: bytes, guard: Guard | None = None) -> int:
+    async def append(
+        self, subject: str, data: bytes, guard: Guard | None = None, headers: dict[str, str] | None = None
+    ) -> int:
         """Returns its place in the stream. If an answer is lost, it may be stored twice."""
 
         async def request() -> int:
             if guard:
                 await guard()
-            return (await self.api.publish(subject, data)).seq
+            return (await self.api.publish(subject, data, headers=headers)).seq
 
         return await self.persist(request)
 

@@ -5,18 +5,22 @@ import time
 from collections import Counter
 
 import msgspec
+from anyio.lowlevel import checkpoint
 from more_itertools import chunked
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tomd.daemon.cluster.event_log import Entry, EventLog, Move
 from tomd.daemon.cluster.jetstream import MAX_BYTES, STATE, JetStream
+from tomd.daemon.cluster.recorded_trips import RecordedTrips
 from tomd.daemon.cluster.store import ClusterStore, Partition
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.privacy.reconcile import Change, reconcile, report
 from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.recording import RecordedTrip, kept_since
 from tomd.daemon.storage.repository import AgentRepository
+from tomd.daemon.storage.store import digest
 from tomd.inference.hivae.features.habits import DAY
 from tomd.inference.tracking.trips import TripState
 
@@ -31,7 +35,7 @@ class Progress(Struct):
 
 
 class PartitionMaintenance:
-    """Applies the privacy settings to a partition's stored agents, and expires their trips."""
+    """Applies the privacy settings to a partition's stored agents, and expires their open and recorded trips."""
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class PartitionMaintenance:
     ) -> None:
         self._jetstream, self._event_log, self._store = jetstream, event_log, store
         self._repository, self._pipeline, self._settings = repository, pipeline, settings
-        self._policy = PrivacyPolicy(settings.privacy)
+        self._policy, self._trips = PrivacyPolicy(settings.privacy), RecordedTrips(jetstream)
 
     async def is_reconciled(self, partition: Partition) -> bool:
         return (await self._progress(partition)).privacy == self._policy.fingerprint
@@ -56,9 +60,11 @@ class PartitionMaintenance:
         """
         await self._store.scan(partition)
         counts = Counter[str]()
+        recorded = await self._trips.by_agent(partition.number) if partition.heard else {}
         for keys in chunked(list(partition.heard), AT_ONCE):
             async with self._store.busy:
                 changes = self._changes(await self._load(keys))
+            await asyncio.gather(*(self._move_recorded(*each, recorded) for each in changes.items()))
             await self._event_log.append(self._moves(changes))
             async with self._store.busy:
                 await self._store.fetch(changes)
@@ -81,6 +87,28 @@ class PartitionMaintenance:
                         self._repository.expire_trips(await self._load(keys), since)
                     await self._store.flush()
                 await self._note(partition, trips_expired=(done := since))
+
+    async def keep_expiring_recorded(self, partition: Partition) -> None:
+        """Deletes the recorded trips that are past `state.record_days`, until cancelled.
+
+        Each look lists all of the partition's trips, so there are only a hundred in a trip's lifetime.
+        """
+        days = self._settings.state.record_days
+        await self._trips.expire(partition.number, kept_since(days))
+        while days:
+            await asyncio.sleep(max(days * DAY / 100, 1))
+            await self._trips.expire(partition.number, kept_since(days))
+
+    async def _move_recorded(self, name: str, change: Change, recorded: dict[bytes, list[RecordedTrip]]) -> None:
+        """Copies a renamed agent's trips to its new key, and deletes those of one that is left out.
+
+        The originals are deleted with the old snapshot.
+        """
+        key, new_key = (digest(self._event_log.salt, each) for each in (name, change.agent.name))
+        if change.kind == "excluded" and key in recorded:
+            await self._trips.delete(key, checkpoint)
+        elif new_key != key:
+            await self._trips.write(new_key, recorded.get(key, ()), checkpoint)
 
     async def _load(self, keys: list[bytes]) -> list[str]:
         """Makes the agents loadable, and returns their names. The caller holds the store's `busy`."""

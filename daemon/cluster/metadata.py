@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,10 +17,12 @@ from msgspec.structs import replace
 
 from tomd.clients.errors import TomdError
 from tomd.daemon.cluster.jetstream import SHARED, JetStream
+from tomd.daemon.cluster.recorded_trips import RecordedTrips
 from tomd.daemon.cluster.snapshot import Snapshot
 from tomd.daemon.mqtt.broker import new_client_id
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import DATABASE
+from tomd.daemon.storage.recording import ANONYMOUS
 from tomd.daemon.storage.recovery import settle
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.sqlite_store import MOVED, SqliteStore
@@ -77,7 +80,7 @@ async def open_cluster(jetstream: JetStream, settings: Settings, model: SiteMode
 
 
 async def _move_in(jetstream: JetStream, folder: SqliteStore, path: Path, repository: AgentRepository) -> None:
-    """Copies a state folder's agents into a new cluster.
+    """Copies a state folder's agents and recorded trips into a new cluster.
 
     The cluster takes over the folder's MQTT session too, with whatever the broker has queued for it.
     """
@@ -97,7 +100,10 @@ async def _move_in(jetstream: JetStream, folder: SqliteStore, path: Path, reposi
     if metadata.is_moving:
         for snapshots in chunked(_snapshots(jetstream, folder), 250):
             await asyncio.gather(*(snapshot.write(checkpoint) for snapshot in snapshots))
+        await RecordedTrips(jetstream).write(digest(salt, ANONYMOUS), folder.trips.of(ANONYMOUS), checkpoint)
         await update_metadata(jetstream, own, is_moving=False)
+    if list(folder.expire_recorded(math.inf)):  # nothing would expire them here any more
+        folder.database.scrub()
     (path / MOVED).touch(0o600)
     log.info("the state folder is now in the cluster, and may be deleted", folder=str(path), agents=len(names))
 
@@ -107,6 +113,7 @@ def _snapshots(jetstream: JetStream, folder: SqliteStore) -> Iterator[Snapshot]:
     for agent in filter(None, map(folder.load, folder.names())):
         snapshot = Snapshot(jetstream, key := digest(salt, agent.name))
         snapshot.set(agent, agent.name in shown, 0)
+        snapshot.unrecorded = folder.trips.of(agent.name)
         erasures.pop(key, None)
         yield snapshot
     for key, erasure in erasures.items():

@@ -14,7 +14,7 @@ from tomd.daemon.web.queries import Subject
 
 PATIENCE = 5.0  # seconds
 
-Verb = Subject | Literal["status", "sync", "empty caches"]
+Verb = Subject | Literal["status", "grades", "reload", "sync", "empty caches"]
 
 
 async def ask(

@@ -8,6 +8,7 @@ from typing import Any
 
 import anyio
 import msgspec
+import numpy as np
 
 from tomd.clients.errors import Unavailable
 from tomd.clients.messages import Refusal
@@ -19,11 +20,13 @@ from tomd.daemon.cluster.membership import Membership
 from tomd.daemon.cluster.mirror import PosteriorMirror
 from tomd.daemon.cluster.settings_digest import unlike
 from tomd.daemon.inbox import Message
+from tomd.daemon.monitoring.grader import accuracy
 from tomd.daemon.monitoring.metrics import Metrics, Tallies, Tally
 from tomd.daemon.pipeline import Pipeline
 from tomd.daemon.sources.items import Item, events_in, with_refusals
 from tomd.daemon.web.cache import PosteriorCache
 from tomd.daemon.web.queries import Subject
+from tomd.inference.grading import GRADE
 
 STORING, JUDGING = 30.0, 10.0  # seconds that a post may wait for each
 
@@ -71,8 +74,9 @@ class ClusterQueryService:
 
     async def status(self) -> dict[str, Any]:
         assignment, heartbeats, sources = self._membership.assignment, self._membership.heartbeats, Tallies()
-        for tallies in await asyncio.gather(*map(self._tallies, heartbeats)):
-            for source, outcomes in tallies.items():
+        tallies, grades = await asyncio.gather(self._ask_all("status"), self._ask_all("grades"))
+        for answer in tallies:
+            for source, outcomes in msgspec.json.decode(answer, type=Tallies).items():
                 for outcome, tally in outcomes.items():
                     known = sources.setdefault(source, {}).get(outcome, Tally())
                     latest = max(known, tally, key=lambda each: each.last)
@@ -88,11 +92,15 @@ class ClusterQueryService:
             }
             for name, heartbeat in heartbeats.items()
         ]
-        return {"sources": sources, "daemon": self._membership.name, "daemons": daemons}
+        graded = accuracy(np.frombuffer(b"".join(grades), GRADE))
+        return {"sources": sources, "accuracy": graded, "daemon": self._membership.name, "daemons": daemons}
 
-    async def _tallies(self, daemon: str) -> Tallies:
-        with suppress(Unavailable):
-            return msgspec.json.decode(
-                await peers.ask(self._membership.jetstream, daemon, "status", patience=1), type=Tallies
-            )
-        return {}
+    async def _ask_all(self, verb: peers.Verb) -> list[bytes]:
+        """The answers of the daemons that have one in time."""
+
+        async def ask(daemon: str) -> bytes:
+            with suppress(Unavailable):
+                return await peers.ask(self._membership.jetstream, daemon, verb, patience=1)
+            return b""
+
+        return list(filter(None, await asyncio.gather(*map(ask, self._membership.heartbeats))))

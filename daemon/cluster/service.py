@@ -208,6 +208,11 @@ class ClusterService(Service):
         await self._lease.wait()
         if verb == "status":
             return ENCODERS["json"](self._metrics.tallies())
+        if verb == "grades":
+            return self._pipeline.grader.grades.tobytes()
+        if verb == "reload":
+            await self._on_hang_up()
+            return b"yes"
         if verb == "sync":
             return b"yes" if self._gateway and await self._gateway.broker.sync() else None
         if verb == "empty caches":

@@ -2,6 +2,7 @@
 
 It is kept under a keyed digest of the name. Habits are large and change rarely, so they have a record of their own.
 That is written first: if the agent's record never follows, the log teaches the same trips again, which changes nothing.
+Its recorded trips are written before either, since a trip that the habits already have is not recorded again.
 """
 
 from collections.abc import AsyncIterator
@@ -14,7 +15,9 @@ from tomd.daemon.cluster.chunked_record import PARTS, ChunkedRecord
 from tomd.daemon.cluster.event_log import partition_of
 from tomd.daemon.cluster.jetstream import STATE, Guard, JetStream
 from tomd.daemon.cluster.reader import listing
+from tomd.daemon.cluster.recorded_trips import RecordedTrips
 from tomd.daemon.privacy.policy import Identity
+from tomd.daemon.storage.recording import RecordedTrip
 from tomd.daemon.storage.store import Logged
 from tomd.inference.tracking.agent import Agent, Erasure
 from tomd.inference.tracking.history import TripHistory
@@ -45,6 +48,8 @@ class Snapshot:
         self.name = ""  # empty for a stranger, and for someone who was forgotten
         self.position, self.shown, self.heard = 0, False, 0.0  # the position is of the last log entry that it holds
         self.later: list[tuple[float, Logged]] = []  # the events accepted since
+        self.unrecorded: list[RecordedTrip] = []  # the finished trips that the next write records
+        self._trips = RecordedTrips(jetstream)
         self._agent_record = ChunkedRecord(jetstream, f"{agents_of(self.partition)}.{key.hex()}")
         self._memory_record = ChunkedRecord(jetstream, f"{STATE}.memory.{key.hex()}")
         self._state, self._memory, self._written_memory, self._is_erased = b"", _NOTHING, _NOTHING, False
@@ -72,11 +77,16 @@ class Snapshot:
         The log has that in order with the events, so none of those can still be queued.
         """
         self.set(Agent("", heard=erasure.t, erased=replace(erasure, queued=False)), False, position)
-        self._is_erased = True
+        self._is_erased, self.unrecorded = True, []
 
     async def write(self, guard: Guard) -> None:
         data = _encode(_Saved(self.position, self.shown, self.heard, self.name, msgspec.Raw(self._state)))
         headers, memory, is_erased = {INDEX: f"{self.heard} {self.shown:d}"}, self._memory, self._is_erased
+        unrecorded, trips = self.unrecorded, self.unrecorded.copy()  # more may come, or an erasure, meanwhile
+        if is_erased:
+            await self._trips.delete(self.key, guard)
+        await self._trips.write(self.key, trips, guard)
+        del unrecorded[: len(trips)]
         if is_erased or memory != self._written_memory:
             await self._memory_record.write(_encode(memory), guard)
             self._written_memory = memory
@@ -84,15 +94,22 @@ class Snapshot:
         self._is_erased &= not is_erased
 
     async def delete(self, guard: Guard) -> None:
+        await self._trips.delete(self.key, guard)
         await self._memory_record.delete(guard)
         await self._agent_record.delete(guard)
 
 
 async def stored_identities(jetstream: JetStream) -> AsyncIterator[Identity]:
     """Everyone who has a snapshot."""
+    async for agent in stored_agents(jetstream):
+        yield Identity(agent.name, agent.sealed_name)
+
+
+async def stored_agents(jetstream: JetStream) -> AsyncIterator[Agent]:
+    """Every saved agent, without its habits."""
     async for _, message in listing(jetstream, f"{STATE}.agent.>", headers_only=False):
         data = (
             await ChunkedRecord(jetstream, message.subject).read() if PARTS in (message.headers or {}) else message.data
         )
         if data and (saved := msgspec.msgpack.decode(data, type=_Saved)).name:
-            yield Identity(saved.name, msgspec.msgpack.decode(saved.state, type=Agent).sealed_name)
+            yield replace(msgspec.msgpack.decode(saved.state, type=Agent), name=saved.name)

@@ -20,6 +20,7 @@ from tomd.daemon.cluster.jetstream import JetStream
 from tomd.daemon.cluster.lease import Lease
 from tomd.daemon.cluster.reader import listing
 from tomd.daemon.cluster.snapshot import INDEX, Snapshot, agents_of
+from tomd.daemon.storage.recording import RecordedTrip
 from tomd.daemon.storage.store import Logged, digest
 from tomd.inference.tracking.agent import Agent
 
@@ -66,6 +67,7 @@ class ClusterStore:
         self.partitions: dict[int, Partition] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self._unwritten: dict[Snapshot, object] = {}  # each with a token of its latest change
+        self._unrecorded = set[str]()
         self._writing = asyncio.Lock()
         self.busy = asyncio.Lock()  # held from the fetching of agents to the last use of them
 
@@ -184,6 +186,18 @@ class ClusterStore:
             for partition in self.partitions.values():
                 if keys := {key for key, heard in partition.heard.items() if heard < since}:
                     self._condemn(partition, keys - {snapshot.key for snapshot in self.snapshots.values()})
+
+    def record(self, name: str, trip: RecordedTrip) -> None:
+        self.snapshots[name].unrecorded.append(trip)
+        self._unrecorded.add(name)
+
+    def unrecorded(self) -> list[str]:
+        self._unrecorded = {name for name in self._unrecorded if (own := self.snapshots.get(name)) and own.unrecorded}
+        return list(self._unrecorded)
+
+    def expire_recorded(self, since: float) -> Iterator[None]:
+        """Has no steps. `PartitionMaintenance` expires each partition's trips."""
+        return iter(())
 
     async def flush(self) -> None:
         async with self._writing:

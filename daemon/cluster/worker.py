@@ -133,7 +133,9 @@ class PartitionWorker:
         for keys in chunked(await self._store.scan(partition), 100):
             async with self._store.busy:
                 self._show((await self._store.fetch_keys(keys))[1])
-        await self._maintenance.keep_expiring_trips(partition)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._maintenance.keep_expiring_trips, partition)
+            tasks.start_soon(self._maintenance.keep_expiring_recorded, partition)
 
     async def _checkpoint(self, partition: Partition) -> None:
         async with self._store.busy:
@@ -199,7 +201,8 @@ class PartitionWorker:
                 snapshot = self._store.snapshots[entry.agent]
                 partition.position = position
                 if isinstance(entry, Teach) and snapshot.position < position:
-                    self._repository.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
+                    with self._pipeline.importing():
+                        self._repository.teach(Identity(entry.agent, entry.sealed_name), entry.items, entry.arrived)
                 elif isinstance(entry, Move) and snapshot.position < position:
                     self._repository.adopt(entry.state, entry.shown)
                     self._pipeline.scheduler.enqueue_last([entry.agent])

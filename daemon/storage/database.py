@@ -38,7 +38,11 @@ _MIGRATIONS = {
     2: [
         "ALTER TABLE about ADD COLUMN privacy TEXT",
         "ALTER TABLE about ADD COLUMN trips_expired REAL DEFAULT 0",
+        "ALTER TABLE about ADD COLUMN reloads INTEGER DEFAULT 0",
         "ALTER TABLE history ADD COLUMN sealed_name BLOB",
+        """CREATE TABLE recorded (
+            name TEXT, id TEXT, recorded REAL, ended REAL, trip BLOB, checksum INTEGER, PRIMARY KEY (name, id))""",
+        "CREATE INDEX recorded_time ON recorded (recorded)",
     ]
 }
 CHECKED_WHOLE = 2**28  # bytes; a larger file would delay the start, and its damage is found as it is read
@@ -62,9 +66,10 @@ def checked(row: Sequence[Any], kind: type[Record]) -> Record:
 
 def has_agents(path: Path) -> bool:
     """Whether the file holds anyone. It is not changed, and one that cannot be read is taken to."""
-    query = " UNION ALL ".join(f"SELECT 1 FROM {table}" for table in ("agents", "log", "history"))
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-        return bool(connection.execute(query).fetchone())
+        is_released = connection.execute("PRAGMA user_version").fetchone()[0] == 2
+        tables = ["agents", "log", "history", *([] if is_released else ["recorded"])]
+        return any(connection.execute(f"SELECT 1 FROM {table}").fetchone() for table in tables)
     return True
 
 
@@ -91,6 +96,13 @@ class Database:
 
     def read(self, statement: str, *values: object) -> sqlite3.Cursor:
         return self._connection.execute(statement, values)
+
+    def scan(self, table: str, columns: str) -> Iterator[Sequence[Any]]:
+        """Every row of a table, read a page at a time, since one long read would hold up the daemon's checkpoints."""
+        query, last = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 500", 0
+        while rows := self.read(query, last).fetchall():
+            yield from (row[1:] for row in rows)
+            last = rows[-1][0]
 
     def write(self, statement: str, *values: object) -> None:
         try:

@@ -1,5 +1,6 @@
 """Brings a state folder up to date before it is served: with its log, the commands' requests and the settings."""
 
+import math
 import time
 from collections import Counter
 
@@ -18,6 +19,8 @@ def recover(folder: SqliteStore, model: SiteModel | None, settings: Settings) ->
     """Opens the repository of a folder that has been claimed."""
     repository, policy = AgentRepository(folder, model, settings), PrivacyPolicy(settings.privacy)
     _erase_forgotten(folder, repository)
+    if not settings.state.record_days and list(folder.expire_recorded(math.inf)):
+        folder.database.scrub()
     if folder.note("privacy") == policy.fingerprint:
         return repository
     settle(folder, repository)

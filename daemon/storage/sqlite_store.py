@@ -3,7 +3,7 @@
 An accepted event is appended to `log` before it is acknowledged. From time to time the agents that changed are
 written to `agents`, and the log up to that point is deleted. Each logged event carries the `seq` that it gave its
 agent, so recovery can skip those that a snapshot already holds. Habits are large and change rarely, so they are kept
-apart, in `memories`.
+apart, in `memories`. `recorded` has the trips that `state.record_days` keeps.
 
 `history` and `forgetting` are inboxes, through which commands reach a running daemon.
 """
@@ -26,12 +26,14 @@ from tomd.clients.errors import TomdError, first_error
 from tomd.clients.messages import Event
 from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.storage.database import DATABASE, Database, checked, sealed
+from tomd.daemon.storage.recording import ANONYMOUS, RecordedTrip, Recording
 from tomd.daemon.storage.store import Logged, StoredLog, digest
+from tomd.daemon.storage.trip_table import TripTable
 from tomd.inference.tracking.agent import Agent, Erasure, StoredEvent
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import Arrival
 
-Note = Literal["client_id", "salt", "topics", "clock", "privacy", "trips_expired"]
+Note = Literal["client_id", "salt", "topics", "clock", "privacy", "trips_expired", "reloads"]
 
 MOVED = "moved"  # an empty file, left once a cluster has taken the agents over
 TRIMMED_AT_ONCE = 2**17  # bytes
@@ -45,7 +47,7 @@ class SqliteStore:
     """The `Store` of a daemon that runs alone, and the inboxes through which commands reach it."""
 
     def __init__(self, database: Database, lock: filelock.BaseFileLock) -> None:
-        self.database, self._lock = database, lock
+        self.database, self._lock, self.trips = database, lock, TripTable(database)
         self.salt: bytes = self.note("salt")
 
     @classmethod
@@ -81,7 +83,8 @@ class SqliteStore:
         self.database.write(f"UPDATE about SET {name} = ?", value)
 
     def append(self, arrived: float, events: Logged) -> None:
-        self.database.write("INSERT INTO log (arrived, events, checksum) VALUES (?, ?, ?)", arrived, *sealed(events))
+        with self.trips.writing():
+            self.database.write("INSERT INTO log VALUES (NULL, ?, ?, ?)", arrived, *sealed(events))
 
     def logged(self) -> Iterator[tuple[float, Logged]]:
         return ((arrived, events) for _, arrived, events in self._rows())
@@ -121,7 +124,7 @@ class SqliteStore:
 
     def save(self, agents: Iterable[tuple[Agent, bool]]) -> None:
         nothing = TripHistory()
-        with self.database.transaction() as write:
+        with self.trips.writing(), self.database.transaction() as write:
             for agent, shown in agents:
                 name, stamp = agent.name, zlib.crc32(agent.memory.packed_trips)
                 write(_SAVE, (name, agent.heard, shown, *sealed(replace(agent, memory=nothing))))
@@ -146,15 +149,33 @@ class SqliteStore:
             for name in names:
                 self._delete(name)
 
+    def record(self, name: str, trip: RecordedTrip) -> None:
+        self.trips.add(name, trip)
+
+    def unrecorded(self) -> list[str]:
+        return [name for name, _ in self.trips.waiting]
+
+    def expire_recorded(self, since: float) -> Iterator[None]:
+        return self.trips.expire(since)
+
     async def flush(self) -> None:
-        """Does nothing, since every write is synced as it is made."""
+        """Writes the trips that are waiting. Everything else is synced as it is written."""
+        if self.trips.waiting:
+            self.save([])
+
+    def recording(self) -> Recording:
+        """The agents are read last, so that one who is forgotten meanwhile is left out."""
+        trips = list(self.trips)
+        identities = sorted(self.identities(), key=lambda each: each.sealed is not None)
+        by_name = {each.name: each for each in (*identities, Identity(ANONYMOUS))}
+        return Recording([(by_name[name], trip) for name, trip in trips if name in by_name], self.salt)
 
     def names(self) -> list[str]:
         return [name for (name,) in self.database.read("SELECT name FROM agents")]
 
     def states(self) -> Iterator[Agent]:
         """Every saved agent, without its habits."""
-        return (checked(row, Agent) for row in self.database.read("SELECT state, checksum FROM agents"))
+        return (checked(row, Agent) for row in self.database.scan("agents", "state, checksum"))
 
     def identities(self) -> list[Identity]:
         """Everyone who is stored. The inbox and the log are read first, since agents pass from them to the table."""
@@ -164,11 +185,18 @@ class SqliteStore:
         return list(found | {Identity(agent.name, agent.sealed_name) for agent in self.states()})
 
     def move(self, name: str, agent: Agent, is_served: bool) -> None:
-        """Stores the agent in place of the one of that name, and has the broker cleared of what it should not keep."""
+        """Stores the agent in place of the one of that name, and has the broker cleared of what it should not keep.
+
+        Its recorded trips go along, unless the privacy settings leave it out.
+        """
         shown = "SELECT name FROM agents WHERE shown AND name IN (?, ?)"
         with self.database.transaction() as write:
             were_shown = {each for (each,) in self.database.read(shown, name, agent.name)}
-            self._delete(name)
+            if agent.heard_before_exclusion is None:
+                self.trips.rename(name, agent.name)
+            else:
+                self.trips.delete(name)
+            self._delete_state(name)
             keys = digest(self.salt, agent.name), digest(self.salt, name)
             write("UPDATE OR IGNORE erased SET digest = ? WHERE digest = ?", keys)
             self.save([(agent.merged(self.load(agent.name)), is_served and bool(were_shown))])
@@ -240,5 +268,9 @@ class SqliteStore:
             self.database.write("UPDATE erased SET queued = FALSE WHERE digest = ?", key)
 
     def _delete(self, name: str) -> None:
+        self.trips.delete(name)
+        self._delete_state(name)
+
+    def _delete_state(self, name: str) -> None:
         for table in ("agents", "memories"):
             self.database.write(f"DELETE FROM {table} WHERE name = ?", name)

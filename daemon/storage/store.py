@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event
+from tomd.daemon.storage.recording import RecordedTrip
 from tomd.inference.tracking.agent import Agent, StoredEvent
 
 Logged = list[tuple[int, Event]]  # each with the `seq` that it gave its agent
@@ -51,6 +52,15 @@ class Store(Protocol):
 
     def expire(self, names: list[str], since: float, now: float) -> None:
         """Deletes the agents, and whatever else is from before `since`. The clock is then `now`."""
+
+    def record(self, name: str, trip: RecordedTrip) -> None:
+        """Keeps a finished trip. It is written no later than its agent is next saved, and is deleted with the agent."""
+
+    def unrecorded(self) -> list[str]:
+        """The agents with a trip that has yet to be written."""
+
+    def expire_recorded(self, since: float) -> Iterator[None]:
+        """The steps that delete the trips which were recorded before then."""
 
     async def flush(self) -> None:
         """Waits until every change so far would outlive this machine's crash."""

@@ -1,17 +1,16 @@
 """Keeps anonymous tracks, which live in memory alone."""
 
 from collections.abc import Iterable
-from typing import cast
 
 from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.repository import AgentRepository
-from tomd.inference.tracking.anonymous import TrackTable
+from tomd.inference.tracking.track_ends import EndingTrackTable
 from tomd.inference.tracking.trips import Arrival
 
 
 class TrackRepository(AgentRepository):
-    """The `AgentRepository` for anonymous tracks. It neither stores a track nor looks its id up in the store.
+    """The `AgentRepository` for anonymous tracks. It neither stores a track's id nor looks it up in the store.
 
     People who were stored earlier are not served. They can still be forgotten, and they expire as they would have.
     """
@@ -23,7 +22,9 @@ class TrackRepository(AgentRepository):
         list(people.checkpoint())  # so that the log has nothing to replay as a track
         people.drop(list(people.agents))
         super().__init__(people.store, people.tracker.model, settings)
-        self._people, self._agents.load = people, None
+        self._people, self.tracks = people, EndingTrackTable(settings.ingest)
+        self.tracker.agents = self._agents = self.tracks
+        self.tracker.use(self.tracker.model)
         self._shown.clear()
 
     def commit(self) -> None:
@@ -44,6 +45,6 @@ class TrackRepository(AgentRepository):
         self._shown.difference_update(names)
 
     def drop_unheard(self, now: float) -> None:
-        """Lets the tracks leave memory that have long been silent and cleared."""
-        unheard = cast(TrackTable, self._agents).unheard(now)
-        self.drop([track.name for track in unheard if track.name not in self._shown])
+        """Ends the tracks that are silent, and lets those leave memory that have long been silent and cleared."""
+        self.tracks.end_silent(now)
+        self.drop([track.name for track in self.tracks.unheard(now) if track.name not in self._shown])

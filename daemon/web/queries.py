@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from tomd.clients.errors import Unavailable
 from tomd.clients.messages import ENCODERS
 from tomd.daemon.inbox import Inbox, Message
+from tomd.daemon.monitoring.grader import Grader, accuracy
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.sources.items import Item
 from tomd.daemon.storage.repository import AgentRepository
@@ -35,7 +36,10 @@ class QueryService(Protocol):
 class LocalQueryService:
     """Answers from what this daemon holds itself."""
 
-    def __init__(self, inbox: Inbox, cache: PosteriorCache, repository: AgentRepository, metrics: Metrics) -> None:
+    def __init__(
+        self, inbox: Inbox, cache: PosteriorCache, repository: AgentRepository, metrics: Metrics, grader: Grader
+    ) -> None:
+        self._grader = grader
         self._inbox, self._cache, self._repository, self._metrics = inbox, cache, repository, metrics
 
     async def post(self, topic: str, payload: bytes) -> tuple[Sequence[Item], bool]:
@@ -62,4 +66,4 @@ class LocalQueryService:
         return ENCODERS["json"](views.detail(agent) | {"past": past}) if self._repository.is_shown(name) else None
 
     async def status(self) -> dict[str, Any]:
-        return {"sources": self._metrics.tallies()}
+        return {"sources": self._metrics.tallies(), "accuracy": accuracy(self._grader.grades)}

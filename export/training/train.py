@@ -42,11 +42,14 @@ class TrainingData:
     A single real trip cannot be both trained on and held out. It is counted into the prior, and `real` is None.
     """
 
-    def __init__(self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1) -> None:
-        """`effort` is a share of the full schedule."""
+    def __init__(
+        self, matcher: MapMatcher, trips: Sequence[Trip], seed: int = 0, effort: float = 1, reach: float = 0
+    ) -> None:
+        """`effort` is a share of the full schedule, and `reach` the least distance that counts as being at a place."""
         torch.manual_seed(seed)
         self._matcher, self._rng, self._trips = matcher, np.random.default_rng(seed), len(trips)
-        self.prior, self.effort, self.real = PopulationPrior.empty(matcher, _reach(matcher, trips)), effort, None
+        self.prior = PopulationPrior.empty(matcher, max(reach, _reach(matcher, trips)))
+        self.effort, self.real = effort, None
         if trips:
             moments = int(np.clip(EXAMPLES // len(trips), MOMENTS_A_TRIP, 32))
             share = min(1, EXAMPLES * min(effort, 1) / (moments * len(trips))) if len(trips) >= MANY_TRIPS else 1
@@ -89,10 +92,11 @@ def train(
     shape: Architecture,
     minutes: float = MINUTES,
     seed: int = 0,
+    reach: float = 0,
 ) -> float:
     """Writes the model and the population prior into the site's folder, and returns the held-out loss."""
     deadline = time.monotonic() + 60 * minutes
-    data = TrainingData(matcher, trips, seed, minutes / MINUTES)
+    data = TrainingData(matcher, trips, seed, minutes / MINUTES, reach)
     model = HiVAE(matcher, shape)
     loss = data.train_model(model, max(deadline - time.monotonic(), 30 * minutes))
     save(folder, model, data.prior, matcher, trips)
