@@ -103,7 +103,7 @@ def _summary(agents: Iterable[str], unsealed: int, settings: Settings) -> str:
     if not (names := ", ".join(sorted(set(agents)))):
         where = settings.cluster if settings.cluster.nats else settings.state.dir
         if settings.trips.anonymous:
-            return f"{where} held nothing under that name, since anonymous tracks are never stored"
+            return f"{where} held nothing under that name, since anonymous tracks are never stored under their ids"
         return f"{where} held nothing under that name; are the name and --config right?"
     doubt = f"; tomd 0.1 stored {unsealed} other pseudonyms, so if the person had more devices, forget each by its name"
     return f"forgotten: no event, habit or posterior of {names} is left{doubt if unsealed else ''}"

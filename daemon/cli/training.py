@@ -2,7 +2,6 @@
 
 import math
 import os
-import signal
 import sys
 import time
 from argparse import Namespace
@@ -65,7 +64,6 @@ def _train_recorded(arguments: Namespace) -> None:
     from tomd.daemon.cli.recorded import recorded_trips, request_reload
     from tomd.inference.hivae.site_model import SiteModel
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the copies of the site are deleted
     settings = _settings(arguments)
     folder = arguments.site or Path(settings.site.path)
     _check_writable(folder)

@@ -22,6 +22,8 @@ AT_ONCE = 100  # requests
 class RecordedTrips:
     """Writes, reads and deletes recorded trips. `key` is always an agent's."""
 
+    __slots__ = ("_jetstream",)  # every snapshot has one
+
     def __init__(self, jetstream: JetStream) -> None:
         self._jetstream = jetstream
 

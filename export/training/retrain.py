@@ -7,6 +7,7 @@ ones are learned too. All of this happens in copies of the site.
 
 import fcntl
 import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 from tomd.clients.errors import TomdError
 from tomd.export.evaluation.evaluate import EvaluationOptions, evaluate
 from tomd.export.evaluation.evaluator import OURS
-from tomd.export.training.site_files import TRAINED_UNTIL, copy_training
+from tomd.export.training.site_files import TRAINED_UNTIL, copy_training, handling
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.graph import MODEL_FILE
@@ -74,7 +75,8 @@ def retrain(folder: Path, serving: SiteModel, trips: Sequence[Trip], train: Trai
         train(copy, on)
         return brier(SiteModel(copy, "cpu"))
 
-    with TemporaryDirectory(prefix="tomd-train-") as scratch:
+    # SIGTERM acts like Ctrl-C, so that the copies, which are private, are deleted.
+    with handling([signal.SIGTERM], signal.default_int_handler), TemporaryDirectory(prefix="tomd-train-") as scratch:
         candidate, final = Path(scratch, "candidate"), Path(scratch, "final")
         verdict = Verdict(count, brier(serving), trained(candidate, earlier))
         if verdict.is_better:

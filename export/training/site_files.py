@@ -92,7 +92,7 @@ def _replacing(folder: Path, names: list[str], is_private: bool) -> Iterator[dic
         for draft in drafts.values():
             with draft.open("rb+") as file:
                 os.fsync(file)
-        with _uninterrupted():
+        with handling([signal.SIGINT, signal.SIGTERM], signal.SIG_IGN):  # or two trainings could be mixed
             for name, draft in drafts.items():
                 draft.replace(folder / name)
             if TRACKS_FILE not in names:
@@ -103,12 +103,12 @@ def _replacing(folder: Path, names: list[str], is_private: bool) -> Iterator[dic
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ignores Ctrl-C and SIGTERM, which would otherwise leave a site with files from two trainings."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
+def handling(signals: list[signal.Signals], handler: Any) -> Iterator[None]:
+    """Sets a handler of these signals for as long as the block lasts. Only the main thread can."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in signals if is_main}
     try:
         yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        for number, former in before.items():
+            signal.signal(number, former)

@@ -5,10 +5,11 @@ from tomd.inference.site.steps import Step
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.anonymous import TrackTable, timeout
-from tomd.inference.tracking.association import OCCLUSION, TrackAssociator
+from tomd.inference.tracking.association import LONGEST_GAP, OCCLUSION, TrackAssociator
 from tomd.inference.tracking.trips import Arrival, TripState
 
 SHORTEST_TRACK = 1.0  # seconds; anything briefer is a tracker's flicker
+SWEEP_EVERY = 0.5  # seconds
 
 
 class EndingTrackTable(TrackTable):
@@ -21,12 +22,15 @@ class EndingTrackTable(TrackTable):
     def __init__(self, rules: IngestRules = IngestRules()) -> None:
         super().__init__(rules)
         self._ended = dict[str, Step]()  # the last position of each track that has ended there
+        self._swept = 0.0
 
     def end_silent(self, now: float) -> None:
         """Ends the tracks that have been silent for so long, by the wall clock, that nothing should continue them."""
-        for track in self.values():
-            if abs(now - track.heard) > 2 * timeout(track) + OCCLUSION:
-                self._end(track)
+        if abs(now - self._swept) >= SWEEP_EVERY:
+            self._swept = now
+            for track in self.values():
+                if abs(now - track.heard) > min(2 * timeout(track), LONGEST_GAP) + OCCLUSION:
+                    self._end(track)
 
     def end_all(self, now: float) -> None:
         """Ends the tracks that are silent or at a place. Where the others were going will never be known."""

@@ -60,14 +60,15 @@ async def test_the_broker_keeps_a_long_queue_through_its_own_restart(daemon, gua
     eventually(lambda: service.metric("tomd_events_accepted_total") == 1_500)
 
 
-def test_the_unit_is_sound_and_hardened(tmp_path):
-    unit, analyze = tmp_path / "tomd.service", program("systemd-analyze", "systemd")
-    unit.write_text((DEPLOY / "tomd.service").read_text().replace("/opt/tomd/bin/tomd", TOMD))
-    assert (
-        "tomd.service"
-        not in subprocess.run([analyze, "verify", unit], capture_output=True, text=True, check=True).stderr
-    )
-    subprocess.run([analyze, "security", "--offline=true", "--threshold=20", unit], capture_output=True, check=True)
+def test_the_units_are_sound_and_hardened(tmp_path):
+    analyze = program("systemd-analyze", "systemd")
+    units = [tmp_path / name for name in ("tomd.service", "tomd-train.service", "tomd-train.timer")]
+    for unit in units:
+        unit.write_text((DEPLOY / unit.name).read_text().replace("/opt/tomd/bin/tomd", TOMD))
+    complaints = subprocess.run([analyze, "verify", *units], capture_output=True, text=True, check=True).stderr
+    assert [unit.name for unit in units if unit.name in complaints] == []
+    for unit in units[:2]:
+        subprocess.run([analyze, "security", "--offline=true", "--threshold=20", unit], capture_output=True, check=True)
 
 
 def test_the_settings_load_with_what_the_unit_and_compose_give_them(tmp_path, monkeypatch):

@@ -12,9 +12,11 @@ export const colour = (name) => getComputedStyle(document.documentElement).getPr
 export const percent = (p) => `${Math.round(100 * p)}%`;
 export const minutes = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 
-export function ago(seconds) {
+export const ago = (seconds) => `${span(seconds)} ago`;
+
+export function span(seconds) {
   const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= size) ?? [1, "s"];
-  return `${Math.max(0, Math.floor(seconds / size))} ${unit} ago`;
+  return `${Math.max(0, Math.floor(seconds / size))} ${unit}`;
 }
 
 // An empty context that takes CSS pixels.

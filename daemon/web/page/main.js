@@ -3,7 +3,7 @@
 import { setUpAsking } from "./ask.js";
 import { $ } from "./dom.js";
 import { SiteMap } from "./map.js";
-import { showAgents, showChosen, showSources } from "./panel.js";
+import { showAccuracy, showAgents, showChosen, showSources } from "./panel.js";
 import { World, get } from "./world.js";
 
 const PANEL_EVERY = 250, STATUS_EVERY = 1000; // milliseconds
@@ -25,6 +25,7 @@ async function poll() {
     if (status.reloads !== reloads) useSite(await get("site"));
     [reloads, trouble, clockOffset] = [status.reloads, status.trouble, status.now - Date.now() / 1000];
     showSources(status);
+    showAccuracy(status.accuracy);
     $("open-ask").hidden = !status.llm;
   } catch {
     [reloads, trouble] = [undefined, "no daemon"];

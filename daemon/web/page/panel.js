@@ -1,9 +1,15 @@
-// The side panel: the chosen agent, everyone else, and what has become of each source's messages.
+// The side panel: the chosen agent, everyone else, tomd's accuracy, and what has become of each source's messages.
 
-import { $, ago, blank, colour, element, line, minutes, percent } from "./dom.js";
+import { $, ago, blank, colour, element, line, minutes, percent, span } from "./dom.js";
 
 const LISTED = 40, BARS = 6;
 const ENGINES = { hivae: "from movement", autotom: "from words and actions", fused: "from movement and words" };
+const SCORES = [
+  ["brier", "Brier score (lower is better)", (score) => score.toFixed(3)],
+  ["top1", "Likeliest goal is right", percent],
+  ["calibration_error", "Calibration error", percent],
+  ["eta_error", "ETA error", (seconds) => `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`],
+];
 const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 export function showAgents({ agents, chosen }) {
@@ -36,16 +42,29 @@ export function showChosen(world, now) {
   const { goals, status, engine, t } = posterior, top = goals.slice(0, BARS);
   $("name").textContent = chosen.name;
   $("about").textContent = `${status}, ${ENGINES[engine]} · ${ago(now - t)}`;
-  const rest = Math.max(1 - top.reduce((sum, goal) => sum + goal.p, 0), 0);
   $("goals").replaceChildren(
     ...top.map((goal) => bar(goal.name, goal.p, world.colourOf(goal.id), goal.eta ? `in ${minutes(goal.eta)}` : "")),
-    bar(engine === "autotom" ? "Something else" : "Somewhere else", rest, "lost", ""),
+    bar(engine === "autotom" ? "Something else" : "Somewhere else", remainder(top), "lost", ""),
   );
+  showNext(posterior.next, now);
   chart(world, top, engine === "autotom");
   showEpisode(chosen);
   $("believed").hidden = !posterior.beliefs;
   $("beliefs").replaceChildren(...(posterior.beliefs ?? []).map(({ text, p }) => element("li", "", element("b", "", percent(p)), ` ${text}`)));
 }
+
+function showNext(next, now) {
+  $("next").hidden = !next;
+  if (!next) return;
+  const top = next.goals.slice(0, BARS), wait = next.leaves - now;
+  $("leaves").textContent = wait < 60 ? "may leave at any moment" : `leaves in about ${span(wait)}`;
+  $("next-goals").replaceChildren(
+    ...top.map((goal) => bar(goal.name, goal.p, "tracking", "")),
+    bar("Somewhere else", remainder(top), "lost", ""),
+  );
+}
+
+const remainder = (goals) => Math.max(1 - goals.reduce((sum, goal) => sum + goal.p, 0), 0);
 
 function bar(name, p, own, eta) {
   const filled = element("div");
@@ -81,6 +100,18 @@ function showEpisode({ context, observations, weighed, particles }) {
   }
   const ranked = Object.entries(particles).sort((a, b) => b[1] - a[1]).slice(0, 20);
   $("particles").replaceChildren(...ranked.map(([goal, p]) => element("li", "cut", `${goal} ${percent(p)}`)));
+}
+
+export function showAccuracy({ trips, tomd, planner }) {
+  $("accuracy").hidden = !trips;
+  if (!trips) return;
+  $("graded").textContent = `Accuracy on the latest ${trips === 1 ? "trip" : `${trips} trips`}`;
+  $("scores").replaceChildren(
+    ...SCORES.map(([key, name, format]) => {
+      const cells = [tomd, planner].map((scores) => element("td", "", scores[key] === null ? "–" : format(scores[key])));
+      return element("tr", "", Object.assign(element("th", "", name), { scope: "row" }), ...cells);
+    }),
+  );
 }
 
 export function showSources({ sources, now }) {
