@@ -82,7 +82,7 @@ class StayDetector:
         if centre.node and step.node:
             return 0.0 if centre.node == step.node else math.inf
         # A young stay is narrow, so that a walker soon leaves it.
-        widest = min(least + (step.t - centre.t) * self.slow_walk / 2, max(WIDEST, 2 * least))
+        widest = min(max(least, 2 * drift) + (step.t - centre.t) * self.slow_walk / 2, max(WIDEST, 2 * least))
         return max(self.distance(centre, step) / widest, self.distance(stay.recent, step) / spot_radius(step, drift))
 
     def absorb(self, stay: Stay, step: Step, gap: float, drift: float) -> float:
