@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from tomd.clients.errors import TomdError, first_error
 from tomd.clients.ros2.options import add_options
 
-_EXTRAS = {"ask": "llm", "map": "map", "ros": "ros", "train": "train", "eval": "train"}
+_EXTRAS = {"ask": "llm", "map": "map", "places": "map", "ros": "ros", "train": "train", "eval": "train"}
 
 
 def main() -> None:
@@ -79,6 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="of a plan's x and y (default: a site in metres)"
     )
+
+    _add_places(command("places", "places:list_places", "list, add, remove, export or suggest a site's places"))
 
     sub = command("simulate", "evaluation:simulate", "write simulated trips")
     sub.add_argument("site", type=Path)
@@ -160,6 +162,38 @@ def _parser() -> argparse.ArgumentParser:
         "pseudonym", "commands:pseudonym", "print the name that an agent is published under", configured=True
     ).add_argument("agent")
     return parser
+
+
+def _add_places(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("site", type=Path)
+    actions = parser.add_subparsers(metavar="ACTION", help="default: list")
+
+    def action(name: str, run: str, about: str) -> argparse.ArgumentParser:
+        sub = actions.add_parser(name, help=about, description=about)
+        sub.set_defaults(run=f"places:{run}")
+        return sub
+
+    action("list", "list_places", "print the places")
+
+    sub = action("add", "add", "add a place, or all the places of a file")
+    sub.add_argument("id", nargs="?")
+    sub.add_argument("--name", help="default: the id")
+    sub.add_argument("--at", nargs=2, metavar=("LAT|X", "LON|Y"), help="in degrees, or on a site in metres in metres")
+    sub.add_argument("--node", help="the node of the map by which it is entered")
+    sub.add_argument("--radius", metavar="METRES", help="on a site in metres: makes the place a disc")
+    sub.add_argument("--floor", help="on a site in metres that has floors")
+    sub.add_argument("--file", type=Path, help="a places file, as for `tomd map --places`")
+
+    action("remove", "remove", "remove places").add_argument("ids", nargs="+", metavar="id")
+    sub = action("export", "export", "write a CSV file that `tomd map --places` reads")
+    sub.add_argument("file", type=Path, metavar="FILE")
+
+    sub = action("suggest", "suggest", "print, as a places file, the unlisted spots that many people use")
+    source = sub.add_mutually_exclusive_group()
+    source.add_argument("--trips", type=Path, metavar="FILE", help="trips or raw tracks")
+    source.add_argument(
+        "--config", type=Path, default=argparse.SUPPRESS, metavar="FILE", help="the daemon whose stored habits to read"
+    )
 
 
 def _positive(text: str) -> float:

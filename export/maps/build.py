@@ -1,12 +1,15 @@
 """`tomd map`: reads a source map, builds a site from it, and reports what was found."""
 
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 from msgspec import structs
+from shapely import Point
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.exits import find_exits
@@ -17,6 +20,7 @@ from tomd.export.maps.paths import PathGraph
 from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
 from tomd.export.maps.ros_map import read_ros_map
 from tomd.export.maps.source_map import MapFeature, SourceMap
+from tomd.inference.arrays import Array
 from tomd.inference.files.tables import columns_of, is_bag
 from tomd.inference.files.tracks import COLUMNS
 from tomd.inference.site.frame import Frame
@@ -24,6 +28,14 @@ from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
 MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
+
+
+class PlaceOnPaths(NamedTuple):
+    """A place before the site's nodes are numbered: its doors are vertices of the paths."""
+
+    place: Place
+    doors: list[Hashable]
+    footprint: Array  # [spot, 2]: degrees
 
 
 def read_source(
@@ -80,9 +92,6 @@ def build_site(
     if source_map.tracks and not places_file and listed:
         report.append("the places were found where the tracks end; to choose your own, give --places")
     if places_file or source_map.tracks:
-        if lost := [place.id for place in listed if not _is_near(place, paths)]:
-            limit = MAX_OFF_PATH / frame.zoom
-            raise TomdError(f"{places_file or 'the tracks'}: place {lost[0]!r} is over {limit:.0f} m from every path")
         chosen, centres = outline(listed, features), [place.shape.point_on_surface() for place in listed]
     else:
         near = [feature for feature in features if _is_near(feature, paths)]
@@ -92,36 +101,58 @@ def build_site(
         report.append(f"{len(near) - len(chosen)} entries were merged into the place that they name or lie in")
     if not chosen:
         raise TomdError(_why_no_places(source_map, places_file))
-    if len(chosen) > MAX_PLACES:
-        raise TomdError(f"{len(chosen)} places is past the limit of {MAX_PLACES}; choose some with --places")
+    check_places(
+        listed if places_file or source_map.tracks else chosen, paths, frame, source=places_file or "the tracks"
+    )
 
     finder = DoorFinder(paths, paths.projection.to_metres(np.reshape(source_map.entrances, (-1, 2))[:, ::-1]))
     doors, methods = zip(*map(finder.of, chosen))
-    arrays = paths.to_arrays({door for group in doors for door in group})
-    points = {vertex: point for point, vertex in enumerate(arrays.vertices)}
-    spots = [np.vstack([footprint(place), paths.xy(group)]) for place, group in zip(chosen, doors)]
-    latlon = paths.projection.to_degrees(shapely.get_coordinates(centres)).round(12 if frame.metric else 7).tolist()
-    places = [
-        Place(place.id, place.name, lat, lon, sorted({points[door] for door in group}))
-        for place, (lat, lon), group in zip(chosen, latlon, doors)
-    ]
-    about = SiteInfo(1, name, timezone, source_map.credit, places)
+    places = [attach(place, centre, group, paths, frame) for place, centre, group in zip(chosen, centres, doors)]
+    about = SiteInfo(1, name, timezone, source_map.credit, [])
     if frame.metric:  # only then, since a field that is set is written out even if it equals its default
-        discs = [structs.replace(place, radius=feature.radius) for place, feature in zip(places, chosen)]
-        about = structs.replace(about, format=FORMAT, places=discs, frame=frame)
-    site = Site(
-        about,
-        np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
-        paths.latlon(arrays.vertices).round(7),
-        *arrays[1:],
-        paths.projection.to_degrees(np.vstack(spots)).round(7),
-        np.repeat(np.arange(len(spots), dtype=np.int32), [len(group) for group in spots]),
-    )
+        about = structs.replace(about, format=FORMAT, frame=frame)
+    site = assemble(about, paths, places)
     attached = ", ".join(f"{count} by {method}" for method, count in Counter(methods).most_common())
     graph = f"{site.node_count} nodes, {len(site.edges)} edges, {site.lengths.sum() / 1000:.1f} km of path"
     if frame.metric:
         graph = f"a site in metres with a zoom of {frame.zoom:g}: {site.node_count} nodes, {len(site.edges)} edges"
     return site, [graph, *report, f"{len(places)} places, attached {attached}"]
+
+
+def check_places(
+    places: list[MapFeature], paths: PathGraph, frame: Frame, others: int = 0, source: Path | str = ""
+) -> None:
+    """Raises TomdError if a place is far from the paths, or if with so many `others` there are too many."""
+    if lost := [place.id for place in places if not _is_near(place, paths)]:
+        fault = f"place {lost[0]!r} is over {MAX_OFF_PATH / frame.zoom:.0f} m from every path"
+        raise TomdError(f"{source}: {fault}" if source else fault)
+    if (count := others + len(places)) > MAX_PLACES:
+        raise TomdError(f"{count} places is past the limit of {MAX_PLACES}; choose some with --places")
+
+
+def attach(feature: MapFeature, centre: Point, doors: list[Hashable], paths: PathGraph, frame: Frame) -> PlaceOnPaths:
+    """Makes a place of a feature whose shape and `centre` are in metres."""
+    to_degrees = paths.projection.to_degrees
+    lat, lon = to_degrees(shapely.get_coordinates(centre)[0]).round(12 if frame.metric else 7).tolist()
+    place = Place(feature.id, feature.name, lat, lon, [])
+    if frame.metric:
+        place = structs.replace(place, radius=feature.radius)
+    return PlaceOnPaths(place, doors, to_degrees(np.vstack([footprint(feature), paths.xy(doors)])).round(7))
+
+
+def assemble(about: SiteInfo, paths: PathGraph, places: list[PlaceOnPaths]) -> Site:
+    """The site that has these paths and places."""
+    arrays = paths.to_arrays({door for each in places for door in each.doors})
+    points = {vertex: point for point, vertex in enumerate(arrays.vertices)}
+    listed = [structs.replace(each.place, doors=sorted({points[door] for door in each.doors})) for each in places]
+    return Site(
+        structs.replace(about, places=listed),
+        np.array([vertex if isinstance(vertex, str) else "" for vertex in arrays.vertices]),
+        paths.latlon(arrays.vertices).round(7),
+        *arrays[1:],
+        np.vstack([each.footprint for each in places]),
+        np.repeat(np.arange(len(places), dtype=np.int32), [len(each.footprint) for each in places]),
+    )
 
 
 def _holds_tracks(path: Path) -> bool:

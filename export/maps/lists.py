@@ -1,7 +1,9 @@
 """Reads the maps that people write by hand: a floor plan's nodes and edges, and a list of places."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
+from unicodedata import normalize
 
 import networkx as nx
 import numpy as np
@@ -10,7 +12,7 @@ from shapely import Point
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.source_map import MapFeature, SourceMap
-from tomd.inference.files.cells import Bounds, coordinates, number
+from tomd.inference.files.cells import Bounds, coordinates, number, unescape_formula
 from tomd.inference.files.tables import COORDINATES, open_table
 from tomd.inference.files.tracks import COLUMNS, locate_cells
 from tomd.inference.site.frame import Frame
@@ -86,26 +88,42 @@ def _read_edges(edges: Path, nodes: Path, source_map: SourceMap) -> None:
         raise TomdError(f"{edges}: no edge leads from floor {frame.floors[0]} to floor {apart[0]}; add the stairs")
 
 
-def read_places(path: Path, source_map: SourceMap) -> list[MapFeature]:
-    """A place is at a node or a position. On a site in metres it may be a disc, and elsewhere a polygon."""
+def read_places(source: Path | list[dict[str, str]], source_map: SourceMap) -> list[MapFeature]:
+    """Reads a places file, or rows that a command was given.
+
+    A place is at a node or a position. On a site in metres it may be a disc, and elsewhere a polygon.
+    """
+    frame = source_map.frame
+    columns = _PLACES | (_METRES | {"radius": ("r",)} if frame.metric else COORDINATES | {"geometry": ()})
+    if isinstance(source, Path):
+        with open_table(source, columns, ["id, or name", "node, or {} and {}".format(*frame.axes)]) as table:
+            return _places(table, source_map)
+    try:
+        return _places(
+            ([normalize("NFC", row.get(name, "").strip()) for name in columns] for row in source), source_map
+        )
+    except ValueError as error:
+        raise TomdError(str(error)) from error
+
+
+def _places(rows: Iterable[list[str]], source_map: SourceMap) -> list[MapFeature]:
     places, frame = dict[str, MapFeature](), source_map.frame
     bounds = Bounds.around(np.array([(at["lat"], at["lon"]) for at in source_map.paths.nodes.values()] or [(0, 0)]))
-    columns = _PLACES | (_METRES | {"radius": ("r",)} if frame.metric else COORDINATES | {"geometry": ()})
-    with open_table(path, columns, ["id, or name", "node, or {} and {}".format(*frame.axes)]) as table:
-        for place, name, node, *where in table:
-            place, name = place or name, name or place
-            if not place or place in places:
-                raise ValueError(f"place {place!r} needs an id of its own" if place else "a place needs a name")
-            if node and node not in source_map.paths:
-                raise ValueError(f"node {node!r} is not on the map's paths")
-            if node and not any(where[: 2 if frame.metric else 3]):
-                shape = Point(source_map.paths.nodes[node]["lon"], source_map.paths.nodes[node]["lat"])
-            else:
-                shape = _shape(where, frame, bounds)
-            radius = number(where[3], "radius") if frame.metric and where[3] else 0.0
-            if radius < 0:
-                raise ValueError(f"radius {where[3]} is negative")
-            places[place] = MapFeature(place, name, shape, node=node or None, radius=radius * frame.zoom)
+    for cells in rows:
+        (place, name, node), where = map(unescape_formula, cells[:3]), cells[3:]
+        place, name = place or name, name or place
+        if not place or place in places:
+            raise ValueError(f"place {place!r} needs an id of its own" if place else "a place needs a name")
+        if node and node not in source_map.paths:
+            raise ValueError(f"node {node!r} is not on the map's paths")
+        if node and not any(where[: 2 if frame.metric else 3]):
+            shape = Point(source_map.paths.nodes[node]["lon"], source_map.paths.nodes[node]["lat"])
+        else:
+            shape = _shape(where, frame, bounds)
+        radius = number(where[3], "radius") if frame.metric and where[3] else 0.0
+        if radius < 0:
+            raise ValueError(f"radius {where[3]} is negative")
+        places[place] = MapFeature(place, name, shape, node=node or None, radius=radius * frame.zoom)
     return list(places.values())
 
 

@@ -8,8 +8,9 @@ the agent's past trips that are shrunk toward broader ones, as the habit feature
     at_hour     the trips at that hour, shrunk toward `habit`
     both        the trips from this spot at that hour, shrunk toward the product of the two above
 
-Someone who often goes straight back is then given a share for the place that they came from. For an agent that has
-stayed until a quantile, the forecast is the mean over the later ones. So one computation serves the whole stay.
+Each is shrunk less for someone whose trips from one place, or at one hour, have tended to agree. Someone who often goes
+straight back is then given a share for the place that they came from. For an agent that has stayed until a quantile,
+the forecast is the mean over the later ones. So one computation serves the whole stay.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,14 @@ import numpy as np
 from tomd.inference.arrays import Array
 from tomd.inference.hivae.departure import HALF_LIFE, SURVIVAL, PastStays, departure_quantiles
 from tomd.inference.hivae.features.clock import DAY, HOUR, from_local, hours_apart, is_weekend, to_local
-from tomd.inference.hivae.features.habits import SAME_ORIGIN, flat_prior, shrink, since_last_change, usual_pace
+from tomd.inference.hivae.features.habits import (
+    SAME_ORIGIN,
+    flat_prior,
+    same_key_weight,
+    shrink,
+    since_last_change,
+    usual_pace,
+)
 from tomd.inference.hivae.own_places import OwnPlaceEstimator, PastGoals
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.steps import Step
@@ -29,6 +37,7 @@ RECENT_TRIPS = 400
 POPULAR_PLACES = 50  # how many of the places that the agent has never visited are considered, beyond `top`
 STAYS_PUT = 0.05  # how much less likely the place where the agent is now is, until its own trips say otherwise
 
+_SCORES = np.linspace(-3, 3, 9)
 _MASSES = -np.diff(SURVIVAL, append=0)
 
 
@@ -36,17 +45,18 @@ class GoalWeights(NamedTuple):
     """The constants of the forecast of goals. `python -m benchmarks.next_trip --fit` finds them."""
 
     fading: float = 0.003  # of a trip's weight, with each later trip
-    same_hour: float = 1.0  # hours
-    other_kind_of_day: float = 0.3
-    # The pseudo-counts by which each count is shrunk:
-    habit: float = 5.0
-    from_here: float = 5.0
-    at_hour: float = 5.0
-    both: float = 3.0
-    returns: float = 10.0
+    same_hour: float = 0.9  # hours
+    other_kind_of_day: float = 0.5
+    # The pseudo-counts by which each count is typically shrunk, and the deviation of their logs between people:
+    habit: float = 9.0
+    from_here: float = 12.0
+    at_hour: float = 6.0
+    both: float = 5.0
+    returns: float = 3.0
+    variety: float = 1.2
     # The powers of `from_here` and `at_hour` in their product:
     origin_power: float = 0.7
-    hour_power: float = 0.7
+    hour_power: float = 0.4
 
 
 class NextTripTable(NamedTuple):
@@ -106,15 +116,20 @@ class NextTripPredictor:
         hour = np.exp(-0.5 * np.square(hours_apart(leaves[:, None], began) / w.same_hour))
         hour *= np.where(is_weekend(leaves)[:, None] == is_weekend(began), 1, w.other_kind_of_day)
 
+        usual = shrink(trips.sum(0), population[0], w.habit)[indices := columns.searchsorted(goals)]
+        sources, hours = np.roll(indices, 1), (began % DAY // (2 * HOUR)).astype(np.intp)
+        by_origin, by_hour, by_both = (
+            _pseudo_counts(situations, indices, weights, usual, typical, w.variety)
+            for situations, typical in ((sources, w.from_here), (hours, w.at_hour), (12 * sources + hours, w.both))
+        )
         habit = shrink(trips.sum(0) * possible, _normalised(population * possible), w.habit)
-        from_here = shrink(here @ trips, habit, w.from_here)
-        at_hour = shrink(hour @ trips * possible, habit, w.at_hour)
+        from_here = shrink(here @ trips, habit, by_origin)
+        at_hour = shrink(hour @ trips * possible, habit, by_hour)
         product = habit * (from_here / habit) ** w.origin_power * (at_hour / habit) ** w.hour_power
-        p = shrink((hour * here) @ trips, _normalised(product), w.both)
+        p = shrink((hour * here) @ trips, _normalised(product), by_both)
 
         if len(goals) > 2 and goals[-1] == origin != goals[-2] != unlisted:
-            usual = _normalised(trips.sum(0))[columns.searchsorted(goals[:-2])]
-            chance = np.minimum(usual / (1 - usual + 1e-3), 1)  # of going back by habit alone
+            chance = np.minimum(usual[:-2] / (1.001 - usual[1:-1]), 1)  # of going back by habit alone
             back = ((goals[2:] == goals[:-2]) - chance) @ weights[2:] / ((1 - chance) @ weights[2:] + w.returns)
             p += max(back, 0) * ((columns == goals[-2]) - p)
         return columns[columns != unlisted], p[:, columns != unlisted]
@@ -134,6 +149,20 @@ class NextTripPredictor:
         shares[columns == unlisted] = 1 - shares[columns < unlisted].sum()
         periods = (leaves % DAY // (3 * HOUR)).astype(np.intp) + 8 * is_weekend(leaves)
         return columns, shares * self._by_period[:, in_site][periods]
+
+
+def _pseudo_counts(
+    situations: Array, goals: Array, weights: Array, usual: Array, typical: float, variety: float
+) -> float:
+    """How far to shrink one agent's counts for a kind of situation, by empirical Bayes.
+
+    The prior is log-normal around `typical`. Each trip's goal is predicted from the other trips in its situation,
+    shrunk toward its `usual` probability, and half of that likelihood counts, since each pair of trips is used twice.
+    """
+    counts = typical * np.exp(variety * _SCORES[:, None])
+    alike, agreeing = (same_key_weight(keys, weights) for keys in (situations, (situations << 16) + goals))
+    fits = 0.5 * np.log((agreeing + counts * usual) / (alike + counts)) @ weights - 0.5 * _SCORES**2
+    return float(np.exp(_normalised(np.exp(fits - fits.max())) @ np.log(counts[:, 0])))
 
 
 def _normalised(weights: Array) -> Array:

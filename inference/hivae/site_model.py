@@ -64,7 +64,8 @@ class SiteModel(UntrainedSite):
             raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
         files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".npz", ".onnx"))
         self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
-        super().__init__(MapMatcher(self.site), prior.remapped(nodes, layout.columns_for(self.site)))
+        matcher = MapMatcher(self.site)
+        super().__init__(matcher, prior.remapped(matcher, nodes, layout.columns_for(self.site)))
 
     @property
     def real_trips(self) -> int:

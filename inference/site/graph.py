@@ -5,18 +5,22 @@ lie along its edges, a few metres apart, and give them their shape.
 """
 
 import hashlib
+import io
 import math
+import os
+import shutil
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from scipy.sparse import csr_matrix
 
 from tomd.clients.errors import TomdError
@@ -25,6 +29,7 @@ from tomd.inference.site.frame import METRES_PER_DEGREE, Frame
 
 FORMAT = 2  # adds the frame; a geographic site needs none, and is still written as format 1
 MAP_FILE, MODEL_FILE, PRIOR_FILE, TRACKS_FILE = "map.npz", "model.onnx", "crowd.npz", "tracks.npz"
+INFO_FILE = "site.json"
 MAX_SPAN = 40_000  # metres; the flat projection relies on it
 
 _ARRAYS = ("ids", "latlon", "edges", "lengths", "edge_of", "along", "footprints", "footprint_of")
@@ -133,24 +138,71 @@ class Site:
         first, last = np.searchsorted(self.edge_of, np.array([edge, edge + 1], np.int32)) + self.node_count
         return [int(self.edges[edge, 0]), *range(first, last), int(self.edges[edge, 1])]
 
+    def without_places(self, ids: Collection[str]) -> "Site":
+        """The site without some of its places. Its graph is unchanged."""
+        if unknown := sorted(set(ids) - {place.id for place in self.places}):
+            raise TomdError(f"there is no place with the id {unknown[0]!r}")
+        if not (kept := np.array([place.id not in ids for place in self.places])).any():
+            raise TomdError("a site needs at least one place; add another first")
+        about, spots = structs.replace(self.about, places=list(compress(self.places, kept))), kept[self.footprint_of]
+        columns = kept.cumsum(dtype=np.int32) - 1
+        return replace(
+            self, about=about, footprints=self.footprints[spots], footprint_of=columns[self.footprint_of[spots]]
+        )
+
     def save(self, folder: Path) -> None:
+        """Replaces `map.npz` and `site.json` together. A reader gets both old or both new, even after a crash.
+
+        Both are written as drafts, the map first. The change takes effect when the map's draft is renamed.
+        """
         folder.mkdir(parents=True, exist_ok=True)
-        np.savez_compressed(folder / MAP_FILE, **{name: getattr(self, name) for name in _ARRAYS})
-        (folder / "site.json").write_bytes(msgspec.json.format(msgspec.json.encode(self.about), indent=1) + b"\n")
+        if (current := _info_file(folder)).exists():
+            current.replace(folder / INFO_FILE)  # finishes a save that was cut short
+        _draft(folder / INFO_FILE).unlink(missing_ok=True)
+        arrays, info = io.BytesIO(), msgspec.json.format(msgspec.json.encode(self.about), indent=1) + b"\n"
+        np.savez_compressed(arrays, **{name: getattr(self, name) for name in _ARRAYS})
+        files = {folder / MAP_FILE: arrays.getvalue(), folder / INFO_FILE: info}
+        for path, content in files.items():
+            with _draft(path).open("wb") as file:
+                if path.exists():
+                    shutil.copymode(path, file.name)
+                file.write(content)
+                file.flush()
+                os.fsync(file)
+        for path in files:
+            _draft(path).replace(path)
 
     @classmethod
     def load(cls, folder: Path) -> "Site":
-        path = folder / "site.json"
-        if not path.exists():
+        path = folder / INFO_FILE
+        if (info := _read_info(folder)) is None:
             raise TomdError(f"{folder} is not a site: it has no site.json; make one with `tomd map`")
         with report_damage(path):
-            fields = msgspec.json.decode(path.read_bytes(), type=dict)
+            fields = msgspec.json.decode(info, type=dict)
             if fields["format"] > FORMAT:
                 raise TomdError(f"{path} has format {fields['format']}, and this tomd reads {FORMAT}; upgrade tomd")
             about = msgspec.convert(fields, SiteInfo)
         time_zone(about.timezone)
         with report_damage(folder / MAP_FILE), np.load(folder / MAP_FILE) as arrays:
-            return cls(about, **{name: arrays[name] for name in _ARRAYS})
+            site = cls(about, **{name: arrays[name] for name in _ARRAYS})
+        return site if _read_info(folder) == info else cls.load(folder)  # it may have been saved meanwhile
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f"{path.name}.new")
+
+
+def _info_file(folder: Path) -> Path:
+    """The file that goes with the folder's map. It is the draft, between the two renamings of a save."""
+    draft = _draft(folder / INFO_FILE)
+    return draft if draft.exists() and not _draft(folder / MAP_FILE).exists() else folder / INFO_FILE
+
+
+def _read_info(folder: Path) -> bytes | None:
+    for path in (_info_file(folder), folder / INFO_FILE):  # a draft may be renamed at any moment
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return path.read_bytes()
+    return None
 
 
 @contextmanager

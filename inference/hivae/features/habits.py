@@ -96,8 +96,8 @@ def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMat
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
     hours = trips["began"] // (3 * HOUR) % 8
-    repeats = [_same_key_weight(key, current) for key in (sources, hours, sources * 8 + hours)]
-    agreeing = [_same_key_weight(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
+    repeats = [same_key_weight(key, current) for key in (sources, hours, sources * 8 + hours)]
+    agreeing = [same_key_weight(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
     # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
     novel = current / (agreeing[2] + 1)
     varied = shrink(count(novel), population, 4)
@@ -144,7 +144,7 @@ def usual_pace(paces: Array) -> float:
     return float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE
 
 
-def _same_key_weight(keys: Array, weights: Array) -> Array:
+def same_key_weight(keys: Array, weights: Array) -> Array:
     """For each trip, the weight of the other trips with its key."""
     group = np.sort(keys).searchsorted(keys)
     return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))

@@ -13,6 +13,8 @@ from tomd.inference.site.graph import Site, report_damage
 from tomd.inference.site.matching import MapMatcher
 
 PERIODS = 16
+MAIN_ORIGINS = 32  # places from which a new place's imputed trips begin
+ROUTE_SLACK = 20.0  # metres of detour that make such a trip e times less likely to pass a node
 
 
 def period(t: float, zone: tzinfo) -> int:
@@ -43,21 +45,38 @@ class PopulationPrior:
         self.by_period[period, goal] += 1
         self.by_node[nodes, goal] += 1  # once for each node, however often it is listed
 
-    def remapped(self, nodes: Array, columns: Array) -> "PopulationPrior":
-        """The same counts for an edited site.
+    def remapped(self, matcher: MapMatcher, nodes: Array, columns: Array) -> "PopulationPrior":
+        """The same counts for an edited site. Trips to a place that has been removed count as unlisted.
 
         `nodes` and `columns` give the trained node and goal for each of the site's. A column of -1 is a new place.
         """
-        if np.array_equal(nodes, np.arange(len(self.by_node))) and np.array_equal(
-            columns, np.arange(len(self.by_origin) + 1)
-        ):
+        trained = np.arange(len(self.by_origin) + 1)
+        if np.array_equal(nodes, np.arange(len(self.by_node))) and np.array_equal(columns, trained):
             return self
-        tables = (
-            self.by_origin[columns[:-1] % len(self.by_origin)] * (columns[:-1, None] >= 0),
-            self.by_period,
-            self.by_node[nodes],
-        )
-        return PopulationPrior(self.reach, *(table.take(columns, 1) * (columns >= 0) for table in tables))
+        by_origin = self.by_origin[columns[:-1] % len(self.by_origin)] * (columns[:-1, None] >= 0)
+        tables = []
+        for table in (by_origin, self.by_period, self.by_node[nodes]):
+            tables.append(table.take(columns, 1) * (columns >= 0))
+            tables[-1][:, -1] += table[:, np.setdiff1d(trained, columns)].sum(1)
+        prior = PopulationPrior(self.reach, *tables)
+        if self.by_period.any():
+            prior._impute(matcher, np.flatnonzero(columns < 0), self.by_period.sum(0)[:-1].mean())
+        return prior
+
+    def _impute(self, matcher: MapMatcher, new: Array, trips: float) -> None:
+        """Gives each new place the counts that it would have if so many `trips` had led to it.
+
+        With counts of zero, the network would take it for a place that everyone shuns. The trips begin where and when
+        all trips did, and pass the nodes that are on short ways to the place.
+        """
+        starts = self.by_origin.sum(1) + 1e-3
+        self.by_origin[:, new] = trips * starts[:, None] / starts.sum()
+        self.by_period[:, new] = trips * self.by_period.sum(1, keepdims=True) / self.by_period.sum()
+        origins = np.argsort(-starts, kind="stable")[:MAIN_ORIGINS]
+        from_origins, counts = matcher.distances[:, origins], trips * starts[origins] / starts[origins].sum()
+        for column in new:
+            through = from_origins + matcher.distances[:, column, None]
+            self.by_node[:, column] = np.exp((through.min(0) - through) / ROUTE_SLACK) @ counts
 
     def save(self, path: Path, layout: "TrainedLayout") -> None:
         with path.open("wb") as file:

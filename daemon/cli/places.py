@@ -1,0 +1,197 @@
+"""`tomd places`, which lists, adds, removes, exports and suggests a site's places."""
+
+import asyncio
+import csv
+import fcntl
+import os
+import sqlite3
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+import numpy as np
+
+from tomd.clients.errors import TomdError
+from tomd.clients.watch import printable
+from tomd.daemon.privacy.policy import Identity, PrivacyPolicy
+from tomd.daemon.settings.file import load_settings
+from tomd.daemon.settings.sections import Settings
+from tomd.daemon.storage.database import DATABASE, checked
+from tomd.daemon.storage.location import StateLocator
+from tomd.daemon.storage.store import digest
+from tomd.export.maps.suggestions import MIN_VISITORS, suggest_places
+from tomd.inference.files.cells import escape_formula
+from tomd.inference.hivae.features.population_prior import PopulationPrior
+from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
+from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE, Site
+from tomd.inference.site.matching import MapMatcher
+from tomd.inference.tracker import GoalTracker
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.history import TripHistory
+
+Row = dict[str, str]
+Histories = Iterable[tuple[str, TripHistory]]
+
+
+def list_places(arguments: Namespace) -> None:
+    rows = _rows(Site.load(arguments.site))
+    lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    for cells in lines:
+        print(printable("  ".join(map(str.ljust, cells, widths)).rstrip()))
+
+
+def export(arguments: Namespace) -> None:
+    rows = _rows(Site.load(arguments.site))
+    with arguments.file.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(_cells(rows))
+    print(f"wrote {len(rows)} places to {arguments.file}")
+
+
+def add(arguments: Namespace) -> None:
+    from tomd.export.maps.editing import with_places
+
+    row = {name: value for name in ("id", "name", "node", "floor", "radius") if (value := getattr(arguments, name))}
+    if (arguments.file and (row or arguments.at)) or not (
+        arguments.file or (arguments.id and (arguments.at or arguments.node))
+    ):
+        raise TomdError("give a place's id with --at or --node, or else only --file")
+
+    def change(site: Site) -> Site:
+        if (arguments.radius or arguments.floor) and not site.frame.metric:
+            raise TomdError("--radius and --floor are for a site in metres")
+        return with_places(site, arguments.file or [row | dict(zip(site.frame.axes, arguments.at or ()))])
+
+    _edit(arguments.site, change)
+
+
+def remove(arguments: Namespace) -> None:
+    _edit(arguments.site, lambda site: site.without_places(arguments.ids))
+
+
+def suggest(arguments: Namespace) -> None:
+    matcher, prior = MapMatcher(site := Site.load(arguments.site)), arguments.site / PRIOR_FILE
+    reach = PopulationPrior.load(prior)[0].reach if prior.exists() else matcher.usual_reach
+    if arguments.trips:
+        tracker = GoalTracker(UntrainedSite(matcher, PopulationPrior.empty(matcher, reach)))
+        tracker.load_history(arguments.trips)
+        histories: Histories = ((name, agent.memory) for name, agent in tracker.agents.items())
+    else:
+        histories = _stored_histories(arguments.config)
+    found = suggest_places(histories, matcher, reach)
+    free = (place for n in range(1, sys.maxsize) if (place := f"spot-{n}") not in matcher.columns)
+    rows = [
+        {
+            "id": place,
+            "name": place.capitalize(),
+            **_position(site, lat, lon),
+            "people": str(people),
+            "trips": str(trips),
+        }
+        for (lat, lon, people, trips), place in zip(found, free)
+    ]
+    if rows:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(_cells(rows))
+    else:
+        print(f"no unlisted spot is used by {MIN_VISITORS} or more people who do not sleep there", file=sys.stderr)
+
+
+def _edit(folder: Path, change: Callable[[Site], Site]) -> None:
+    """Replaces the site with a changed one, unless its model could not serve that."""
+    from tomd.export.maps.picture import draw
+
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # or one of two edits at once would be lost
+        after = change(before := Site.load(folder))
+        if (folder / MODEL_FILE).exists():
+            _try_model(after, folder)
+        after.save(folder)
+        draw(after, folder / "map.png")
+    finally:
+        os.close(lock)
+    count = len(after.places) - len(before.places)
+    print(f"{'added' if count > 0 else 'removed'} {abs(count)}; {folder} now has {len(after.places)} places")
+    print("a running daemon uses them once it is reloaded: send it SIGHUP, or run `systemctl reload tomd`")
+
+
+def _try_model(site: Site, folder: Path) -> None:
+    with TemporaryDirectory() as draft:
+        site.save(Path(draft))
+        for name in (MODEL_FILE, PRIOR_FILE, TRACKS_FILE):
+            Path(draft, name).symlink_to((folder / name).absolute())
+        try:
+            SiteModel(Path(draft), "cpu")
+        except TomdError as error:
+            cause = str(error).partition("; run ")[0].replace(draft, str(folder))
+            raise TomdError(f"nothing was changed: {cause}; delete {MODEL_FILE}, edit the places, then train") from None
+
+
+def _rows(site: Site) -> list[Row]:
+    """The places as a places file lists them. One that is a point at a node of the source map names that node."""
+    rows, spots = [], np.bincount(site.footprint_of)
+    for place, count in zip(site.places, spots):
+        row = {"id": place.id, "name": place.name, **_position(site, place.lat, place.lon)}
+        if site.frame.metric:
+            row["radius"] = f"{place.radius / site.frame.zoom:g}" if place.radius else ""
+        is_point = count <= 2 and not place.radius  # the footprint has the point and its door
+        rows.append(row | {"node": str(site.ids[place.doors[0]]) if is_point else ""})
+    return rows
+
+
+def _position(site: Site, lat: float, lon: float) -> Row:
+    return {name: str(value) for name, value in msgspec.to_builtins(site.frame.position(lat, lon)).items()}
+
+
+def _cells(rows: Sequence[Row]) -> Iterator[list[str]]:
+    """The header and the rows of a CSV file, with no text that a spreadsheet would run."""
+    yield list(rows[0])
+    for row in rows:
+        yield [escape_formula(cell) if name in ("id", "name", "node", "floor") else cell for name, cell in row.items()]
+
+
+def _stored_histories(config: Path | None) -> Histories:
+    """The histories that the daemon has saved, of the agents that the privacy settings allow. Nothing is written.
+
+    They go by real names, which show whose devices are one person's.
+    """
+    settings = load_settings(config)
+    if settings.cluster.nats:
+        agents: Iterable[Agent] = asyncio.run(_agents_in_cluster(settings))
+    else:
+        agents = _agents_in_folder(StateLocator(config, settings).find() / DATABASE)
+    policy = PrivacyPolicy(settings.privacy)
+    for agent in agents:
+        name = policy.real_name(Identity(agent.name, agent.sealed_name), b"")
+        if name and policy.allows(name) and agent.heard_before_exclusion is None:
+            yield name, agent.memory
+
+
+def _agents_in_folder(path: Path) -> Iterator[Agent]:
+    if not path.exists():
+        raise TomdError(f"nobody is stored in {path.parent}; name the daemon's settings with --config, or give --trips")
+    query = """SELECT agents.state, agents.checksum, memories.state, memories.checksum
+        FROM agents JOIN memories USING (name) WHERE name NOT IN (SELECT name FROM forgetting)"""
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            for row in database.execute(query):
+                yield msgspec.structs.replace(checked(row[:2], Agent), memory=checked(row[2:], TripHistory))
+    except (sqlite3.Error, msgspec.DecodeError) as error:
+        raise TomdError(f"{path} cannot be read: {error}") from error
+
+
+async def _agents_in_cluster(settings: Settings) -> list[Agent]:
+    from tomd.daemon.cli.cluster import _event_log, _reaching
+    from tomd.daemon.cluster.snapshot import Snapshot, stored_identities
+
+    agents = []
+    async with _reaching(settings) as jetstream:
+        salt = (await _event_log(jetstream)).salt
+        for name in [identity.name async for identity in stored_identities(jetstream)]:
+            await (snapshot := Snapshot(jetstream, digest(salt, name))).read()
+            agents.append(snapshot.agent(name))
+    return list(filter(None, agents))
