@@ -123,7 +123,8 @@ def _try_model(site: Site, folder: Path) -> None:
     with TemporaryDirectory() as draft:
         site.save(Path(draft))
         for name in (MODEL_FILE, PRIOR_FILE, TRACKS_FILE):
-            Path(draft, name).symlink_to((folder / name).absolute())
+            if (folder / name).exists():
+                Path(draft, name).symlink_to((folder / name).absolute())
         try:
             SiteModel(Path(draft), "cpu")
         except TomdError as error:

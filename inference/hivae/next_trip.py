@@ -45,18 +45,18 @@ class GoalWeights(NamedTuple):
     """The constants of the forecast of goals. `python -m benchmarks.next_trip --fit` finds them."""
 
     fading: float = 0.003  # of a trip's weight, with each later trip
-    same_hour: float = 0.9  # hours
-    other_kind_of_day: float = 0.5
+    same_hour: float = 0.62  # hours
+    other_kind_of_day: float = 0.19
     # The pseudo-counts by which each count is typically shrunk, and the deviation of their logs between people:
-    habit: float = 9.0
-    from_here: float = 12.0
-    at_hour: float = 6.0
-    both: float = 5.0
-    returns: float = 3.0
+    habit: float = 9.6
+    from_here: float = 49.0
+    at_hour: float = 5.6
+    both: float = 6.4
+    returns: float = 5.6
     variety: float = 1.2
     # The powers of `from_here` and `at_hour` in their product:
-    origin_power: float = 0.7
-    hour_power: float = 0.4
+    origin_power: float = 1.1
+    hour_power: float = 0.79
 
 
 class NextTripTable(NamedTuple):

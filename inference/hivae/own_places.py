@@ -2,11 +2,11 @@
 
 The network has one column for everywhere unlisted. Own places share that column's probability with the rest of it:
 
-    P(place | unlisted) ∝ habit(place) · (1 + detour(place) / scale) ^ -3
+    P(place | unlisted) ∝ habit(place) · (1 + detour(place) / DETOUR) ^ -2
 
 `habit` counts past trips, with more weight on those from this origin and at this hour. `detour` is how much less the
 trip so far has gained toward the place than toward any goal. The rest of the column has the habit of the unlisted trips
-that led nowhere twice, and the mean likelihood of the site's places, which stand for anywhere at all.
+that led nowhere twice, and takes its likelihood from the site's places, which stand for anywhere at all.
 
 Own places show where someone lives, so none is found unless the `own_places` setting is on.
 """
@@ -31,7 +31,8 @@ MIN_VISITS = 3
 MAX_OWN_PLACES = 16  # for one agent; those that it has lately visited most are kept
 RECENCY = 0.99  # the weight of a trip, beside that of the next
 OFF_MAP = 500.0  # site metres from every path; such a spot was learned on another site
-DETOUR, DETOUR_SHARE = 40.0, 0.15  # the scale of a detour: site metres, and a share of the way that the trip has come
+DETOUR = 25.0  # site metres; this and the next were fitted on simulated people
+ELSEWHERE = 2.0  # the likelihood of a path to somewhere new, beside the mean over the site's places
 DISTANCE_CACHE_BYTES = 64 * 2**20
 
 
@@ -118,8 +119,8 @@ class OwnPlaceEstimator:
         left = self.metres_left(past, last)
         gains = start.left - left
         come = max(gains.max(), math.dist(self._matcher.metres([last])[0], start.xy))
-        likelihoods = (1 + (come - gains) / (DETOUR + DETOUR_SHARE * come)) ** -3
-        likelihoods[unlisted] = (likelihoods[:unlisted].sum() + 0.5) / (unlisted + 1)
+        likelihoods = (1 + (come - gains) / DETOUR) ** -2
+        likelihoods[unlisted] = ELSEWHERE * (likelihoods[:unlisted].sum() + 0.5) / (unlisted + 1)
         shares = start.habit * likelihoods[unlisted:]
         return shares / shares.sum(), left
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import msgspec
 import numpy as np
 import pytest
@@ -60,6 +62,7 @@ def test_ends_are_kept_and_are_recovered_from_a_history_stored_without_them(matc
     opened = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=TripHistory)
     assert opened.ends == pytest.approx(history.ends, abs=3e-6)
     assert opened.columns(matcher).tolist() == history.columns(matcher).tolist()
+    assert len(set(opened.spots)) == len(set(zip(opened.spots, history.spots))) == 3
     assert TripHistory().ends.shape == (0, 2)
 
 
@@ -92,6 +95,24 @@ def test_a_trip_with_a_mistyped_year_does_not_block_later_ones(matcher):
     history = TripHistory().learn(mistyped, projection)
     assert history.learn(mistyped, projection) is history
     assert len(history.merged(remember(matcher, [("0-0 0-8", MONDAY + DAY)])).trips) == 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noisy_ends_at_one_spot_share_one_number_and_a_spot_two_blocks_away_has_another(matcher, seed):
+    history = TripHistory()
+    for n in range(40):
+        steps = walk("0-0 2-2" if n % 2 else "0-0 2-4", MONDAY + n * HOUR, every=60, noise=15, seed=100 * seed + n)
+        history = history.learn(Arrival(steps, None), matcher.site.projection)
+    (one, ones), (other, others) = (Counter(history.spots[first::2].tolist()).most_common(1)[0] for first in (0, 1))
+    assert min(ones, others) >= 18
+    assert one not in history.spots[1::2]
+    assert other not in history.spots[::2]
+
+
+def test_a_spot_keeps_its_number_after_its_first_trip_is_dropped(matcher, monkeypatch):
+    monkeypatch.setattr("tomd.inference.tracking.history.MAX_TRIPS", 3)
+    first, later = (remember(matcher, [("0-0 2-2", MONDAY + n * HOUR) for n in range(count)]) for count in (1, 9))
+    assert later.spots.tolist() == 3 * first.spots.tolist()
 
 
 def test_a_habit_is_counts_shrunk_toward_the_crowd(matcher):
