@@ -82,7 +82,7 @@ class OpenAiClient:
         for attempt in range(1, ATTEMPTS + 1):
             await self._wait_for_rate_limit()
             try:
-                url = f"{self._settings.base_url}/{call.path}"
+                url = self._settings.endpoint(call.path)
                 async with self._session.post(url, data=call.body, allow_redirects=False) as response:
                     if response.status == 200:
                         return await response.read()

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Meta, Struct
 
@@ -24,13 +24,16 @@ class LlmSettings(Struct):
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url or "http://unused")
-        if url.scheme not in ("http", "https") or not url.hostname or url.username or url.query:
+        # A URL is shown in many places, so its query may hold nothing but Azure's version.
+        query = parse_qs(url.query, keep_blank_values=True).keys() - {"api-version"}
+        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or query:
             raise ValueError("llm.url is like http://127.0.0.1:8000/v1, and holds no key; see llm.key_file")
 
-    @property
-    def base_url(self) -> str:
-        url = (self.url or "").rstrip("/")
-        return url if urlsplit(url).path else f"{url}/v1"
+    def endpoint(self, path: str) -> str:
+        """The URL of one of the server's calls. `url` may be that of its chat call, which is what Azure shows."""
+        url = urlsplit(self.url or "")
+        base = url.path.rstrip("/").removesuffix("/chat/completions") if url.path.strip("/") else "/v1"
+        return url._replace(path=f"{base}/{path}").geturl()
 
     def key(self) -> str:
         return checked_key(Path(self.key_file).read_text() if self.key_file else os.environ.get("TOMD_LLM_KEY", ""))

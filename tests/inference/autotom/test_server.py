@@ -139,3 +139,23 @@ async def test_a_spent_budget_stops_the_calls():
         with pytest.raises(LlmError, match="tokens_an_hour"):
             await log_ratios(likelihood, goals=[f"goal {n}" for n in range(50)])
     assert len(server.requests) == 9  # at 101 tokens each, and one went on finding out the method
+
+
+@pytest.mark.parametrize(
+    ("url", "endpoint"),
+    [
+        ("http://127.0.0.1:8000", "http://127.0.0.1:8000/v1/completions"),
+        ("http://127.0.0.1/v1beta/openai/", "http://127.0.0.1/v1beta/openai/completions"),
+        ("http://127.0.0.1/d?api-version=2024-10-21", "http://127.0.0.1/d/completions?api-version=2024-10-21"),
+        ("http://127.0.0.1/d/chat/completions?api-version=v1", "http://127.0.0.1/d/completions?api-version=v1"),
+    ],
+)
+def test_a_url_is_taken_as_its_vendor_shows_it(url, endpoint):
+    assert LlmSettings(url=url).endpoint("completions") == endpoint
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1/v1?key=secret", "127.0.0.1?api-version=1&secret", ":secret@127.0.0.1"])
+def test_a_url_with_a_key_is_refused_and_not_quoted(url):
+    with pytest.raises(ValueError, match="holds no key") as raised:
+        LlmSettings(url=f"http://{url}")
+    assert "secret" not in str(raised.value)
