@@ -18,7 +18,7 @@ from tests.support import DAY, HOUR, MONDAY, REPLAY, Daemon, eventually, fixes, 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import ENCODERS
 from tomd.daemon.cli.forget import forget
-from tomd.daemon.cli.recorded import recorded_trips
+from tomd.daemon.cli.recorded import recorded_trips, request_reload
 from tomd.daemon.cli.training import export
 from tomd.daemon.cluster.recorded_trips import TRIPS
 from tomd.daemon.inbox import Message
@@ -224,6 +224,8 @@ async def test_a_cluster_takes_in_records_renames_forgets_and_drops_trips(machin
         await to_thread(first.post, trip("ada", hour=1))
         await to_thread(eventually, lambda: agents(first) == ["ada", "ada", "bo", "cy"])
         await to_thread(eventually, lambda: first.json("/v1/status")["accuracy"]["trips"] == 1)
+        await to_thread(request_reload, load_settings(first.config))
+        await to_thread(eventually, lambda: first.metric("tomd_reloads_total") == 1)
         await to_thread(first.post, trip("ada", hour=2))
         first.stop(signal.SIGKILL)
 
