@@ -1,7 +1,7 @@
 """A site that starts with no data and learns from what its daemon records, beside one trained on the same trips.
 
     python -m benchmarks.learning SCENE [--minutes M] [--seed N]
-    python -m benchmarks.learning --phones
+    python -m benchmarks.learning --phones PEOPLE
 
 A scene is a folder of a people tracker's tracks, with places.csv, train.csv and test.csv. `--phones` simulates people
 on the bundled campus instead, and tests on the last quarter of their trips.
@@ -21,7 +21,7 @@ from tests.support import ROOT, Daemon, eventually, tomd
 from tomd.inference.files.tracks import read_trips, write_trips
 from tomd.inference.site.graph import Site
 
-PEOPLE, TRIPS_EACH = 30, 60
+TRIPS = 1_800  # of all the simulated people together
 PATIENCE = 7_200  # seconds for a command
 
 
@@ -31,11 +31,11 @@ def scene(folder, site):
     return folder / "train.csv", folder / "test.csv"
 
 
-def phones(site, seed):
+def phones(site, people, seed):
     """The same for simulated phones."""
     (campus := Site.load(ROOT / "deploy/campus")).save(site)
     everything, earlier, later = (site.with_name(f"{name}.csv") for name in ("all", "earlier", "later"))
-    tomd("simulate", site, "--out", everything, "--agents", PEOPLE, "--trips", TRIPS_EACH, "--seed", seed)
+    tomd("simulate", site, "--out", everything, "--agents", people, "--trips", TRIPS // people, "--seed", seed)
     trips = read_trips(everything, campus)
     for path, part in ((earlier, trips[: len(trips) * 3 // 4]), (later, trips[len(trips) * 3 // 4 :])):
         write_trips(path, part)
@@ -60,18 +60,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("scene", type=Path, nargs="?")
-    source.add_argument("--phones", action="store_true")
+    source.add_argument("--phones", type=int, metavar="PEOPLE")
     parser.add_argument("--minutes", default="8", help="for each of the four trainings")
     parser.add_argument("--seed", default="0")
     arguments = parser.parse_args()
     options = "--minutes", arguments.minutes, "--seed", arguments.seed
     with TemporaryDirectory() as scratch:
         site = Path(scratch, "site")
-        earlier, later = phones(site, arguments.seed) if arguments.phones else scene(arguments.scene, site)
+        people = arguments.phones
+        earlier, later = phones(site, people, arguments.seed) if people else scene(arguments.scene, site)
         direct = shutil.copytree(site, site.with_name("direct"))
         tomd("train", site, *options, timeout=PATIENCE)
         at_first = brier(site, earlier, later)
-        serve_and_learn(site, earlier, not arguments.phones, options)
+        serve_and_learn(site, earlier, not people, options)
         tomd("train", direct, "--trips", earlier, *options, timeout=PATIENCE)
         learned, best = (brier(each, earlier, later) for each in (site, direct))
     print(
