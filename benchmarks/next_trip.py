@@ -32,7 +32,8 @@ from tomd.inference.tracker import CAMPUS
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.history import TripHistory
-from tomd.inference.tracking.trips import Stay, TripRules, TripState
+from tomd.inference.tracking.stays import Stay
+from tomd.inference.tracking.trips import TripRules, TripState
 
 COMMUNITIES, PEOPLE, TRIPS = 8, 6, 120
 FIRST_SCORED = 10  # trips

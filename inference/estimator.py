@@ -91,9 +91,9 @@ class PosteriorEstimator:
         return self._assemble(agent, next(at_rest), "hivae", now)
 
     def _assemble(self, agent: Agent, forecast: Forecast, engine: Engine, now: float) -> Posterior:
-        (goals, other, waypoints, arrived, coming), last, expires = forecast, agent.journey.last, self._expires(agent)
+        last, expires = agent.journey.last, self._expires(agent)
         pending, believed = (agent.episode.pending, agent.episode.beliefs or None) if agent.episode else (0, None)
-        status: Status = "lost" if now >= expires else "arrived" if arrived else "tracking"
+        status: Status = "lost" if now >= expires else "arrived" if forecast.arrived else "tracking"
         seq, position = agent.seq - pending, self._position(last.lat, last.lon) if last else None
         return Posterior(
             VERSION,
@@ -103,13 +103,13 @@ class PosteriorEstimator:
             expires,
             status,
             engine,
-            goals,
-            other,
+            forecast.goals,
+            forecast.other,
             position,
-            waypoints,
+            forecast.waypoints,
             pending,
             believed,
-            coming,
+            forecast.next,
         )
 
     def _from_text(self, episode: Episode | None) -> Forecast:

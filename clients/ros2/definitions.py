@@ -15,6 +15,7 @@ PEOPLE = "people_msgs/msg/People"
 TRANSFORMS = "tf2_msgs/msg/TFMessage"
 POSTERIOR = "tomd_msgs/msg/Posterior"
 POSTERIOR_STAMPED = "tomd_msgs/msg/PosteriorStamped"
+NEXT_TRIP = "tomd_msgs/msg/NextTrip"
 PATH = "nav_msgs/msg/Path"
 MARKERS = "visualization_msgs/msg/MarkerArray"
 

@@ -8,7 +8,7 @@ from tomd.clients.robot import Robot
 from tomd.clients.ros2 import posteriors
 from tomd.clients.ros2.clock import SenderClock
 from tomd.clients.ros2.dds import Participant
-from tomd.clients.ros2.definitions import MARKERS, PATH, POSTERIOR, POSTERIOR_STAMPED, Message
+from tomd.clients.ros2.definitions import MARKERS, NEXT_TRIP, PATH, POSTERIOR, POSTERIOR_STAMPED, Message
 from tomd.clients.ros2.markers import MarkerScene
 from tomd.clients.ros2.options import Options
 
@@ -17,12 +17,13 @@ DRAW_EVERY = 0.1  # seconds
 
 
 class PosteriorRelay:
-    """Publishes posteriors, paths and markers. When it cannot keep up, it skips to each person's newest posterior."""
+    """Publishes posteriors, next trips, paths and markers. When it cannot keep up, it skips to each person's newest."""
 
     def __init__(self, participant: Participant, clock: SenderClock, options: Options) -> None:
         self._clock, self._options = clock, options
         self._unstamped = participant.publisher("/tomd/posteriors", POSTERIOR, DEPTH)
         self._stamped = participant.publisher("/tomd/posteriors_stamped", POSTERIOR_STAMPED, DEPTH)
+        self._next_trips = participant.publisher("/tomd/next_trips", NEXT_TRIP, DEPTH)
         self._paths = participant.publisher("/tomd/paths", PATH, DEPTH)
         self._markers = participant.publisher("/tomd/markers", MARKERS, 10)
         self._unsent, self._has_news = dict[str, Posterior](), asyncio.Event()
@@ -47,6 +48,9 @@ class PosteriorRelay:
         if self._unstamped.has_subscribers:
             for posterior in batch:
                 self._unstamped.publish(posteriors.unstamped(posterior))
+        for posterior in batch if self._next_trips.has_subscribers else ():
+            if posterior.next:
+                self._next_trips.publish(posteriors.next_trip(posterior, posterior.next))
         wants_stamped, wants_paths = self._stamped.has_subscribers, self._paths.has_subscribers
         for message in self._in_frame(batch) if wants_stamped or wants_paths else ():
             if wants_stamped:

@@ -3,8 +3,18 @@
 import math
 from itertools import pairwise
 
-from tomd.clients.messages import Goal, Position, Posterior, Waypoint
-from tomd.clients.ros2.definitions import PATH, POSTERIOR, POSTERIOR_STAMPED, SECOND, TYPES, Message, new, time_message
+from tomd.clients.messages import Goal, NextTrip, Position, Posterior, Waypoint
+from tomd.clients.ros2.definitions import (
+    NEXT_TRIP,
+    PATH,
+    POSTERIOR,
+    POSTERIOR_STAMPED,
+    SECOND,
+    TYPES,
+    Message,
+    new,
+    time_message,
+)
 
 
 def unstamped(posterior: Posterior) -> Message:
@@ -17,6 +27,12 @@ def unstamped(posterior: Posterior) -> Message:
         waypoints=[_copy("tomd_msgs/msg/Waypoint", each) for each in posterior.waypoints or ()],
         beliefs=[_copy("tomd_msgs/msg/Belief", each) for each in posterior.beliefs or ()],
     )
+
+
+def next_trip(posterior: Posterior, coming: NextTrip) -> Message:
+    """A `tomd_msgs/NextTrip`. It is a message of its own, since one more field would change the posterior's type."""
+    goals = [_copy("tomd_msgs/msg/Goal", goal) for goal in coming.goals]
+    return _copy(NEXT_TRIP, posterior, goals=goals, other=coming.other, leaves=coming.leaves)
 
 
 def stamped(posterior: Posterior, stamp: int, frame: str) -> Message:

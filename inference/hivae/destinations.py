@@ -79,6 +79,7 @@ class DestinationEstimator:
         """The forecasts for agents that have no open trip, in order."""
         for agent in agents:
             self.predictor.release(agent.name)
+            self._own.end_trip(agent.name)
         return self._rests.at_rest(agents)
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:

@@ -1,13 +1,12 @@
 """`Forecast`, the part of a posterior that an engine computes."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from tomd.clients.messages import DIGITS, Goal, NextTrip, Position, Waypoint
 
 
-class Forecast(NamedTuple):
+class Forecast(Struct, frozen=True, gc=False):
     """An agent's likeliest goals, with the rest of what is predicted of it."""
 
     goals: list[Goal]

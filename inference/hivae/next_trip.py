@@ -101,9 +101,9 @@ class NextTripPredictor:
         best = np.argsort(-p, axis=1, kind="stable")[:, : self._top]
         times = np.maximum.accumulate(from_local(local, site.zone)).round()
         eta = self._own.metres_left(past, spot)[columns[best]] / (usual_pace(trips["pace"] / zoom) * zoom)
-        return NextTripTable(
-            times[1 : len(p) + 1], times[HALF_LIFE:], columns[best], np.take_along_axis(p, best, 1), eta.round()
-        )
+        # Every resting agent keeps a table, so it is kept small.
+        p, eta = np.take_along_axis(p, best, 1).astype(np.float32), eta.round().astype(np.float32)
+        return NextTripTable(times[1 : len(p) + 1], times[HALF_LIFE:], columns[best].astype(np.uint16), p, eta)
 
     def _goals(
         self, origin: int, goals: Array, began: Array, weights: Array, here: Array, leaves: Array

@@ -89,6 +89,9 @@ class OwnPlaceEstimator:
 
     def release(self, agent: str) -> None:
         self._past.pop(agent, None)
+        self.end_trip(agent)
+
+    def end_trip(self, agent: str) -> None:
         self._starts.pop(agent, None)
 
     def column_at(self, past: PastGoals, xy: tuple[float, float]) -> int:

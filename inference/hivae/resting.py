@@ -122,8 +122,8 @@ class RestEstimator:
             row, overdue = -1, (t - float(table.until[-1])) // DAY + 1
             stay.since, stay.until = t, float(table.until[-1]) + overdue * DAY
             leaves = stay.until + DAY
-        ranked = zip(table.columns[row].tolist(), table.p[row].round(DIGITS).tolist(), table.eta[row].tolist())
-        goals = [self._goal(stay, *each) for each in ranked]
+        ranked = zip(table.columns[row].tolist(), table.p[row].tolist(), table.eta[row].tolist())
+        goals = [self._goal(stay, column, round(p, DIGITS), eta) for column, p, eta in ranked]
         return NextTrip(goals, other_than(goals), leaves)
 
     def _goal(self, stay: _Stay | None, column: int, p: float, eta: float) -> Goal:

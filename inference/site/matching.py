@@ -23,6 +23,7 @@ from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import PER_DEGREE, Step, Track
 
 NEAREST_POINTS = 4
+NEAREST_DISCS = 32  # whose centres are nearest to a position; no other is taken to hold it
 
 
 class MapMatches(NamedTuple):
@@ -52,7 +53,7 @@ class MapMatcher:
         self._paths = cKDTree(site.xy)
         self._footprints = cKDTree(site.projection.to_metres(site.footprints))
         self._discs = np.flatnonzero([place.radius for place in site.places])
-        self._disc_centres, self._disc_radii = site.centres[self._discs], site.radii[self._discs]
+        self._disc_centres, self._disc_radii = cKDTree(site.centres[self._discs]), site.radii[self._discs]
         nodes = np.arange(site.node_count)
         self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]])
         inner = np.c_[site.along, site.lengths[site.edge_of] - site.along]
@@ -137,9 +138,9 @@ class MapMatcher:
                 metres[rows], nearest[rows] = left.min(1), left.argmin(1)
             columns = np.where(metres <= reach, nearest, columns)
         if len(self._discs):
-            metres = np.linalg.norm(self._disc_centres - xy[:, None], axis=2)
-            inside = metres <= self._disc_radii
-            columns = np.where(inside.any(1), self._discs[np.where(inside, metres, np.inf).argmin(1)], columns)
+            metres, discs = self._disc_centres.query(xy, range(1, min(NEAREST_DISCS, len(self._discs)) + 1))
+            inside = metres <= self._disc_radii[discs]
+            columns = np.where(inside.any(1), self._discs[discs[np.arange(len(xy)), inside.argmax(1)]], columns)
         return columns
 
     @cached_property

@@ -8,13 +8,13 @@ import pytest
 
 from tests.ros import pedestrians, transform
 from tests.support import ROOT
-from tomd.clients.messages import Belief, Goal, Posterior
+from tomd.clients.messages import Belief, Goal, NextTrip, Posterior
 from tomd.clients.ros2.clock import MAX_LAG, SenderClock
 from tomd.clients.ros2.dds import idl_type
-from tomd.clients.ros2.definitions import PEDESTRIANS, PEOPLE, POSTERIOR, SECOND, TYPES
+from tomd.clients.ros2.definitions import NEXT_TRIP, PEDESTRIANS, PEOPLE, POSTERIOR, SECOND, TYPES
 from tomd.clients.ros2.options import add_options
 from tomd.clients.ros2.people import Sighting, sightings
-from tomd.clients.ros2.posteriors import unstamped
+from tomd.clients.ros2.posteriors import next_trip, unstamped
 from tomd.clients.ros2.transforms import TransformBuffer
 
 NOW = 1_800_000_000.0
@@ -43,6 +43,13 @@ def test_a_posterior_from_text_has_zeros_for_what_it_lacks():
     heard = idl_type(POSTERIOR).deserialize(bytes(TYPES.serialize_cdr(sent, POSTERIOR)))
     assert (heard.position.lat, heard.goals[0].eta, heard.waypoints) == (0, 0, [])
     assert (heard.t, heard.pending, heard.goals[0].name, heard.beliefs[0].p) == (NOW, 2, "brew tea", 0.5)
+
+
+def test_a_next_trip_is_a_message_of_its_own():
+    coming = NextTrip([Goal("park", "Park", 0.75, 48.1, 11.3, 90)], 0.25, NOW + 600)
+    sent = next_trip(Posterior(1, "ada", 3, NOW, NOW + 9, "arrived", "hivae", [], 1, next=coming), coming)
+    heard = idl_type(NEXT_TRIP).deserialize(bytes(TYPES.serialize_cdr(sent, NEXT_TRIP)))
+    assert (heard.agent, heard.goals[0].eta, heard.other, heard.leaves) == ("ada", 90, 0.25, NOW + 600)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ find_package(rosidl_default_generators REQUIRED)
 
 rosidl_generate_interfaces(${PROJECT_NAME}
   msg/Belief.msg msg/Goal.msg msg/Position.msg msg/Posterior.msg msg/Waypoint.msg
-  msg/Destination.msg msg/PathPoint.msg msg/PosteriorStamped.msg
+  msg/Destination.msg msg/PathPoint.msg msg/PosteriorStamped.msg msg/NextTrip.msg
   DEPENDENCIES builtin_interfaces geometry_msgs std_msgs
 )
 

@@ -12,7 +12,8 @@ from tomd.inference.hivae.next_trip import NextTripPredictor
 from tomd.inference.site.steps import Step
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.history import TripHistory
-from tomd.inference.tracking.trips import Arrival, Stay, TripRules, TripState
+from tomd.inference.tracking.stays import Stay
+from tomd.inference.tracking.trips import Arrival, TripRules, TripState
 
 BAKERY, PARK = (0, 0), (480, 0)
 LATER = MONDAY + 14 * DAY
