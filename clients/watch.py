@@ -21,7 +21,7 @@ def describe(posterior: Posterior) -> str:
         leaves = time.strftime(
             "%H:%M" if coming.leaves - posterior.t < 72_000 else "%a %H:%M", time.localtime(coming.leaves)
         )
-        summary += f"; leaves about {leaves} for {_describe_goals(coming.goals) or 'somewhere unknown'}"
+        summary += f"  then leaves about {leaves} for {_describe_goals(coming.goals) or 'somewhere unknown'}"
     when = time.strftime("%H:%M:%S", time.localtime(posterior.t))
     return printable(f"{when}  {posterior.agent:12} {posterior.status:9} {summary}")
 

@@ -87,7 +87,7 @@ def suggest(arguments: Namespace) -> None:
     rows = [
         {
             "id": place,
-            "name": place.capitalize(),
+            "name": place.capitalize().replace("-", " "),
             **_position(site, lat, lon),
             "people": str(people),
             "trips": str(trips),

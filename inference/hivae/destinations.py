@@ -49,6 +49,8 @@ class DestinationEstimator:
     When an agent also has an episode of text, the two are fused as
 
         P(goal) ∝ P(goal | movement) · P(text | goal) ^ TEXT_WEIGHT
+
+    What an agent says at rest is fused with its next trip in the same way.
     """
 
     def __init__(
@@ -80,7 +82,8 @@ class DestinationEstimator:
         for agent in agents:
             self.predictor.release(agent.name)
             self._own.end_trip(agent.name)
-        return self._rests.at_rest(agents)
+        said = [self._likelihoods(each.episode) ** TEXT_WEIGHT if each.episode else None for each in agents]
+        return self._rests.at_rest(agents, said)
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
         """The forecasts for agents that are on a trip, in order."""
@@ -88,7 +91,7 @@ class DestinationEstimator:
         whole = [always or agent.episode is not None or has_stopped(agent) for agent in agents]
         prediction = self.predictor.predict(trips := list(map(open_trip, agents)), self._top, whole)
         best, p = prediction.best, prediction.best_p.astype(float)
-        arrived, coming = [False] * len(agents), list[NextTrip | None]([None] * len(agents))
+        arrived, coming = [False] * len(agents), dict[int, NextTrip | None]()
         own_goals = list[_OwnGoal]()
         for row, every in zip(np.flatnonzero(whole).tolist(), prediction.p):
             agent, stopped_at = agents[row], None
@@ -113,11 +116,9 @@ class DestinationEstimator:
         lists = [goals[first : first + self._top] for first in range(0, len(goals), self._top)]
         others = np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist()
         for (row, _, goal), path in zip(own_goals, own_paths):
-            lists[row] = sorted([*lists[row], replace(goal, path=path)], key=attrgetter("p"), reverse=True)[
-                : self._most
-            ]
-            others[row] = other_than(lists[row])
-        return map(Forecast, lists, others, waypoints, arrived, coming)
+            ranked = sorted([*lists[row], replace(goal, path=path)], key=attrgetter("p"), reverse=True)
+            lists[row], others[row] = ranked[: self._most], other_than(ranked[: self._most])
+        return map(Forecast, lists, others, waypoints, arrived, map(coming.get, range(len(agents))))
 
     def _own_goals(
         self, row: int, trip: OpenTrip, unlisted: float, least: float, eta: Array, stopped_at: int | None

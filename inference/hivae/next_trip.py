@@ -69,6 +69,13 @@ class NextTripTable(NamedTuple):
     eta: Array  # [row, rank]: seconds
 
 
+class _PastTrips(NamedTuple):
+    goals: Array  # columns
+    began: Array  # local times
+    weights: Array  # how much each still bears on the agent's routine
+    here: Array  # from 0 to 1: whether it began where the agent is now
+
+
 class NextTripPredictor:
     """Forecasts the trip that will end a stay."""
 
@@ -80,8 +87,11 @@ class NextTripPredictor:
         self._population = shrink(model.prior.by_period.sum(0), flat_prior(self._unlisted + 1), 20)
         self._by_period = shrink(model.prior.by_period, self._population, 50) / self._population
 
-    def predict(self, past: PastGoals, origin: int, spot: Step) -> NextTripTable:
-        """`origin` is the column of the place where the agent is, and `spot` is where and when its stay began."""
+    def predict(self, past: PastGoals, origin: int, spot: Step, said: Array | None = None) -> NextTripTable:
+        """`origin` is the column of the place where the agent is, and `spot` is where and when its stay began.
+
+        `said`, [goal], is the factor by which what the agent has said or done during the stay favours each goal.
+        """
         site, history, zoom = self._site, past.history, self._site.frame.zoom
         # A trip that ended after the stay began has a wrong time in it.
         rows = np.flatnonzero(history.trips["ended"] < spot.t + HOUR)[-RECENT_TRIPS:]
@@ -96,8 +106,12 @@ class NextTripPredictor:
 
         stays = PastStays(ended[:-1], began[1:], weights[1:], here[1:])
         local = departure_quantiles(stays, float(to_local(np.array([spot.t]), site.zone)[0]))
-        columns, p = self._goals(origin, goals, began, weights, here, local)
+        columns, population = self._population_for(origin, goals, local, said)
+        p = self._goals(columns, population, origin, _PastTrips(goals, began, weights, here), local)
         p = (p * _MASSES[:, None])[::-1].cumsum(0)[::-1][:-HALF_LIFE] / SURVIVAL[:-HALF_LIFE, None]
+        if said is not None:
+            p = _normalised(p * said[np.minimum(columns, self._unlisted)])
+        columns, p = columns[columns != self._unlisted], p[:, columns != self._unlisted]
         best = np.argsort(-p, axis=1, kind="stable")[:, : self._top]
         times = np.maximum.accumulate(from_local(local, site.zone)).round()
         eta = self._own.metres_left(past, spot)[columns[best]] / (usual_pace(trips["pace"] / zoom) * zoom)
@@ -105,12 +119,9 @@ class NextTripPredictor:
         p, eta = np.take_along_axis(p, best, 1).astype(np.float32), eta.round().astype(np.float32)
         return NextTripTable(times[1 : len(p) + 1], times[HALF_LIFE:], columns[best].astype(np.uint16), p, eta)
 
-    def _goals(
-        self, origin: int, goals: Array, began: Array, weights: Array, here: Array, leaves: Array
-    ) -> tuple[Array, Array]:
-        """The columns of the likely places, and their probabilities, [time, place], for each local time of leaving."""
-        w, unlisted = self._weights, self._unlisted
-        columns, population = self._population_for(origin, goals, leaves)
+    def _goals(self, columns: Array, population: Array, origin: int, past: _PastTrips, leaves: Array) -> Array:
+        """The probabilities of the `columns`, [time, column], for each local time of leaving."""
+        w, unlisted, (goals, began, weights, here) = self._weights, self._unlisted, past
         trips = (goals[:, None] == columns) * weights[:, None]
         possible = np.where((columns == origin) & (columns != unlisted), STAYS_PUT, 1)
         hour = np.exp(-0.5 * np.square(hours_apart(leaves[:, None], began) / w.same_hour))
@@ -132,9 +143,9 @@ class NextTripPredictor:
             chance = np.minimum(usual[:-2] / (1.001 - usual[1:-1]), 1)  # of going back by habit alone
             back = ((goals[2:] == goals[:-2]) - chance) @ weights[2:] / ((1 - chance) @ weights[2:] + w.returns)
             p += max(back, 0) * ((columns == goals[-2]) - p)
-        return columns[columns != unlisted], p[:, columns != unlisted]
+        return p
 
-    def _population_for(self, origin: int, goals: Array, leaves: Array) -> tuple[Array, Array]:
+    def _population_for(self, origin: int, goals: Array, leaves: Array, said: Array | None) -> tuple[Array, Array]:
         """The columns worth considering, and the population prior over them, [time, column].
 
         The unlisted column is among them, and stands for all the others too.
@@ -142,7 +153,7 @@ class NextTripPredictor:
         unlisted, prior = self._unlisted, self._population
         if origin < unlisted:
             prior = shrink(self._prior.by_origin[origin], prior, 20)
-        popular = np.argsort(-prior, kind="stable")[: self._top + POPULAR_PLACES]
+        popular = np.argsort(-prior if said is None else -prior * said, kind="stable")[: self._top + POPULAR_PLACES]
         columns = np.unique(np.concatenate([popular, goals, [unlisted]]))
         in_site = np.minimum(columns, unlisted)
         shares = np.where(columns < unlisted, prior[in_site], 1e-4)

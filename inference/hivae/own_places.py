@@ -41,8 +41,8 @@ class OwnPlace(NamedTuple):
 
     goal: Goal
     xy: tuple[float, float]
-    nodes: Array  # [2]: the ends of the nearest edge, the nearer one first
-    metres: Array  # [2]: from each of those to the place
+    nodes: list[int]  # the two ends of the nearest edge, the nearer one first
+    metres: list[float]  # from each of those to the place
 
 
 class PastGoals(NamedTuple):
@@ -105,14 +105,13 @@ class OwnPlaceEstimator:
         if not past.own:
             return np.asarray(at.left[0])
         ends, to_ends = (each.ravel() for each in self._matcher.edge_ends(at.xy[0], step.node))
-        along = [
-            min((self.distances_to(node)[ends] + to_ends).min() + metres for node, metres in zip(own.nodes, own.metres))
-            for own in past.own
-        ]
+        _, xy, nodes, metres = zip(*past.own)
+        between = np.array([[self.distances_to(node)[ends] for node in pair] for pair in nodes])
+        along = ((between + to_ends).min(2) + metres).min(1)
         # Someone on the place's own edge need not go by either of its ends.
-        beside = [set(own.nodes.tolist()) == set(ends[:2].tolist()) for own in past.own]
-        direct = np.linalg.norm(np.array([own.xy for own in past.own]) - at.xy, axis=1)
-        return np.append(at.left[0], np.where((direct < self._reach) | beside, np.minimum(direct, along), along))
+        edge, direct = set(ends[:2].tolist()), np.hypot(*(np.array(xy) - at.xy).T)
+        beside = (direct < self._reach) | [set(pair) == edge for pair in nodes]
+        return np.append(at.left[0], np.where(beside, np.minimum(direct, along), along))
 
     def shares(self, agent: str, past: PastGoals, steps: Track, last: Step) -> tuple[Array, Array]:
         """How a trip's unlisted column divides, [1 + own place], and the `metres_left` from its `last` step."""
@@ -146,7 +145,7 @@ class OwnPlaceEstimator:
             goal = goal_at(
                 f"own-{tag}", f"Own place {tag[:4]}", self._site.frame.position(*latlon[0].round(7).tolist())
             )
-            own.append(OwnPlace(goal, tuple(xy[0].tolist()), nodes[order], metres[order]))
+            own.append(OwnPlace(goal, tuple(xy[0].tolist()), nodes[order].tolist(), metres[order].tolist()))
             columns[trips] = matcher.unlisted + len(own)
         return own
 

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tomd.clients.messages import DIGITS, Goal, NextTrip
+from tomd.inference.arrays import Array
 from tomd.inference.hivae.features.clock import DAY
 from tomd.inference.hivae.forecast import Forecast, goal_at, other_than
 from tomd.inference.hivae.next_trip import NextTripPredictor, NextTripTable
@@ -24,6 +25,8 @@ NAMED_REACH = 250.0  # site metres from a goal that its sender named, past which
 SAME_SPOT = 60.0  # site metres from the end of the last trip, within which the stay is taken to be there
 CELL = 25.0  # site metres; any other stay is taken to be at the middle of a cell of this size
 
+Point = tuple[float, float]  # site metres north and east
+
 _NOWHERE = Forecast([], 1.0, arrived=True)
 
 
@@ -32,7 +35,7 @@ class _Stay:
     """What is cached of one agent's stay."""
 
     past: PastGoals
-    last_end: tuple[float, float]  # where its last trip ended, in site metres
+    last_end: Point  # where its last trip ended
     key: object = None  # what `table` was computed from
     table: NextTripTable | None = None
     since: float = math.inf  # `next` holds from this time
@@ -50,20 +53,21 @@ class RestEstimator:
         position = model.site.frame.position
         self._places = [goal_at(each.id, each.name, position(each.lat, each.lon)) for each in model.site.places]
 
-    def at_rest(self, agents: Sequence[Agent]) -> Iterator[Forecast]:
-        """The forecasts for agents that have no open trip, in order."""
+    def at_rest(self, agents: Sequence[Agent], said: Sequence[Array | None]) -> Iterator[Forecast]:
+        """The forecasts for agents that have no open trip, in order. `said` has the evidence of each one's text."""
         located = iter(self._locate([agent for agent in agents if agent.journey.last]))
-        return (self._forecast(agent, *next(located)) if agent.journey.last else _NOWHERE for agent in agents)
+        for agent, text in zip(agents, said):
+            yield self._forecast(agent, *next(located), text) if agent.journey.last else _NOWHERE
 
     def arrival(self, agent: Agent) -> tuple[int, NextTrip | None]:
-        """The column of the place where an agent on a trip has stopped, and its next trip if this one ends there."""
+        """The column of the place where an agent on a trip has stopped, and the trip that it would make from there."""
         ((column, xy),) = self._locate([agent])
-        return (column, None) if self._is_anonymous else self._next_trip(agent, column, xy)
+        return (column, None) if self._is_anonymous else self._next_trip(agent, column, xy, None)
 
     def release(self, agent: str) -> None:
         self._stays.pop(agent, None)
 
-    def _locate(self, agents: Sequence[Agent]) -> list[tuple[int, tuple[float, float]]]:
+    def _locate(self, agents: Sequence[Agent]) -> list[tuple[int, Point]]:
         """The site's column for the place where each agent is, and the agent's position in site metres."""
         if not agents:
             return []
@@ -76,10 +80,10 @@ class RestEstimator:
                 columns[row] = named
         return list(zip(columns, map(tuple, xy.tolist())))
 
-    def _forecast(self, agent: Agent, column: int, xy: tuple[float, float]) -> Forecast:
+    def _forecast(self, agent: Agent, column: int, xy: Point, said: Array | None) -> Forecast:
         unlisted, coming = self._matcher.unlisted, None
         if not self._is_anonymous:
-            column, coming = self._next_trip(agent, column, xy)
+            column, coming = self._next_trip(agent, column, xy, said)
         goals = [] if column == unlisted else [self._goal(self._stays.get(agent.name), column, 1.0, 0.0)]
         if coming and agent.journey.stay and (doubt := agent.journey.stay.doubt):
             goals = self._doubted(goals, coming, doubt)
@@ -93,7 +97,7 @@ class RestEstimator:
         goals += [replace(goal, p=round(shares[goal.id], DIGITS)) for goal in coming.goals if goal.id in shares]
         return goals[: self._top]
 
-    def _next_trip(self, agent: Agent, column: int, xy: tuple[float, float]) -> tuple[int, NextTrip]:
+    def _next_trip(self, agent: Agent, column: int, xy: Point, said: Array | None) -> tuple[int, NextTrip]:
         """The column of the agent's place, own places included, and its next trip."""
         stay, spot, t = self._stays.get(agent.name), _spot(agent), agent.t
         if stay is None or stay.past.history is not agent.memory:
@@ -106,9 +110,9 @@ class RestEstimator:
         if spot.node is None:
             is_at_end = math.dist(xy, stay.last_end) <= SAME_SPOT
             xy = stay.last_end if is_at_end else (CELL * round(xy[0] / CELL), CELL * round(xy[1] / CELL))
-        if (key := (spot.t, spot.node, column, xy)) != stay.key or stay.table is None:
+        if (key := (spot.t, spot.node, column, xy, None if said is None else said.tobytes())) != stay.key or stay.table is None:
             lat, lon = self._site.projection.to_degrees(np.array(xy)).tolist()
-            stay.table = self._next_trips.predict(stay.past, column, replace(spot, lat=lat, lon=lon))
+            stay.table = self._next_trips.predict(stay.past, column, replace(spot, lat=lat, lon=lon), said)
             stay.key, stay.next = key, None
         if stay.next is None or not stay.since <= t < stay.until:
             stay.next = self._look_up(stay, stay.table, t)

@@ -30,7 +30,7 @@ def test_a_replayed_trip_is_watched_to_its_end(daemon, tmp_path):
     write_trips(tmp_path / "trips.csv", [Trip("ada", "1", steps)])
     assert f"published {len(steps)} events" in tomd("replay", tmp_path / "trips.csv", "--config", service.config).stdout
     eventually(lambda: service.metric("tomd_posteriors_published_total"))
-    assert watch(service).split()[1:] == ["ada", "arrived", "Station", "100%"]
+    assert watch(service).split()[1:7] == ["ada", "arrived", "Station", "100%", "then", "leaves"]
 
 
 def test_json_lines_are_replayed_at_a_speed_and_moved_to_the_present(daemon, tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.inference.tracking.test_episodes import weigh
 from tests.support import DAY, HOUR, MONDAY, fixes, latlon, shares, sit, walk
 from tomd.clients.messages import ENCODERS, decode_posterior
 from tomd.clients.watch import describe
@@ -127,7 +128,7 @@ def test_a_stay_is_forecast_once_however_many_fixes_it_has(model, monkeypatch):
     for fix in fixes(sit(rest[-1], 2 * HOUR, every=60, noise=5), agent="ada"):
         (last,) = tracker.update([fix])
     assert not calls
-    assert "; leaves about " in describe(last)
+    assert " then leaves about " in describe(last)
 
 
 def test_someone_who_has_stopped_and_is_taken_to_have_arrived_has_a_next_trip(model, monkeypatch):
@@ -139,6 +140,14 @@ def test_someone_who_has_stopped_and_is_taken_to_have_arrived_has_a_next_trip(mo
     assert stopped.status == "arrived"
     assert stopped.next.leaves > stopped.t
     assert "station" not in shares(stopped.next)
+
+
+def test_what_is_said_at_rest_bears_on_the_next_trip(engine):
+    tomd, rest = engine(), sit(walk("0-0 0-1")[0], 600)
+    before = tomd.take([*fixes(rest), {"t": rest[-1].t, "utterance": "Off to catch my train"}]).next
+    after = weigh(tomd, Station=5).next
+    assert shares(before)["station"] < 0.25 < 0.7 < shares(after)["station"]
+    assert after.leaves == before.leaves
 
 
 def test_an_anonymous_track_has_no_next_trip(model):

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support import DAY, HOUR, MONDAY, PLACES, fixes, latlon, shares, sit, walk
+from tests.inference.tracking.test_episodes import weigh
+from tests.plaza import cross
+from tests.support import DAY, HOUR, MONDAY, PLACES, ROOT, fixes, latlon, shares, sit, walk
 from tomd.clients.messages import ENCODERS
 from tomd.clients.ros2.posteriors import unstamped
 from tomd.clients.watch import describe
@@ -80,6 +82,25 @@ def test_the_hour_decides_between_own_places_until_progress_does(week, model, ho
 def test_a_walk_to_somewhere_new_is_not_given_to_an_own_place(week, model):
     posterior = send(restored(week, model, own_places=True), walk("0-0 8-0 8-7 6-7", EVENING)[:-3])
     assert sum(goal.p for goal in posterior.goals if goal.id not in PLACES) < 0.3
+
+
+def test_text_is_fused_before_own_places_are_split_off(week, engine):
+    (tomd := engine(own_places=True)).tracker.restore(week)
+    before = tomd.take([*fixes(steps := walk(HOME, EVENING)[:10]), {"t": steps[-1].t, "utterance": "I need a book"}])
+    after = weigh(tomd, Library=12)
+    assert (after.engine, after.goals[0].id) == ("fused", "library")
+    assert 0 < shares(after)[before.goals[0].id] < before.goals[0].p / 2
+    assert sum(shares(after).values()) + after.other == pytest.approx(1, abs=1e-5)
+
+
+def test_own_places_work_with_the_motion_model():
+    tracker = GoalTracker(ROOT / "deploy/hall", own_places=True, waypoints=[1, 2], top=7)
+    for day in range(4):
+        events = cross("ada", 2 + 7j, 1.3, 10, MONDAY + day * DAY, rate=2)
+        (moving,), (arrived,) = tracker.update(events[:-2]), tracker.update([events[-1] | {"end": True}])
+    (own,) = arrived.goals
+    assert (own.x, own.y, own.lat) == (pytest.approx(15, abs=0.01), pytest.approx(7, abs=0.01), None)
+    assert next(goal.path for goal in moving.goals if goal.id == own.id) == moving.waypoints
 
 
 def test_the_next_trip_names_own_places(week, model):
