@@ -165,7 +165,7 @@ class Site:
         for path, content in files.items():
             with _draft(path).open("wb") as file:
                 if path.exists():
-                    shutil.copymode(path, file.name)
+                    _copy_access(path, _draft(path))
                 file.write(content)
                 file.flush()
                 os.fsync(file)
@@ -190,6 +190,13 @@ class Site:
 
 def _draft(path: Path) -> Path:
     return path.with_name(f"{path.name}.new")
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    """Gives a draft the mode and owner of the file that it replaces, so that a daemon can read what root has edited."""
+    shutil.copymode(source, target)
+    with suppress(PermissionError):
+        os.chown(target, source.stat().st_uid, source.stat().st_gid)
 
 
 def _info_file(folder: Path) -> Path:
