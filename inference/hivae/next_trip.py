@@ -35,6 +35,7 @@ from tomd.inference.tracking.history import MICRO
 
 RECENT_TRIPS = 400
 POPULAR_PLACES = 50  # how many of the places that the agent has never visited are considered, beyond `top`
+OTHER_DOOR = 150.0  # site metres; a trip that began farther from the place last reached did not set out from it
 STAYS_PUT = 0.05  # how much less likely the place where the agent is now is, until its own trips say otherwise
 
 _SCORES = np.linspace(-3, 3, 9)
@@ -99,10 +100,10 @@ class NextTripPredictor:
         began, ended = to_local(trips["began"], site.zone), to_local(trips["ended"], site.zone)
         weights = since_last_change(np.minimum(goals, self._unlisted), self._population)
         weights *= np.exp(-self._weights.fading * np.arange(len(rows))[::-1])
-        offsets = (trips["start"] / MICRO - (spot.lat, spot.lon)) * site.projection.scale
-        here = np.exp(-0.5 * np.square(offsets).sum(1) / min(SAME_ORIGIN, 1.5 * self._prior.reach) ** 2)
-        if origin != self._unlisted:  # a large place has several doors
-            here[1:] = np.maximum(here[1:], goals[:-1] == origin)
+        metres = np.hypot(*((trips["start"] / MICRO - (spot.lat, spot.lon)) * site.projection.scale).T)
+        here = np.exp(-0.5 * np.square(metres / min(SAME_ORIGIN, 1.5 * self._prior.reach)))
+        if origin != self._unlisted:
+            here[1:] = np.maximum(here[1:], (goals[:-1] == origin) & (metres[1:] < OTHER_DOOR))
 
         stays = PastStays(ended[:-1], began[1:], weights[1:], here[1:])
         local = departure_quantiles(stays, float(to_local(np.array([spot.t]), site.zone)[0]))

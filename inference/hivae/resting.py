@@ -110,9 +110,8 @@ class RestEstimator:
         if spot.node is None:
             is_at_end = math.dist(xy, stay.last_end) <= SAME_SPOT
             xy = stay.last_end if is_at_end else (CELL * round(xy[0] / CELL), CELL * round(xy[1] / CELL))
-        if (
-            key := (spot.t, spot.node, column, xy, None if said is None else said.tobytes())
-        ) != stay.key or stay.table is None:
+        key = spot.t, spot.node, column, xy, None if said is None else said.tobytes()
+        if stay.table is None or key != stay.key:
             lat, lon = self._site.projection.to_degrees(np.array(xy)).tolist()
             stay.table = self._next_trips.predict(stay.past, column, replace(spot, lat=lat, lon=lon), said)
             stay.key, stay.next = key, None

@@ -76,6 +76,11 @@ def test_the_hour_of_leaving_decides_the_goal_and_moves_on_with_the_stay(model):
     assert (late.goals[0].id, late.leaves) == ("park", pytest.approx(LATER + 16 * HOUR, abs=HOUR))
 
 
+def test_someone_who_is_seen_only_on_the_way_there_is_not_expected_to_go_where_they_are(model):
+    history = remember(model, [("0-0 8-0", MONDAY + day * DAY) for day in range(14)])
+    assert shares(posterior(model, resting(history, PARK, LATER - DAY + 320), top=6).next)["park"] < 0.2
+
+
 def test_the_local_clock_is_followed_into_summer_time(model, routine):
     saturday = MONDAY + 89 * DAY  # Berlin's clocks go forward that night
     coming = posterior(model, resting(routine, BAKERY, saturday + 17 * HOUR)).next
