@@ -80,11 +80,18 @@ class Event(Struct, omit_defaults=True, gc=False):
         return bool(self.action or self.utterance or self.state or self.context or self.goals)
 
 
-class Refusal(Struct, frozen=True):
-    """The reason that an event was not accepted. `detail` never quotes the event, so it is safe to log."""
+class LocalTimeEvent(Event):
+    """A decoded event whose `t` may be a local time that occurs twice, on the night that the clocks go back."""
+
+    fold: float = 0.0  # seconds from `t`, which is the first occurrence, to the second
+
+
+class Refusal(Struct, frozen=True, omit_defaults=True):
+    """The reason that an event, or a part of it, was not accepted. `detail` never quotes it, so it is safe to log."""
 
     reason: Reason
     detail: str
+    partial: bool = False  # whether the rest of the event counted
 
 
 class Position(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -267,10 +274,12 @@ def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
         )
     if isinstance(event.t, str):
         try:
-            event.t = unix_time(event.t, zone)
+            event.t, fold = read_time(event.t, zone)
         except (ValueError, OverflowError):
             return Refusal("malformed", "`t` is neither Unix seconds nor ISO 8601")
-    if event.t is not None and not event.t >= 0:
+        if fold:
+            event = LocalTimeEvent(**msgspec.structs.asdict(event), fold=fold)
+    if event.t is not None and not float(event.t) >= 0:
         return Refusal("malformed", "`t` is not a time since 1970")
     if event.accuracy is not None and not event.accuracy > 0:
         event.accuracy = None  # trackers send 0 or -1 for "unknown"
@@ -284,10 +293,20 @@ def _complete(event: Event, agent: str, zone: tzinfo | None) -> Event | Refusal:
     return event
 
 
-def unix_time(text: str, zone: tzinfo | None) -> float:
-    """Reads Unix seconds or ISO 8601. A time without an offset is on the clock of `zone`, or the machine's."""
+def read_time(text: str, zone: tzinfo | None) -> tuple[float, float]:
+    """Reads Unix seconds or ISO 8601, and returns what `instants` does."""
     try:
-        return float(text)
+        return float(text), 0.0
     except ValueError:
-        moment = datetime.fromisoformat(text.upper())
-        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+        return instants(datetime.fromisoformat(text.upper()), zone)
+
+
+def instants(moment: datetime, zone: tzinfo | None) -> tuple[float, float]:
+    """The moment in Unix seconds, and the seconds until the clock shows it again, or 0 if it never does.
+
+    A moment without an offset is on the clock of `zone`, or the machine's.
+    """
+    if moment.tzinfo:
+        return moment.timestamp(), 0.0
+    first, second = moment.replace(tzinfo=zone).timestamp(), moment.replace(tzinfo=zone, fold=1).timestamp()
+    return first, max(round(second - first), 0.0)

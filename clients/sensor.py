@@ -25,9 +25,13 @@ class Sensor(Connection):
         t: float | None = None,
         trip: str | None = None,
         end: bool = False,
+        goal: str | None = None,
     ) -> None:
-        """Sends a GPS fix. `accuracy` is in metres, and `t` is Unix seconds, by default now."""
-        event = Event(t=_time(t), lat=float(lat), lon=float(lon), trip=trip, end=end or None)
+        """Sends a GPS fix. `accuracy` is in metres, and `t` is Unix seconds, by default now.
+
+        With `end`, `goal` is the id or name of the place that the trip led to.
+        """
+        event = Event(t=_time(t), lat=float(lat), lon=float(lon), trip=trip, end=end or None, goal=goal)
         event.accuracy = accuracy and float(accuracy)
         await self._publish(_topic(agent), event)
 
@@ -42,9 +46,10 @@ class Sensor(Connection):
         t: float | None = None,
         trip: str | None = None,
         end: bool = False,
+        goal: str | None = None,
     ) -> None:
         """Sends a position on a site in metres. `velocity` is (vx, vy), in metres a second."""
-        event = Event(t=_time(t), floor=floor, trip=trip, end=end or None)
+        event = Event(t=_time(t), floor=floor, trip=trip, end=end or None, goal=goal)
         await self._publish(_topic(agent), _placed(event, (x, y, *velocity)))
 
     async def frame(
@@ -59,10 +64,17 @@ class Sensor(Connection):
         await self.send([_placed(Event(str(name), t, floor=floor), state) for name, state in tracks.items()])
 
     async def visit(
-        self, agent: str, node: str, *, t: float | None = None, trip: str | None = None, end: bool = False
+        self,
+        agent: str,
+        node: str,
+        *,
+        t: float | None = None,
+        trip: str | None = None,
+        end: bool = False,
+        goal: str | None = None,
     ) -> None:
         """Sends a visit to a node of the site's map."""
-        await self._publish(_topic(agent), Event(t=_time(t), node=node, trip=trip, end=end or None))
+        await self._publish(_topic(agent), Event(t=_time(t), node=node, trip=trip, end=end or None, goal=goal))
 
     async def act(
         self, agent: str, action: str, *, context: str | None = None, goals: Sequence[str] = (), trip: str | None = None

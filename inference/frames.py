@@ -13,11 +13,13 @@ from more_itertools import chunked, map_reduce
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
+from tomd.inference.files.recordings import repair_events
 from tomd.inference.files.tables import column_namer
 from tomd.inference.files.tracks import COLUMNS
 from tomd.inference.inputs import RefusedEventsWarning, read_event, warn_of_refusals
 from tomd.inference.site.frame import Frame
-from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.admission import HELD
+from tomd.inference.tracking.agent import Agent, StoredEvent
 
 if TYPE_CHECKING:
     from tomd.inference.tracker import GoalTracker
@@ -45,7 +47,9 @@ def track_frame(tracker: "GoalTracker", fixes: pd.DataFrame) -> pd.DataFrame:
     """
     if not isinstance(fixes, pd.DataFrame):
         raise TomdError("track takes a pandas DataFrame; for a list of events, use update")
-    events = dict(sorted(_events(tracker, fixes), key=lambda each: cast(float, each[1].t)))
+    events = dict(_events(tracker, fixes))
+    repair_events(list(events.values()))
+    events = dict(sorted(events.items(), key=lambda each: cast(float, each[1].t)))
     runs = _admit(tracker, events)
     warn_of_refusals(tracker.refusals.values(), len(events))
     posteriors = dict(_replay(tracker.blank(), runs))
@@ -67,14 +71,19 @@ def _admit(tracker: "GoalTracker", events: dict[int, Event]) -> list[Run]:
                 tracker.admit([events[row] for row in rows])
                 refusals |= {rows[index]: refusal for index, refusal in tracker.refusals.items()}
                 now = tracker.agents.find(name).heard
-                runs.append([(row, copy, events[row], now) for row in rows if row not in refusals])
+                counted = (row for row in rows if row not in refusals or refusals[row].partial or refusals[row] is HELD)
+                runs.append([(row, copy, event, now) for row, event in zip(counted, tracker.accepted)])
     tracker.refusals = refusals
     return runs
 
 
 def _replay(tracker: "GoalTracker", runs: list[Run]) -> Iterator[tuple[int, Posterior]]:
     for together in zip_longest(*runs):
-        agents = {row: tracker.agents.apply(agent, event, now) for row, agent, event, now in filter(None, together)}
+        agents = dict[int, Agent]()
+        for row, agent, event, now in filter(None, together):
+            tracker.agents.apply(agent, event, now)
+            if not (isinstance(event, StoredEvent) and event.is_backlog):  # the posterior is of a later time
+                agents[row] = agent
         yield from zip(agents, tracker.estimate(list(agents.values())))
 
 
@@ -88,8 +97,11 @@ def _events(tracker: "GoalTracker", fixes: pd.DataFrame) -> Iterator[tuple[int, 
             continue
         if "time" not in fields:
             raise TomdError(f"row {fixes.index[row]} of the frame has no time")
-        if isinstance(floor := fields.get("floor"), float):  # as pandas holds whole numbers in a column with gaps
-            fields["floor"] = f"{floor:g}"
+        if not fields.get("end"):
+            fields.pop("goal", None)
+        for name in ("floor", "goal"):
+            if isinstance(value := fields.get(name), float):  # as pandas holds whole numbers in a column with gaps
+                fields[name] = f"{value:.15g}"
         fields["t"] = fields.pop("time")
         if isinstance(event := read_event(fields, zone), Refusal):
             raise TomdError(f"row {fixes.index[row]} of the frame: {event.detail}")
@@ -99,7 +111,8 @@ def _events(tracker: "GoalTracker", fixes: pd.DataFrame) -> Iterator[tuple[int, 
 def _columns(fixes: pd.DataFrame, frame: Frame) -> dict[str, list[Any]]:
     """The columns that tomd reads, found by the same headings as in a trips file. A named index counts as a column."""
     ignored = {"goal", "lat", "lon", "x", "y", "floor"} - {*frame.axes, "floor" if frame.floors else ""}
-    name_of = column_namer({name: aliases for name, aliases in COLUMNS.items() if name not in ignored} | {"end": ()})
+    read = {name: aliases for name, aliases in COLUMNS.items() if name not in ignored}
+    name_of = column_namer(read | {"end": (), "goal": ()})
     levels = [(name, fixes.index.get_level_values(name)) for name in fixes.index.names if name and name not in fixes]
     found = [(name, cells) for heading, cells in [*fixes.items(), *levels] if (name := name_of(str(heading)))]
     counts = Counter(name for name, _ in found)

@@ -15,13 +15,15 @@ from tomd.clients.messages import Event, Refusal, to_event
 
 
 class RefusedEventsWarning(UserWarning):
-    """Some events were well formed but did not count, for example because they were off the map."""
+    """Some events were well formed but did not count, or not wholly, for example because they were off the map."""
 
 
 def warn_of_refusals(refusals: Iterable[Refusal], events: int) -> None:
     """Gives one warning for all the refusals, at the line that called `update` or `track`."""
     if counts := Counter(refusals):
-        causes = "; ".join(f"{count} as {each.reason}: {each.detail}" for each, count in counts.items())
+        causes = "; ".join(
+            f"{count} {'in part ' * each.partial}as {each.reason}: {each.detail}" for each, count in counts.items()
+        )
         warnings.warn(f"of {events} events, {counts.total()} were refused: {causes}", RefusedEventsWarning, 4)
 
 

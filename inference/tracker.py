@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from importlib.resources import files
@@ -15,14 +16,17 @@ from msgspec import Struct
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.estimator import PosteriorEstimator
-from tomd.inference.files.tracks import Trip, load_trips
+from tomd.inference.files.imports import KNOWN, arrivals_of, count_stored, load_past_trips
+from tomd.inference.files.recordings import LeftOut, describe
+from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.devices import PROVIDERS
 from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
-from tomd.inference.inputs import read_event, warn_of_refusals
+from tomd.inference.inputs import RefusedEventsWarning, read_event, warn_of_refusals
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.agents import AgentTable
 from tomd.inference.tracking.anonymous import LINGER, TrackTable
+from tomd.inference.tracking.clock import on_local_clock
 from tomd.inference.tracking.episodes import EpisodeSegmenter
 from tomd.inference.tracking.trips import TripRules
 
@@ -71,6 +75,8 @@ class GoalTracker:
         if device not in ("auto", *PROVIDERS):
             raise TomdError(f"device must be auto or one of {', '.join(PROVIDERS)}")
         self.refusals: dict[int, Refusal] = {}  # of the last update, by the event's index
+        self.accepted: list[Event] = []  # what it applied to the agents, in order
+        self.left_out = LeftOut()  # of the last `load_history`
         self._top, self._waypoints, self._ingest, self._trips, self._text = top, waypoints, ingest, trips, text
         self._own_places = own_places
         self.agents, self._next_sweep = self._new_table(), 0.0
@@ -87,7 +93,7 @@ class GoalTracker:
     def blank(self) -> Self:
         """A tracker with the same site, model and options, and no agents."""
         twin = copy(self)
-        twin.agents, twin.refusals = self._new_table(), {}
+        twin.agents, twin.refusals, twin.accepted, twin.left_out = self._new_table(), {}, [], LeftOut()
         twin.use(self._source)
         return twin
 
@@ -101,20 +107,24 @@ class GoalTracker:
 
     def admit(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Agent]:
         """The first stage of `update`. Returns the agents that the events are about, except strangers left unknown."""
-        checked = self.check(events)
+        checked = self.agents.unfold(self.check(events), math.inf)
         names = dict.fromkeys(cast(str, event.agent) for event in checked)
         latest = max((t for each in checked if (t := cast(float, each.t or 0)) < LATEST_TIME), default=0)
         # The caller keeps the time, so an event is never from the future, and the clock does not run back there.
         if latest > (now := time.time()):
             now = max([latest, *(self.agents[name].t for name in names if name in self.agents)])
-        self.refusals = self.agents.admit(checked, [False] * len(checked), now).refusals
+        accepted, self.refusals, _ = self.agents.admit(checked, [False] * len(checked), now)
+        self.accepted = [event for _, event in accepted]
         self._drop_finished_tracks(latest or now, now)
         warn_of_refusals(self.refusals.values(), len(checked))
         return [self.agents[name] for name in names if name in self.agents and self.agents[name].seq]
 
     def estimate(self, agents: Sequence[Agent], now: float = -math.inf) -> list[Posterior]:
         """The second stage of `update`. Agents that have been silent for too long by `now` are `lost`."""
-        return self.estimator.posteriors(agents, now)
+        if not any(agent.clock and agent.offset for agent in agents):
+            return self.estimator.posteriors(agents, now)
+        posteriors = self.estimator.posteriors(agents, -math.inf)
+        return [on_local_clock(posterior, agent.offset, now) for agent, posterior in zip(agents, posteriors)]
 
     def track(self, fixes: "DataFrame") -> "DataFrame":
         """Takes a pandas frame of fixes, in any order, and returns a frame of the posterior after each one.
@@ -126,23 +136,33 @@ class GoalTracker:
         return track_frame(self, fixes)
 
     def load_history(self, trips: str | PathLike[str] | Iterable[Trip]) -> int:
-        """Teaches habits from a file of past trips or raw tracks. Returns how many trips it found."""
+        """Teaches habits from a file of past trips or raw tracks. Returns how many trips it stored.
+
+        `left_out` then counts the rows and trips that taught nothing, by reason. A file that has any, other than trips
+        that were already known, gives a `RefusedEventsWarning`.
+        """
         if not (segmenter := self.agents.trips):
             raise TomdError("trips need a site")
         if self._trips.anonymous:
             raise TomdError(NO_HABITS)
         if hasattr(trips, "columns"):
             raise TomdError("load_history takes a file; for a frame of past fixes, use track, which teaches habits too")
-        if isinstance(trips, str | PathLike):
-            trips = load_trips(Path(trips).expanduser(), segmenter.matcher, self._ingest, segmenter)
-        arrivals = [(trip.agent, arrival) for trip in trips if (arrival := trip.follow(segmenter)[2])]
-        for name, arrival in arrivals:
-            self.agents.teach(self.agents.setdefault(name, self.agents.find(name)), [arrival])
-        return len(arrivals)
+        path = Path(trips).expanduser() if isinstance(trips, str | PathLike) else None
+        self.left_out, stored = LeftOut(), 0
+        past = load_past_trips(path, segmenter, self._ingest, self.left_out) if path else cast(Iterable[Trip], trips)
+        for name, arrivals in arrivals_of(past, segmenter, self.left_out).items():
+            before = (agent := self.agents.setdefault(name, self.agents.find(name))).memory
+            self.agents.teach(agent, arrivals)
+            stored += count_stored(arrivals, before, agent, self.left_out)
+        self.left_out = +self.left_out
+        if path and self.left_out.keys() - {KNOWN}:
+            warnings.warn(f"{path}: {'; '.join(describe(self.left_out))}", RefusedEventsWarning, 2)
+        return stored
 
     def forget(self, agent: str) -> None:
         """Drops all that is known of an agent."""
         self.agents.discard(agent)
+        self.accepted = []
         self.estimator.release(agent)
 
     def save(self) -> bytes:

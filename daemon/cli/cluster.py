@@ -2,25 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
+from more_itertools import chunked
 
 from tomd.clients.errors import TomdError, Unavailable
-from tomd.daemon.cli.history import History, lessons
+from tomd.daemon.cli.history import History, Stored, lessons
 from tomd.daemon.cluster import peers
-from tomd.daemon.cluster.event_log import EventLog, Forget, Teach, decode_entry, identities_in
+from tomd.daemon.cluster.event_log import Entry, EventLog, Forget, Teach, decode_entry, identities_in
 from tomd.daemon.cluster.jetstream import LEASES, LOG, JetStream
 from tomd.daemon.cluster.membership import read_assignment
 from tomd.daemon.cluster.metadata import read_metadata
 from tomd.daemon.cluster.reader import listing
-from tomd.daemon.cluster.snapshot import stored_identities
+from tomd.daemon.cluster.snapshot import Snapshot, stored_identities
+from tomd.daemon.cluster.store import AT_ONCE
 from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import DATABASE
 from tomd.daemon.storage.sqlite_store import SqliteStore
+from tomd.daemon.storage.store import digest
+from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.trips import Arrival
 
 REACHING, PATIENCE = 15.0, 30.0  # seconds
 
@@ -30,17 +35,34 @@ async def count_daemons(settings: Settings) -> int:
         return len((await read_assignment(jetstream))[0].members) if await jetstream.has_stream(LEASES) else 0
 
 
-async def teach(history: History, settings: Settings) -> None:
+async def teach(history: History, settings: Settings) -> tuple[Stored, Stored] | None:
+    """Returns the stored agents from before and after, or None if no daemon is running to learn the trips."""
     async with _reaching(settings) as jetstream:
         event_log, now = await _event_log(jetstream), time.time()
-        entries = [
-            (event_log.partition(name), Teach(now, "", name, part, sealed)) for (name, sealed), part in lessons(history)
-        ]
+
+        def entries(parts: Iterable[tuple[Identity, list[Arrival]]]) -> list[tuple[int, Entry]]:
+            return [(event_log.partition(name), Teach(now, "", name, part, sealed)) for (name, sealed), part in parts]
+
+        async def post(parts: Iterable[tuple[Identity, list[Arrival]]]) -> Stored | None:
+            if not all(outcome for _, outcome in await event_log.order(entries(parts), PATIENCE)):
+                return None
+            return await _stored(jetstream, event_log.salt, [name for name, _ in history])
+
         if not (await read_assignment(jetstream))[0].members:
-            await event_log.append(entries)
-        elif all(outcome for _, outcome in await event_log.order(entries, PATIENCE)):
-            return
+            await event_log.append(entries(lessons(history)))
+            return None
+        # An entry with no trips has its agent saved, with whatever it has learned since the last checkpoint.
+        before, after = await post((agent, []) for agent in history), await post(lessons(history))
+        if before is not None and after is not None:
+            return before, after
     raise TomdError("no daemon answers; the trips are stored, and will be learned when one does")
+
+
+async def _stored(jetstream: JetStream, salt: bytes, names: list[str]) -> Stored:
+    snapshots = {name: Snapshot(jetstream, digest(salt, name)) for name in names}
+    for part in chunked(snapshots.values(), AT_ONCE):
+        await asyncio.gather(*(snapshot.read() for snapshot in part))
+    return {name: snapshot.agent(name) or Agent(name) for name, snapshot in snapshots.items()}
 
 
 class ClusterEraser:

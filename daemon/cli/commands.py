@@ -16,6 +16,7 @@ from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
+from tomd.inference.files.recordings import LeftOut, describe, is_future
 from tomd.inference.files.tracks import read_events
 from tomd.inference.site.graph import Site
 
@@ -72,21 +73,25 @@ def check(arguments: Namespace) -> None:
 
 
 def history(arguments: Namespace) -> None:
-    from tomd.daemon.cli.history import read_history, teach
+    from tomd.daemon.cli.history import read_history, summary, teach
     from tomd.daemon.startup import load
 
     settings, model = load(arguments.config)
     if model is None:
         raise TomdError("trips need a [site] in the settings")
-    past = read_history(arguments.trips, settings, model)
+    past = read_history(arguments.trips, settings, model, left_out := LeftOut())
     use_state(arguments, settings)
     if settings.cluster.nats:
         from tomd.daemon.cli import cluster
 
-        asyncio.run(cluster.teach(past, settings))
+        stored = asyncio.run(cluster.teach(past, settings))
     else:
-        teach(past, settings, model)
-    print(f"learned from {sum(map(len, past.values()))} trips of {len(past)} agents")
+        stored = teach(past, settings, model)
+    if stored:
+        print(*summary(past, *stored, left_out), sep="\n")
+    else:
+        queued = f"queued {sum(map(len, past.values()))} trips of {len(past)} agents"
+        print(f"{queued}; a daemon will learn those that are new when one starts", *describe(left_out), sep="\n")
 
 
 def replay(arguments: Namespace) -> None:
@@ -97,9 +102,13 @@ def replay(arguments: Namespace) -> None:
     asyncio.run(
         replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now)
     )
-    print(f"published {len(events)} events")
-    if time.time() - max(float(event.t or math.inf) for event in events) > settings.ingest.max_age:
-        print("they are older than ingest.max_age, so they teach habits and show nothing; see --now", file=sys.stderr)
+    print(f"published {len(events)} events; the daemon's /v1/status says how many it accepted")
+    now, times = time.time(), [float(event.t) for event in events if event.t is not None]
+    if ahead := sum(is_future(t, now) for t in times):
+        print(f"{ahead} are dated in the future, and will be refused; see --now", file=sys.stderr)
+    if len(times) == len(events) and now - max(times) > settings.ingest.max_age:
+        advice = "see --now. To learn habits from a file, and be told what was stored, use tomd history"
+        print(f"they are older than ingest.max_age, so they show nothing; {advice}", file=sys.stderr)
 
 
 def watch(arguments: Namespace) -> None:

@@ -17,7 +17,7 @@ from tomd.daemon.sources.items import Cleared, Decoded, Ignored
 LOG_EVERY = 10.0  # seconds between lines for one source and reason
 QUIET_EVERY = 600.0  # the same, for what is no error
 
-_OLD = "past ingest.max_age, so it teaches habits but is not published; if it is live, check its clock and time unit"
+_OLD = "past ingest.max_age, so it may teach habits but is not published; if it is live, check its clock and time unit"
 _TOTALS = {
     "batches": "Batches of events handled",
     "posteriors_published": "Posteriors sent to the broker",
@@ -33,6 +33,7 @@ _TOTALS = {
 _OUTCOMES = {
     "accepted": ("events_accepted", "Events committed"),
     "old": ("events_old", "Events committed too late to be published"),
+    "partial": ("events_partial", "Events committed without a part that could not be used"),
     "ignored": ("messages_ignored", "Pings, status messages and the like"),
 }
 
@@ -76,15 +77,17 @@ class Metrics(Collector):
             now = message.arrived
             for item in message.items:
                 if isinstance(item, Event):
-                    accepted = self.sources[message.source]["accepted"]
-                    accepted.count, accepted.last = accepted.count + 1, now
+                    self._accept(message.source, now)
                     if isinstance(item.t, float) and now - item.t > max_age:
                         self._note(message.source, "old", _OLD, now)
                 else:
                     self.count_other(message.source, item, now)
 
     def count_other(self, source: str, item: Refusal | Ignored | Cleared, now: float) -> None:
-        if isinstance(item, Refusal):
+        if isinstance(item, Refusal) and item.partial:
+            self._accept(source, now)
+            self._note(source, "partial", f"{item.reason}: {item.detail}", now)
+        elif isinstance(item, Refusal):
             self._note(source, item.reason, item.detail, now)
         else:
             self._note(source, "ignored", item.why if isinstance(item, Ignored) else "cleared", now)
@@ -121,6 +124,10 @@ class Metrics(Collector):
         if self.provider:
             device.add_metric([self.provider], 1)
         yield from (*outcomes.values(), refused, hints, device)
+
+    def _accept(self, source: str, now: float) -> None:
+        accepted = self.sources[source]["accepted"]
+        accepted.count, accepted.last = accepted.count + 1, now
 
     def _note(self, source: str, outcome: str, hint: str, now: float) -> None:
         tally = self.sources[source][outcome]

@@ -34,7 +34,7 @@ def reconcile(agent: Agent, policy: PrivacyPolicy, salt: bytes, keep: float, now
         wanted = replace(agent, name=name, sealed_name=sealed, heard=heard, heard_before_exclusion=None)
         return None if wanted == agent else Change("renamed", wanted)
     name, sealed = policy.excluded_identity(real_name, salt)
-    wanted = replace(agent, name=name, sealed_name=sealed, journey=TripState(), episode=None)
+    wanted = replace(agent, name=name, sealed_name=sealed, journey=TripState(), episode=None, backlog=None)
     # An agent expires `keep` after it was last heard, so this ends its stay within the grace period.
     wanted.heard, wanted.heard_before_exclusion = min(agent.heard, now - keep + GRACE), heard
     return None if wanted == agent else Change("excluded", wanted)

@@ -42,11 +42,14 @@ def events_in(batch: Iterable[Decoded]) -> tuple[list[Event], list[bool]]:
     return events, retained
 
 
-def with_refusals(batch: list[Decoded], refusals: Iterable[Refusal | None]) -> list[Decoded]:
-    """The messages, with each event that was refused replaced by its refusal. `refusals` follows `events_in`."""
-    verdicts = iter(refusals)
+def with_refusals(batch: list[Decoded], verdicts: Iterable[Refusal | Event | None]) -> list[Decoded]:
+    """The messages, with each event replaced by its refusal or its amended form, if it has one.
+
+    `verdicts` follows `events_in`.
+    """
+    remaining = iter(verdicts)
 
     def judged(item: Item) -> Item:
-        return (isinstance(item, Event) and next(verdicts)) or item
+        return (isinstance(item, Event) and next(remaining)) or item
 
     return [Decoded(each.source, each.retained, each.arrived, list(map(judged, each.items))) for each in batch]

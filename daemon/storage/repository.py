@@ -1,8 +1,9 @@
 """Keeps the agents in memory and the agents in the store in step."""
 
+import math
 import time
-from collections.abc import Iterator, Mapping
-from itertools import chain, count, groupby
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from operator import attrgetter
 from typing import NamedTuple, cast
 
@@ -11,14 +12,14 @@ from more_itertools import chunked
 from msgspec.structs import replace
 
 from tomd.clients.errors import fault
-from tomd.clients.messages import Event
+from tomd.clients.messages import Event, Refusal
 from tomd.daemon.privacy.policy import Identity
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.items import Cleared, Decoded, events_in, with_refusals
 from tomd.daemon.storage.store import Logged, Store
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracker import GoalTracker
-from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.agent import Agent, StoredEvent, amended
 from tomd.inference.tracking.trips import Arrival, TripState
 
 AT_ONCE = 50  # agents written between two turns of the event loop
@@ -29,7 +30,7 @@ log = structlog.get_logger()
 class Admitted(NamedTuple):
     """What became of a batch of messages."""
 
-    outcomes: list[Decoded]  # the messages, with a refusal in the place of each event that did not count
+    outcomes: list[Decoded]  # the messages, with a refusal in the place of each event that did not wholly count
     agents: list[Agent]  # those that have news to publish
     withdrawn: list[str]  # those whose posterior their sender has cleared
 
@@ -58,6 +59,7 @@ class AgentRepository:
         )
         self._agents = self.tracker.agents
         self._agents.load = self._load
+        self._agents.corrects_clocks = math.isfinite(settings.ingest.max_age) and not self._is_anonymous
         self.logged = 0  # events since the last checkpoint
         self._shown, self._unsaved = set(store.shown()), set[str]()
         self._withdrawn = set[str]()  # no event in the log says so, and so the next commit saves them
@@ -95,13 +97,16 @@ class AgentRepository:
         """Applies the acceptable events. Each is judged as of its arrival, so that a replay judges it alike."""
         outcomes, fresh = list[Decoded](), dict[str, None]()
         for arrived, messages in groupby(batch, attrgetter("arrived")):
-            events, retained = events_in(together := list(messages))
+            given, retained = events_in(together := list(messages))
+            events = self._agents.unfold(given, arrived)
             accepted, refusals, changed = self._agents.admit(events, retained, arrived)
             if accepted:
                 self._uncommitted.append((arrived, accepted))
                 self.logged += len(accepted)
             fresh |= dict.fromkeys(name for name, agent in changed.items() if self._note(agent))
-            outcomes += with_refusals(together, map(refusals.get, count())) if refusals else together
+            if refusals or events is not given or any(agent.clock for agent in changed.values()):
+                together = with_refusals(together, _verdicts(events, refusals, changed))
+            outcomes += together
         return Admitted(outcomes, [self.agent(name) for name in fresh], self._withdraw(outcomes))
 
     def commit(self) -> None:
@@ -152,15 +157,17 @@ class AgentRepository:
 
     def silent(self, since: float) -> list[str]:
         """The agents that were last heard before then, and may still have an open trip."""
-        live = [name for name, agent in self._agents.items() if agent.heard < since and agent.journey.steps]
+        live = [name for name, agent in self._agents.items() if agent.heard < since and agent.has_open_trip]
         return list(dict.fromkeys([*live, *self.store.silent(since)]))
 
     def expire_trips(self, names: list[str], since: float) -> list[str]:
         """Ends the trips of those who have not been heard since then. Returns whose they were."""
-        agents = [agent for agent in map(self._agents.find, names) if agent.heard < since and agent.journey.steps]
+        agents = [agent for agent in map(self._agents.find, names) if agent.heard < since and agent.has_open_trip]
         for agent in agents:
+            was_under_way = bool(agent.journey.steps)
             self._agents.expire(agent)
-            agent.journey = TripState()  # with no site to judge the trip by, it is just dropped
+            if was_under_way:
+                agent.journey = TripState()  # with no site to judge the trip by, it is just dropped
         self._unsaved.update(agent.name for agent in agents if agent.name in self._agents)
         self.store.save((agent, agent.name in self._shown) for agent in agents)
         return [agent.name for agent in agents]
@@ -171,11 +178,15 @@ class AgentRepository:
         self.drop(list(names))
 
     def teach(self, identity: Identity, arrivals: list[Arrival], now: float) -> None:
-        """Adds past trips to an agent's habits. Doing so again after a crash changes nothing."""
+        """Adds past trips to an agent's habits. Doing so again after a crash changes nothing.
+
+        With no trips it only saves the agent, so that `tomd history` can read what is known of it.
+        """
         agent = self._agents.find(identity.name)
         if arrivals := [each for each in arrivals if not agent.erased or each.steps[0].t > agent.erased.t]:
             self._agents.teach(agent, arrivals)
             agent.heard, agent.sealed_name = now, identity.sealed
+        if arrivals or agent.name in self._unsaved:
             self.store.save([(agent, agent.name in self._shown)])
 
     def adopt(self, agent: Agent, shown: bool) -> None:
@@ -207,7 +218,7 @@ class AgentRepository:
     def _note(self, agent: Agent) -> bool:
         """Marks the agent as changed. Returns whether its newest event came soon enough to be published."""
         self._unsaved.add(agent.name)
-        if fresh := agent.heard - agent.t <= self._settings.ingest.max_age:
+        if fresh := agent.heard - agent.t - agent.offset <= self._settings.ingest.max_age:
             self._shown.add(agent.name)
         return fresh
 
@@ -226,10 +237,23 @@ class AgentRepository:
         return ((arrived, seq, event) for arrived, events in batches for seq, event in events)
 
     def _replay(self, agent: Agent, seq: int, event: Event, arrived: float) -> bool:
-        if is_new := seq > agent.seq:
+        if is_new := seq > agent.seq or (seq == agent.seq and isinstance(event, StoredEvent) and event.keeps_seq):
             try:
                 self._agents.apply(agent, event, arrived)
             except Exception as error:  # it was accepted once, but by another site or version
                 log.warning("logged event set aside", detail=fault(error))
             agent.seq = seq
         return is_new
+
+
+def _verdicts(
+    events: Sequence[Event], refusals: Mapping[int, Refusal], agents: Mapping[str, Agent]
+) -> Iterator[Refusal | Event]:
+    """Each event's refusal, or else the event with its time on this machine's clock."""
+    for index, event in enumerate(events):
+        if index in refusals:
+            yield refusals[index]
+        elif event.t is not None and (offset := agents[cast(str, event.agent)].offset):
+            yield amended(event, t=float(event.t) + offset)
+        else:
+            yield event

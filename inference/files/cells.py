@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dateutil import parser
 
-from tomd.clients.messages import unix_time
+from tomd.clients.messages import instants, read_time
 from tomd.inference.arrays import Array
 
 _YEAR_5138 = 1e11  # a larger time is in milliseconds
@@ -61,20 +61,23 @@ def coordinates(lat: str, lon: str, bounds: Bounds | None = None) -> tuple[float
     return north, east
 
 
-def parse_time(cell: str, zone: tzinfo | None) -> float:
-    """Unix seconds from seconds, milliseconds, ISO 8601, or a date that can be read in only one way."""
+def parse_time(cell: str, zone: tzinfo | None) -> tuple[float, float]:
+    """Reads seconds, milliseconds, ISO 8601, or a date that can be read in only one way.
+
+    Returns Unix seconds, and for a local time that occurs twice, the seconds until it does so again.
+    """
     if not cell:
         raise ValueError("a row needs a time")
     try:
-        t = unix_time(cell.replace(",", "."), zone)
+        t, fold = read_time(cell.replace(",", "."), zone)
     except ValueError:
-        t = _spelled_date(cell, zone)
+        t, fold = instants(_spelled_date(cell), zone)
     if not 0 <= t < _YEAR_5138 * 1000:
         raise ValueError(f"time {cell!r} is not a time since 1970")
-    return t / 1000 if t >= _YEAR_5138 else t
+    return t / 1000 if t >= _YEAR_5138 else t, fold
 
 
-def _spelled_date(cell: str, zone: tzinfo | None) -> float:
+def _spelled_date(cell: str) -> datetime:
     try:
         # Different defaults expose a date with a missing part, as different orders expose an ambiguous one.
         dotted, year_first = re.match(r"\d\d?\.", cell) is not None, re.match(r"\d{4}\D", cell) is not None
@@ -84,7 +87,7 @@ def _spelled_date(cell: str, zone: tzinfo | None) -> float:
         raise ValueError(f"time {cell!r} is not a date and time; use ISO 8601 or Unix seconds") from None
     if first != second:
         raise ValueError(f"time {cell!r} can be read as more than one date; write it as YYYY-MM-DD HH:MM:SS")
-    return first.replace(tzinfo=first.tzinfo or zone).timestamp()
+    return first
 
 
 def escape_formula(text: str) -> str:

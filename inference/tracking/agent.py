@@ -2,11 +2,14 @@
 
 import hashlib
 from itertools import islice
+from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tomd.clients.messages import MAX_BATCH, Event
+from tomd.clients.messages import MAX_BATCH, Event, LocalTimeEvent, Refusal
+from tomd.inference.tracking.backlog import Backlog, Gap
+from tomd.inference.tracking.clock import SenderClock
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import TripState
@@ -15,10 +18,29 @@ REMEMBERED = 1_024  # ids, at the least
 UNCONFIRMED = 60.0  # seconds for which an acknowledgement may have been lost, so that its event may come again
 
 
-class StoredEvent(Event):
-    """An event as the daemon logs it. Under a pseudonym, it carries the agent's real name, sealed with the key."""
+class StoredEvent(LocalTimeEvent):
+    """An event as the daemon logs it, with what admission decided, so that a replay need not decide it again."""
 
-    sealed_name: bytes | None = None
+    sealed_name: bytes | None = None  # under a pseudonym: the agent's real name, sealed with the key
+    dropped: Refusal | None = None  # why a part of the event was left out
+    is_backlog: bool = False
+    is_held: bool = False  # whether it is the first fix of a backlog, which counts only once a second follows
+    clock: SenderClock | None = None  # the agent's, after this event
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no part of it counts. It is then logged only for what its time says of the sender's clock."""
+        return not (self.has_position or self.has_text or self.end)
+
+    @property
+    def keeps_seq(self) -> bool:
+        """Whether it is logged although it was refused. Applying such an event twice does no harm."""
+        return self.is_held or self.is_empty
+
+
+def amended(event: Event, **fields: Any) -> StoredEvent:
+    """A copy of the event with other values in some fields."""
+    return StoredEvent(**asdict(event) | fields)
 
 
 class Erasure(Struct):
@@ -54,6 +76,18 @@ class Agent(Struct, gc=False):
     erased: Erasure | None = None
     sealed_name: bytes | None = None
     heard_before_exclusion: float | None = None  # set while the privacy settings leave the agent out
+    gaps: tuple[Gap, ...] = ()
+    backlog: Backlog | None = None
+    clock: SenderClock | None = None
+
+    @property
+    def offset(self) -> float:
+        """The seconds to add to the agent's times, which are on its sender's clock. None then lies in the future."""
+        return min(self.clock.offset, self.heard - self.t) if self.clock and self.clock.offset else 0.0
+
+    @property
+    def has_open_trip(self) -> bool:
+        return bool(self.journey.steps or self.backlog)
 
     def count(self, t: float, now: float, max_rate: float) -> None:
         """Counts an accepted event that has time `t` and arrived at `now`."""
@@ -92,3 +126,4 @@ class Agent(Struct, gc=False):
     def rewind(self) -> None:
         """Drops the open trip and episode, which lie in the future after a clock has been put back. Habits stay."""
         self.t, self.moved, self.paid_until, self.journey, self.episode = -1.0, -1.0, 0.0, TripState(), None
+        self.gaps, self.backlog = (), None

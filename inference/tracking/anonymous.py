@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple, cast
 
-from tomd.clients.messages import Event, Refusal
+from tomd.clients.messages import Event
 from tomd.inference.site.steps import Step, Track
-from tomd.inference.tracking.admission import AdmissionPolicy, IngestRules
+from tomd.inference.tracking.admission import AdmissionPolicy, IngestRules, Verdict
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.agents import Admission, AgentTable
 from tomd.inference.tracking.association import LONGEST_GAP, OCCLUSION, SHORTEST_GAP, TOP_SPEED, TrackAssociator
+from tomd.inference.tracking.clock import SenderClock
 from tomd.inference.tracking.episodes import EpisodeSegmenter
 from tomd.inference.tracking.trips import MAX_STEPS, TripSegmenter, TripState
 
@@ -50,11 +51,11 @@ class _Handover(NamedTuple):
 
 
 class _TrackPolicy(AdmissionPolicy):
-    def check_agent(self, agent: Agent, event: Event, now: float, is_crowded: bool) -> Refusal | None:
+    def check_agent(self, agent: Agent, event: Event, now: float, clock: SenderClock | None) -> Verdict:
         """A report from well before a track began is not late. It is of someone else who had the id."""
         steps = agent.journey.steps
         is_other = event.has_position and event.t is not None and steps and float(event.t) < steps[0].t - OCCLUSION
-        return super().check_agent(Agent(agent.name) if is_other else agent, event, now, is_crowded)
+        return super().check_agent(Agent(agent.name) if is_other else agent, event, now, clock)
 
 
 class TrackTable(AgentTable):
@@ -89,10 +90,11 @@ class TrackTable(AgentTable):
             else:
                 interval = self._begin(self._associator, agent, step, event)
             self._associator.file(agent, step)
+        self[agent.name] = agent
         self._record(agent, event, t, now)
         agent.interval = interval
         if event.end and self.trips:
-            self.trips.finish(agent.journey)
+            self._finish(self.trips, agent.journey, event, t)
         self._observe_text(agent, event, t)
         return agent
 
