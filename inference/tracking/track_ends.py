@@ -1,12 +1,14 @@
 """Finds where anonymous tracks end, which a people tracker never says."""
 
+from typing import cast
+
 from tomd.clients.messages import Event
 from tomd.inference.site.steps import Step
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.anonymous import TrackTable, timeout
 from tomd.inference.tracking.association import LONGEST_GAP, OCCLUSION, TrackAssociator
-from tomd.inference.tracking.trips import Arrival, TripState
+from tomd.inference.tracking.trips import Arrival, TripSegmenter, TripState
 
 SHORTEST_TRACK = 1.0  # seconds; anything briefer is a tracker's flicker
 SWEEP_EVERY = 0.5  # seconds
@@ -43,10 +45,11 @@ class EndingTrackTable(TrackTable):
         super().discard(name)
         self._ended.pop(name, None)
 
-    def _record(self, agent: Agent, event: Event, t: float, now: float) -> None:
-        super()._record(agent, event, t, now)
-        if event.end:
-            self._end(agent)
+    def _finish(self, trips: TripSegmenter, journey: TripState, event: Event, t: float) -> Arrival | None:
+        arrival, track = super()._finish(trips, journey, event, t), self[cast(str, event.agent)]
+        if arrival and self.on_arrival and self._ended.get(track.name) is not journey.last:
+            self.on_arrival(track, arrival, track.memory)
+        return arrival
 
     def _begin(self, associator: TrackAssociator, track: Agent, step: Step, event: Event) -> float:
         before, was_continued = track.journey, track.name in self._handovers

@@ -186,9 +186,9 @@ def test_a_trip_keeps_its_place_in_a_new_frame_and_is_left_out_elsewhere(plaza, 
 
 def test_anonymous_tracks_are_recorded_once_each_however_they_end_and_without_their_ids(tmp_path, plaza):
     machine = Machine(tmp_path / "machine", plaza).configure(trips={"anonymous": True})
-    *walked, last = cross("id-ended", 5 + 10j, 1, 3)
+    *walked, last = cross("id-ended", 5 + 10j, 2, 3)
     with machine.running():
-        machine.send([*walked, last | {"end": True}])
+        machine.send([*walked, last | {"end": True, "goal": "park"}])
         machine.send(cross("id-reused", 5 + 15j, 1, 4, MONDAY + 100) + cross("id-reused", 5 + 20j, 1, 5, MONDAY + 200))
         machine.send(cross("id-hidden", 5 + 20j, 1, 3, MONDAY + 300) + cross("id-found", 9 + 20j, 1, 2, MONDAY + 304))
         machine.send(cross("id-flicker", 5 + 25j, 1, 0.2, MONDAY + 400))
@@ -201,7 +201,7 @@ def test_anonymous_tracks_are_recorded_once_each_however_they_end_and_without_th
         machine.store.save([])
     trips = machine.recorded()
     assert [round(each.steps[-1].t - each.steps[0].t) for each in trips] == [3, 4, 5, 6, 7]
-    assert len({each.agent for each in trips}) == 5
+    assert (len({each.agent for each in trips}), [each.goal for each in trips]) == (5, ["park", *[None] * 4])
     assert b"id-" not in machine.stored_bytes()
     assert has_agents(machine.store.database.path)
 
