@@ -21,7 +21,7 @@ from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import USUAL_ACCURACY, Step
 
 SLOW_WALK = 0.5  # metres a second
-SHORTEST_STOP = 20.0  # idle seconds
+SHORTEST_STOP = 30.0  # idle seconds
 DEVIATIONS = 5.0  # Gaussian drift goes this far less than once a week
 WIDEST = 130.0  # metres; no drift widens a spot past this
 TRUST = 40.0  # nor past this many times the stated accuracy, which keeps an indoor positioning system sharp
@@ -50,6 +50,7 @@ class Stay(Struct, array_like=True, gc=False):
     excursion: list[Step] = field(default_factory=list)  # the way from the middle of the spot to the newest fix
     squares: float = 0.0  # the excursion's squared deviations, times their seconds
     seconds: float = 0.0
+    drift: float = 0.0  # as measured in this stay; 0 until it has been
 
     def __post_init__(self) -> None:
         if not self.recent.weight:
@@ -65,7 +66,7 @@ class Stay(Struct, array_like=True, gc=False):
 
 
 class StayDetector:
-    """Measures fixes against a stay. `drift` is always the agent's usual deviation on each axis, in metres."""
+    """Measures fixes against a stay. `drift` is always the deviation on each axis at the agent's last rest."""
 
     def __init__(self, site: Site) -> None:
         self._metres_east, self.slow_walk = float(site.projection.scale[1]), SLOW_WALK * site.frame.zoom
@@ -83,20 +84,22 @@ class StayDetector:
             return 0.0 if centre.node == step.node else math.inf
         # A young stay is narrow, so that a walker soon leaves it.
         widest = min(max(least, 2 * drift) + (step.t - centre.t) * self.slow_walk / 2, max(WIDEST, 2 * least))
-        return max(self.distance(centre, step) / widest, self.distance(stay.recent, step) / spot_radius(step, drift))
+        return max(
+            self.distance(centre, step) / widest,
+            self.distance(stay.recent, step) / spot_radius(step, stay.drift or drift),
+        )
 
-    def absorb(self, stay: Stay, step: Step, gap: float, drift: float) -> float:
-        """Adds a fix that is inside the spot, `gap` seconds after the one before. Returns the new `drift`."""
+    def absorb(self, stay: Stay, step: Step, gap: float, drift: float) -> None:
+        """Adds a fix that is inside the spot, `gap` seconds after the one before."""
         centre, recent, weight, gap = stay.centre, stay.recent, _weight(step), min(gap, FADES_A_FIX)
         if stay.has_stopped:
-            drift = self._measure_drift(stay, step, gap * weight, drift)
+            stay.drift = self._measure_drift(stay, step, gap * weight, stay.drift or drift)
         stay.weight = stay.weight * math.exp(-gap / LASTING) + weight
         recent.weight = recent.weight * math.exp(-gap / RECENT) + weight
         for mean, share in ((centre, weight / stay.weight), (recent, weight / recent.weight)):
             mean.lat, mean.lon = mean.lat + share * (step.lat - mean.lat), mean.lon + share * (step.lon - mean.lon)
         centre.accuracy, centre.node, stay.stray = min(centre.accuracy, step.accuracy), step.node, None
         stay.idle = max(stay.idle, step.t - centre.t - 2 * self.distance(centre, step) / self.slow_walk)
-        return drift
 
     def _measure_drift(self, stay: Stay, step: Step, seconds: float, drift: float) -> float:
         deviation = self.distance(stay.recent, step)
@@ -110,7 +113,7 @@ class StayDetector:
         variance = (memory * drift**2 + stay.squares / 2) / (memory + stay.seconds)
         stay.squares = stay.seconds = 0.0
         stay.excursion.clear()
-        return math.sqrt(variance)
+        return min(math.sqrt(variance), WIDEST / DEVIATIONS)
 
 
 def noise_radius(step: Step) -> float:

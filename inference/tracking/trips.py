@@ -119,14 +119,14 @@ class TripSegmenter:
 
     def _observe_unlabelled(self, state: TripState, stay: Stay, last: Step, step: Step) -> Arrival | None:
         """Takes a position whose sender does not name its trips, so that stays and silences must mark their ends."""
-        if (gap := step.t - last.t) > self._rules.dwell:
+        if (gap := step.t - last.t) > min(self._rules.dwell, self._rules.silence):
             state.sender.wake(step.t)
-            if state.steps and (stay.stray or not stay.has_stopped):  # the way to where it fell silent is no stay
-                stay = state.stay = Stay.at(last)
+            if state.steps:  # the way to where it fell silent is no part of a stay, nor is it drift
+                stay = state.stay = Stay.at(stay.centre if stay.has_stopped and not stay.stray else last)
         if (reach := self._stays.reach(stay, step, state.sender.drift)) <= 1:
             return self._stay_on(state, stay, step, gap, reach)
         if gap > self._rules.silence or (state.steps and gap > self._rules.dwell and self._was_idle(last, step)):
-            return self._resume_elsewhere(state, replace(stay.centre) if stay.has_stopped else last, step)
+            return self._resume_elsewhere(state, stay, step)
         if state.steps and not stay.has_stopped:
             self._move_on(state, stay, last, step)
         else:
@@ -142,7 +142,10 @@ class TripSegmenter:
             self._extend(state, step)
         else:
             self._note_excursion(stay, step)
-        sender.drift, stay.doubt = self._stays.absorb(stay, step, gap, sender.drift), _doubt(reach)
+        self._stays.absorb(stay, step, gap, sender.drift)
+        stay.doubt = _doubt(reach)
+        if stay.idle >= self._rules.dwell:  # a winding walk can look like drift for a shorter time
+            sender.drift = stay.drift or sender.drift
         arrival = self._settle(state, stay) if state.steps and stay.idle >= self._rules.dwell else None
         if sender.woke == step.t and sender.is_logger:
             self._begin(state, [step], None)
@@ -180,8 +183,9 @@ class TripSegmenter:
         """Whether the silence between two fixes leaves time for a whole stay, even at a slow walk."""
         return step.t - last.t - self._stays.distance(last, step) / self._stays.slow_walk > self._rules.dwell
 
-    def _resume_elsewhere(self, state: TripState, end: Step, step: Step) -> Arrival | None:
-        """Takes the first fix after a silence that began at `end`. If it is close by, the agent had stayed there."""
+    def _resume_elsewhere(self, state: TripState, stay: Stay, step: Step) -> Arrival | None:
+        """Takes the first fix after a silence. If it is close by, the agent had stayed where it fell silent."""
+        end = replace(stay.centre)
         has_stayed = self._stays.distance(end, step) < FIRST_FIX and not step.node
         arrival = self.finish(state, end) if has_stayed else self.fall_silent(state, end)
         self._begin(state, [step], None)
