@@ -21,8 +21,8 @@ import numpy as np
 
 from tests.support import TOMD, Daemon, Mosquitto
 from tomd.clients import Robot, Sensor
-from tomd.export.evaluation.scores import FRACTIONS, at_fractions, outcomes, summarise
 from tomd.inference.files.tracks import read_trips
+from tomd.inference.scores import FRACTIONS, at_fractions, outcomes, summarise
 from tomd.inference.site.graph import Site
 
 

@@ -15,13 +15,13 @@ from more_itertools import unique_justseen
 from msgspec.structs import replace
 
 from tomd.export.evaluation.evaluator import OURS, Evaluator
-from tomd.export.evaluation.scores import summarise
 from tomd.export.evaluation.streams import score_streams
 from tomd.export.simulation.days import Indoors, days_of
 from tomd.export.simulation.people import Community
 from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.simulation.sensors import Phone
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import summarise
 from tomd.inference.tracker import CAMPUS
 
 PEOPLE, TRIPS, SHORTEST = 20, 30, 300

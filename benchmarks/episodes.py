@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import softmax
 
-from tomd.export.evaluation.scores import outcomes
 from tomd.inference.autotom.backends import open_likelihood_model
 from tomd.inference.autotom.paraphrases import content_words
 from tomd.inference.autotom.particle_filter import advance, goal_probabilities
 from tomd.inference.autotom.token_likelihood import TokenLikelihood, ending, prompt
 from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.scores import outcomes
 from tomd.inference.tracking.episode_state import Episode
 
 

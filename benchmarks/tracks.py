@@ -23,10 +23,10 @@ from tomd.clients import Event, Sensor
 from tomd.clients.messages import ENCODERS, decode_posterior
 from tomd.export.evaluation.motion_baselines import NearestPastTracks, constant_velocity
 from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, ScoredMoments, score
-from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.motion.examples import LabelledTrack
 from tomd.inference.files.tracks import load_trips
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import at_fractions
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.trips import TripRules
 

@@ -73,8 +73,10 @@ def _parser() -> argparse.ArgumentParser:
         help="CSV of id,name,lat,lon or id,name,x,y,radius, GeoJSON or GPX (default: from the map or the tracks)",
     )
     sub.add_argument("--tracks", type=Path, metavar="FILE", help="tracks on a ROS map: they give exits and open stairs")
-    sub.add_argument("--timezone", metavar="NAME", help="such as Europe/Helsinki (default: this machine's)")
-    sub.add_argument("--name", help="what to call the site (default: its folder's name)")
+    sub.add_argument(
+        "--timezone", metavar="NAME", help="such as Europe/Helsinki (default: as before, or this machine's)"
+    )
+    sub.add_argument("--name", help="what to call the site (default: as before, or its folder's name)")
     sub.add_argument("--edges", type=Path, metavar="CSV", help="a floor plan's edges (default: edges.csv beside it)")
     sub.add_argument(
         "--origin", type=float, nargs=2, metavar=("LAT", "LON"), help="of a plan's x and y (default: a site in metres)"
@@ -105,7 +107,9 @@ def _parser() -> argparse.ArgumentParser:
         choices=["personal", "motion", "published"],
         help="default: motion for a people tracker's tracks, and otherwise personal",
     )
-    sub.add_argument("--minutes", type=_positive, default=8, help="the time allowed (default: %(default)s)")
+    sub.add_argument(
+        "--minutes", type=_positive, default=8, help="the time allowed for each training (default: %(default)s)"
+    )
     sub.add_argument("--seed", type=_whole, default=0)
 
     sub = command("eval", "evaluation:evaluate", "score the site's model beside the baselines")

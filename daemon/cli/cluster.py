@@ -31,14 +31,14 @@ REACHING, PATIENCE = 15.0, 30.0  # seconds
 
 
 async def count_daemons(settings: Settings) -> int:
-    async with _reaching(settings) as jetstream:
+    async with reaching(settings) as jetstream:
         return len((await read_assignment(jetstream))[0].members) if await jetstream.has_stream(LEASES) else 0
 
 
 async def teach(history: History, settings: Settings) -> tuple[Stored, Stored] | None:
     """Returns the stored agents from before and after, or None if no daemon is running to learn the trips."""
-    async with _reaching(settings) as jetstream:
-        event_log, now = await _event_log(jetstream), time.time()
+    async with reaching(settings) as jetstream:
+        event_log, now = await open_event_log(jetstream), time.time()
 
         def entries(parts: Iterable[tuple[Identity, list[Arrival]]]) -> list[tuple[int, Entry]]:
             return [(event_log.partition(name), Teach(now, "", name, part, sealed)) for (name, sealed), part in parts]
@@ -46,7 +46,7 @@ async def teach(history: History, settings: Settings) -> tuple[Stored, Stored] |
         async def post(parts: Iterable[tuple[Identity, list[Arrival]]]) -> Stored | None:
             if not all(outcome for _, outcome in await event_log.order(entries(parts), PATIENCE)):
                 return None
-            return await _stored(jetstream, event_log.salt, [name for name, _ in history])
+            return await read_agents(jetstream, event_log.salt, [name for name, _ in history])
 
         if not (await read_assignment(jetstream))[0].members:
             await event_log.append(entries(lessons(history)))
@@ -58,7 +58,8 @@ async def teach(history: History, settings: Settings) -> tuple[Stored, Stored] |
     raise TomdError("no daemon answers; the trips are stored, and will be learned when one does")
 
 
-async def _stored(jetstream: JetStream, salt: bytes, names: list[str]) -> Stored:
+async def read_agents(jetstream: JetStream, salt: bytes, names: list[str]) -> Stored:
+    """The agents as they were last saved, with their habits."""
     snapshots = {name: Snapshot(jetstream, digest(salt, name)) for name in names}
     for part in chunked(snapshots.values(), AT_ONCE):
         await asyncio.gather(*(snapshot.read() for snapshot in part))
@@ -92,16 +93,16 @@ class ClusterEraser:
 
     async def _identities(self) -> tuple[list[Identity], bytes]:
         """Everyone in the log or in a snapshot. The log is read first, since agents pass from it to their snapshots."""
-        async with _reaching(self._settings) as jetstream:
-            salt, found = (await _event_log(jetstream)).salt, set[Identity]()
+        async with reaching(self._settings) as jetstream:
+            salt, found = (await open_event_log(jetstream)).salt, set[Identity]()
             async for _, message in listing(jetstream, f"{LOG}.>", headers_only=False):
                 found.update(identities_in(decode_entry(message.data)))
             found.update([each async for each in stored_identities(jetstream)])
         return list(found), salt
 
     async def _erase(self, names: set[str]) -> None:
-        async with _reaching(self._settings) as jetstream:
-            event_log, is_drained = await _event_log(jetstream), await _ask_until_answered(jetstream, "sync")
+        async with reaching(self._settings) as jetstream:
+            event_log, is_drained = await open_event_log(jetstream), await _ask_until_answered(jetstream, "sync")
             entries = [(event_log.partition(name), Forget(time.time(), "", name)) for name in names]
             if not all(outcome for _, outcome in await event_log.order(entries, PATIENCE if is_drained else 2)):
                 raise TomdError("no daemon answers; the agent will be erased when one does, but run this again then")
@@ -124,7 +125,8 @@ async def _ask_until_answered(jetstream: JetStream, verb: peers.Verb) -> bool:
     return False
 
 
-async def _event_log(jetstream: JetStream) -> EventLog:
+async def open_event_log(jetstream: JetStream) -> EventLog:
+    """The log of a cluster that has been started."""
     if not (await jetstream.has_stream(LEASES) and (metadata := (await read_metadata(jetstream))[0])):
         raise TomdError("there is no cluster at that NATS yet; start a daemon first")
     event_log = EventLog(jetstream)
@@ -133,7 +135,7 @@ async def _event_log(jetstream: JetStream) -> EventLog:
 
 
 @asynccontextmanager
-async def _reaching(settings: Settings) -> AsyncIterator[JetStream]:
+async def reaching(settings: Settings) -> AsyncIterator[JetStream]:
     """Connects to NATS.
 
     A daemon waits for NATS for ever, but a command gives up once errors have gone on for a while.

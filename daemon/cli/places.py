@@ -22,7 +22,6 @@ from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import DATABASE, checked
 from tomd.daemon.storage.location import StateLocator
-from tomd.daemon.storage.store import digest
 from tomd.export.maps.suggestions import MIN_VISITORS, suggest_places
 from tomd.inference.files.cells import escape_formula
 from tomd.inference.hivae.features.population_prior import PopulationPrior
@@ -186,13 +185,9 @@ def _agents_in_folder(path: Path) -> Iterator[Agent]:
 
 
 async def _agents_in_cluster(settings: Settings) -> list[Agent]:
-    from tomd.daemon.cli.cluster import _event_log, _reaching
-    from tomd.daemon.cluster.snapshot import Snapshot, stored_identities
+    from tomd.daemon.cli.cluster import open_event_log, reaching, read_agents
+    from tomd.daemon.cluster.snapshot import stored_identities
 
-    agents = []
-    async with _reaching(settings) as jetstream:
-        salt = (await _event_log(jetstream)).salt
-        for name in [identity.name async for identity in stored_identities(jetstream)]:
-            await (snapshot := Snapshot(jetstream, digest(salt, name))).read()
-            agents.append(snapshot.agent(name))
-    return list(filter(None, agents))
+    async with reaching(settings) as jetstream:
+        names = [identity.name async for identity in stored_identities(jetstream)]
+        return list((await read_agents(jetstream, (await open_event_log(jetstream)).salt, names)).values())

@@ -1,6 +1,6 @@
 """The part of `recorded.py` that needs NATS."""
 
-from tomd.daemon.cli.cluster import _event_log, _reaching
+from tomd.daemon.cli.cluster import open_event_log, reaching
 from tomd.daemon.cluster import peers
 from tomd.daemon.cluster.assignment import PARTITIONS
 from tomd.daemon.cluster.membership import read_assignment
@@ -17,8 +17,8 @@ async def read(settings: Settings) -> Recording:
 
     So is a trip from before an erasure, which a daemon that was cut off from NATS may have delivered late.
     """
-    async with _reaching(settings) as jetstream:
-        salt, by_key = (await _event_log(jetstream)).salt, dict[bytes, list[RecordedTrip]]()
+    async with reaching(settings) as jetstream:
+        salt, by_key = (await open_event_log(jetstream)).salt, dict[bytes, list[RecordedTrip]]()
         for partition in range(PARTITIONS):
             by_key |= await RecordedTrips(jetstream).by_agent(partition)
         trips = [(Identity(ANONYMOUS), trip) for trip in by_key.get(digest(salt, ANONYMOUS), ())]
@@ -30,6 +30,6 @@ async def read(settings: Settings) -> Recording:
 
 
 async def request_reload(settings: Settings) -> None:
-    async with _reaching(settings) as jetstream:
+    async with reaching(settings) as jetstream:
         if (assignment := (await read_assignment(jetstream))[0]).members:
             await peers.ask(jetstream, assignment.session, "reload")

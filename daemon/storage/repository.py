@@ -167,7 +167,9 @@ class AgentRepository:
             was_under_way = bool(agent.journey.steps)
             self._agents.expire(agent)
             if was_under_way:
-                agent.journey = TripState()  # with no site to judge the trip by, it is just dropped
+                agent.journey = TripState(
+                    sender=agent.journey.sender
+                )  # with no site to judge the trip by, it is dropped
         self._unsaved.update(agent.name for agent in agents if agent.name in self._agents)
         self.store.save((agent, agent.name in self._shown) for agent in agents)
         return [agent.name for agent in agents]

@@ -117,15 +117,15 @@ class Api:
             items, is_judged = await self._queries.post(topic, await request.read() or b" ")
         finally:
             self._posts -= 1
-        refused = [
-            {"index": index, "reason": item.reason, "hint": item.detail}
-            for index, item in enumerate(items)
-            if isinstance(item, Refusal)
-        ]
+        refused, in_part = list[dict[str, object]](), list[dict[str, object]]()
+        for index, item in enumerate(items):
+            if isinstance(item, Refusal):
+                (in_part if item.partial else refused).append(
+                    {"index": index, "reason": item.reason, "hint": item.detail}
+                )
         accepted = len(items) - len(refused)
-        return _json(
-            {"accepted": accepted, "refused": refused}, 400 if refused and not accepted else 200 if is_judged else 202
-        )
+        body = {"accepted": accepted, "refused": refused} | ({"partial": in_part} if in_part else {})
+        return _json(body, 400 if refused and not accepted else 200 if is_judged else 202)
 
     async def _ask(self, request: web.Request) -> web.Response:
         status, body = await self._questions.ask(await request.read())

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from tomd.clients.errors import TomdError
 from tomd.export.evaluation import baseline_training, experiments
+from tomd.export.evaluation.comparison import Comparison, compare
 from tomd.export.evaluation.evaluator import OURS, Evaluator
 from tomd.export.evaluation.motion import MotionEvaluator
 from tomd.export.evaluation.motion_scores import HORIZONS, PathScores
 from tomd.export.evaluation.probes import ProbeResults, probe
-from tomd.export.evaluation.scores import FRACTIONS, Comparison, Scores, compare, summarise
 from tomd.export.evaluation.streams import StreamScores
 from tomd.export.training.hivae import HiVAE
 from tomd.export.training.loop import GoalModel
@@ -21,6 +21,7 @@ from tomd.export.training.train import TrainingData
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.habits import DAY
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import FRACTIONS, Scores, summarise
 
 
 @dataclass(frozen=True)

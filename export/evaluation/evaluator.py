@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import torch
 
-from tomd.export.evaluation.scores import at_fractions, outcomes
 from tomd.export.evaluation.tracker_runner import TrackerRunner
 from tomd.export.training.examples import Batch, Moments, TripReplay
 from tomd.export.training.loop import GoalModel
@@ -14,6 +13,7 @@ from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import at_fractions, outcomes
 
 OURS = "tomd"
 

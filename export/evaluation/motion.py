@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from tomd.export.evaluation.evaluator import OURS
 from tomd.export.evaluation.motion_baselines import NearestPastTracks, constant_velocity
 from tomd.export.evaluation.motion_scores import HORIZONS, Guesses, MotionScores, ScoredMoments, score
-from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.motion.examples import LabelledTrack
 from tomd.export.training.motion.network import MotionArchitecture
 from tomd.export.training.motion.train import MotionTrainer
@@ -17,6 +16,7 @@ from tomd.inference.hivae.motion import features
 from tomd.inference.hivae.motion.predictor import DecodedPathPredictor
 from tomd.inference.hivae.predictor import OpenTrip
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import at_fractions
 from tomd.inference.site.steps import Track
 from tomd.inference.tracking.anonymous import add_step
 from tomd.inference.tracking.history import TripHistory

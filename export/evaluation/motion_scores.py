@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from tomd.export.evaluation.scores import FRACTIONS, Scores, at_fractions, outcomes, summarise
 from tomd.export.training.motion.examples import LabelledTrack
 from tomd.inference.arrays import Array
 from tomd.inference.hivae.motion.state import Future, Motion, lengths
+from tomd.inference.scores import FRACTIONS, Scores, at_fractions, outcomes, summarise
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
 

@@ -7,12 +7,12 @@ import torch
 from msgspec import Struct
 
 from tomd.export.evaluation.evaluator import OURS, Evaluator
-from tomd.export.evaluation.scores import at_fractions
 from tomd.export.training.grounding import VELOCITY, surroundings
 from tomd.export.training.hivae import HiVAE
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.scores import at_fractions
 from tomd.inference.site.matching import MapMatcher
 
 MAX_PROBED_TRIPS = 4_000

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from tomd.export.evaluation.evaluate import Results
 from tomd.export.evaluation.evaluator import OURS
 from tomd.export.evaluation.experiments import AFTER, BLOCK, PROGRESS
-from tomd.export.evaluation.scores import FRACTIONS, Scores
 from tomd.export.evaluation.streams import UNCUT
 from tomd.inference.hivae.network import HORIZONS
+from tomd.inference.scores import FRACTIONS, Scores
 
 _PERCENTS = [f"{fraction:.0%}" for fraction in FRACTIONS]
 _BLOCK_ENDS = range(BLOCK, AFTER + 1, BLOCK)

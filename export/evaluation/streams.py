@@ -15,10 +15,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tomd.clients.messages import Event, Posterior
-from tomd.export.evaluation.scores import FRACTIONS, Scores, at_fractions, outcomes, summarise
 from tomd.inference.arrays import Array
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.scores import FRACTIONS, Scores, at_fractions, outcomes, summarise
 from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.trips import TripSegmenter

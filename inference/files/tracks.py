@@ -117,7 +117,7 @@ class Trip(Struct):
         ]
         if last := segmenter.fall_silent(state):
             arrivals.append(last)
-        return [Trip(self.agent, f"{steps[0].t:.3f}", steps, place) for steps, place, _ in arrivals]
+        return [Trip(self.agent, f"{steps[0].t:.3f}", steps) for steps, *_ in arrivals]
 
 
 def unbroken_spans(times: Array) -> list[tuple[int, int]]:

@@ -119,7 +119,7 @@ def check_a_phones_faults(service, tmp_path):
     days = [walk("0-0 0-8", MONDAY + n * DAY, every=40) for n in range(3)]
     lost_end = {"t": days[0][-1].t + 5, "lat": 12.345, "lon": 0, "end": True}
     answer = service.post([{"t": time.time(), "node": "4-4"}, *fixes(days[0], trip="1"), lost_end], "/v1/events/ada")
-    assert [each["reason"] for each in answer["refused"] + answer.get("partial", [])] == ["off_map"]
+    assert (answer["refused"], [each["reason"] for each in answer["partial"]]) == ([], ["off_map"])
     eventually(lambda: service.metric("tomd_events_partial_total") == 1)
     assert service.metric("tomd_events_accepted_total") == len(days[0]) + 2
     write_trips(tmp_path / "past.csv", [Trip("ada", "1", steps) for steps in days])

@@ -192,4 +192,8 @@ def test_merging_two_names_of_one_person_gives_the_habits_that_one_name_would_ha
         for n in ({0}, {1}, {0, 1})[side] | {2}:
             memories[n] = memories[n].learn(arrival, matcher.site.projection)
     old, new = Agent("p", 9, t=1, memory=memories[0]), Agent("p", 2, t=5, memory=memories[1])
-    assert old.merged(new) == replace(new, seq=9, memory=memories[2])
+    merged = old.merged(new)
+    assert replace(merged, memory=None) == replace(new, seq=9, memory=None)
+    # A spot's number comes from the first trip that is learned there, so it may differ.
+    assert replace(merged.memory, packed_ends=b"-") == replace(memories[2], packed_ends=b"-")
+    assert merged.memory.ends.tolist() == memories[2].ends.tolist()

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tomd.export.evaluation.scores import at_fractions, compare, outcomes, summarise
+from tomd.export.evaluation.comparison import compare
+from tomd.inference.scores import at_fractions, outcomes, summarise
 
 
 def scored(p, truth):

@@ -119,7 +119,7 @@ export function showSources({ sources, now }) {
   $("sources").replaceChildren(
     ...heard.map(([name, outcomes]) => {
       const lines = Object.entries(outcomes).map(([outcome, { count, hint, last }]) => {
-        const isRefusal = !["accepted", "old", "ignored"].includes(outcome);
+        const isRefusal = !["accepted", "partial", "old", "ignored"].includes(outcome);
         const summary = element("b", "", `${count.toLocaleString()} ${isRefusal ? "refused, " : ""}${outcome}`);
         return element("p", isRefusal ? "quiet refused" : "quiet", summary, ` · ${ago(now - last)}${hint && ` · ${hint}`}`);
       });

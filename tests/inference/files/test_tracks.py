@@ -148,7 +148,11 @@ def test_a_raw_track_is_cut_as_the_daemon_cuts_it(load, engine):
     trips = load("agent,time,lat,lon\n" + "\n".join(f"ada,{s.t},{s.lat},{s.lon}" for s in steps[::-1]))
     (daemon := engine()).take(fixes(steps))
     learned = daemon.tracker.agents["ada"].memory
-    assert [trip.goal for trip in trips] == learned.goals == ["station", "library", "bakery"]
+    assert (
+        [trip.destination(daemon.tracker.agents.trips) for trip in trips]
+        == learned.goals
+        == ["station", "library", "bakery"]
+    )
     assert [(trip.steps[0].t, trip.steps[-1].t) for trip in trips] == learned.trips[["began", "ended"]].tolist()
 
 

@@ -1,12 +1,9 @@
-"""The scores that an evaluation gives: those that the daemon also uses, and a paired test between two models."""
+"""A paired test between the scores of two models."""
 
 from msgspec import Struct
 from scipy.stats import wilcoxon
 
 from tomd.inference.arrays import Array
-from tomd.inference.scores import FRACTIONS, OUTCOME, Scores, at_fractions, outcomes, summarise
-
-__all__ = ["FRACTIONS", "OUTCOME", "Comparison", "Scores", "at_fractions", "compare", "outcomes", "summarise"]
 
 
 class Comparison(Struct):
