@@ -166,10 +166,8 @@ class AgentRepository:
         for agent in agents:
             was_under_way = bool(agent.journey.steps)
             self._agents.expire(agent)
-            if was_under_way:
-                agent.journey = TripState(
-                    sender=agent.journey.sender
-                )  # with no site to judge the trip by, it is dropped
+            if was_under_way:  # with no site to judge the trip by, it is just dropped
+                agent.journey = TripState(sender=agent.journey.sender)
         self._unsaved.update(agent.name for agent in agents if agent.name in self._agents)
         self.store.save((agent, agent.name in self._shown) for agent in agents)
         return [agent.name for agent in agents]
