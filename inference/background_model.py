@@ -5,28 +5,28 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from tomd.clients.errors import TomdError, first_error
-from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.likelihood import LikelihoodModel
+from tomd.inference.autotom.backends import Backend, open_backend
+from tomd.inference.autotom.refusals import Report
 from tomd.inference.llm.settings import LlmSettings
 
 Result = TypeVar("Result")
 
 
 class BackgroundModel:
-    """A likelihood model that is opened at its first use, and runs in a task of its own.
+    """A back end that is opened at its first use, and runs in a task of its own.
 
     The model's task groups never enclose the user's code. So no error is wrapped in an exception group, and the model
     can be opened in one task and closed in another, as happens between the cells of a notebook.
     """
 
-    def __init__(self, settings: LlmSettings, key: str | None) -> None:
-        self._settings, self._key = settings, key
+    def __init__(self, settings: LlmSettings, key: str | None, report: Report) -> None:
+        self._settings, self._key, self._report = settings, key, report
         self._task: asyncio.Task[None] | None = None
 
-    async def use(self, work: Callable[[LikelihoodModel], Awaitable[Result]]) -> Result:
+    async def use(self, work: Callable[[Backend], Awaitable[Result]]) -> Result:
         """Runs `work` on the model. It raises, and does not wait for ever, if the model stops meanwhile."""
         if self._task is None or self._task.done():
-            self._opened: asyncio.Future[LikelihoodModel] = asyncio.get_running_loop().create_future()
+            self._opened: asyncio.Future[Backend] = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._run(self._opened))
         task, opened = self._task, self._opened
 
@@ -51,10 +51,10 @@ class BackgroundModel:
             task.cancel()
             await asyncio.wait([task])
 
-    async def _run(self, opened: asyncio.Future[LikelihoodModel]) -> None:
+    async def _run(self, opened: asyncio.Future[Backend]) -> None:
         try:
-            async with open_likelihood_model(self._settings, self._key) as likelihood:
-                opened.set_result(likelihood)
+            async with open_backend(self._settings, self._key, self._report) as backend:
+                opened.set_result(backend)
                 await asyncio.Event().wait()
         except ModuleNotFoundError as error:
             raise TomdError(

@@ -1,7 +1,9 @@
 """`AsyncTextTracker`: goals from actions and utterances, and answers to questions, with no daemon."""
 
 import asyncio
+import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -15,12 +17,9 @@ from msgspec.structs import replace
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior
 from tomd.clients.questions import Answer, Question
-from tomd.inference.autotom.likelihood import LikelihoodModel
-from tomd.inference.autotom.online_discovery import reconsider
-from tomd.inference.autotom.particle_filter import advance
+from tomd.inference.autotom.backends import Backend
 from tomd.inference.autotom.questions.discovery import answer
 from tomd.inference.autotom.questions.live_agent import recent_story, with_agent_story
-from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.background_model import BackgroundModel
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings, checked_key
@@ -32,7 +31,7 @@ class AsyncTextTracker:
     """Keeps a posterior over each agent's goals from what it does and says, and answers questions about minds.
 
     It is a `GoalTracker`, which it keeps as `tracker`, together with a language model. Use it in `async with`, or call
-    `close` when done. Calls may run concurrently.
+    `close` when done. Calls may run concurrently. `set_aside` counts the texts of each kind that the model has refused.
     """
 
     def __init__(
@@ -52,11 +51,11 @@ class AsyncTextTracker:
         """
         try:
             settings = _settings(llm, model, key)
-            self._model = BackgroundModel(settings, _key(settings, key))
+            self._model = BackgroundModel(settings, _key(settings, key), self._report)
         except (ValueError, OSError) as error:
             raise TomdError(str(error)) from error
         self._discovery, self._locks = discovery or settings.discovery, WeakValueDictionary[str, asyncio.Lock]()
-        self.tracker = GoalTracker(site, text=True, **options)
+        self.tracker, self.set_aside = GoalTracker(site, text=True, **options), Counter[str]()
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -99,7 +98,7 @@ class AsyncTextTracker:
             if not (episode := self._agent(asked.agent).episode):
                 raise TomdError("that agent has done and said nothing lately")
             asked = with_agent_story(asked, recent_story(episode))
-        return await self._model.use(lambda likelihood: answer(asked, scorer_for(likelihood)))
+        return await self._model.use(lambda backend: backend.consult(partial(answer, asked)))
 
     async def forget(self, agent: str) -> None:
         """Drops all that is known of an agent. The model's caches hold its text too, so the model is opened afresh."""
@@ -121,15 +120,18 @@ class AsyncTextTracker:
 
     async def _posteriors(self, agents: Sequence[Agent]) -> list[Posterior]:
         if due := [agent for agent in agents if agent.episode and agent.episode.is_due]:
-            await self._model.use(lambda likelihood: gather_or_cancel(*(self._score(each, likelihood) for each in due)))
+            await self._model.use(lambda backend: gather_or_cancel(*(self._score(each, backend) for each in due)))
         return self.tracker.estimate(agents)
 
-    async def _score(self, agent: Agent, likelihood: LikelihoodModel) -> None:
-        refine = partial(reconsider, agent.name, scorer_for(likelihood)) if self._discovery else None
+    async def _score(self, agent: Agent, backend: Backend) -> None:
         # Two steps of the filter on one episode would overwrite each other's particles.
         async with self._locks.setdefault(agent.name, asyncio.Lock()):
             while agent.episode and agent.episode.is_due:
-                await advance(agent.episode, agent.name, likelihood, refine)
+                await backend.advance(agent.episode, agent.name, self._discovery)
+
+    def _report(self, kind: str) -> None:
+        self.set_aside[kind] += 1
+        logging.getLogger(__name__).warning("the language model refused one %s, which is set aside", kind)
 
 
 def _settings(llm: str | PathLike[str] | LlmSettings, model: str | None, key: str | None) -> LlmSettings:

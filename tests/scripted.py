@@ -21,11 +21,16 @@ def overlap(goal, text):
 
 
 class Scripted:
-    """It answers as its `vendor` is documented to."""
+    """It answers as its `vendor` is documented to. `echo` is any server that can only score an echoed prompt."""
 
     def __init__(self, vendor):
         self.vendor, self.port = vendor, free_port()
         self.url = f"http://127.0.0.1:{self.port}/v1"
+        if vendor == "azure":
+            self.url = f"http://127.0.0.1:{self.port}/openai/deployments/m?api-version=2024-10-21"
+        self.vocabulary, self.cached, self.computed = [], set(), 0  # vLLM's tokens, and its prefix cache
+        self.has_logprobs = vendor in ("openai", "azure", "openrouter", "ollama")
+        self.first_place = 0.0  # what the model adds to the probability of the goal that it reads first
         self.requests, self.keys, self.running, self.most_running = [], set(), 0, 0
         self.fault = lambda body: None  # a response to give instead
         self.gate = lambda body: asyncio.sleep(0)  # awaited before answering
@@ -33,7 +38,7 @@ class Scripted:
     @asynccontextmanager
     async def serving(self):
         app = web.Application()
-        app.add_routes([web.post("/v1/{path:.*}", self._answer)])
+        app.add_routes([web.post("/{path:.*}", self._answer)])
         network = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         await network.setup()
         await web.TCPSite(network, "127.0.0.1", self.port).start()
@@ -45,7 +50,7 @@ class Scripted:
     async def _answer(self, request):
         body = await request.json()
         self.requests.append(body)
-        self.keys.add(request.headers.get("Authorization"))
+        self.keys.add(request.headers.get("Authorization") or request.headers.get("api-key"))
         self.running += 1
         self.most_running = max(self.most_running, self.running)
         try:
@@ -54,17 +59,57 @@ class Scripted:
             self.running -= 1
         if (fault := self.fault(body)) is not None:
             return fault
-        if request.match_info["path"] == "completions":
-            return self._complete(body) if self.vendor == "vllm" else refusal(404, "model")
-        if self.vendor == "reasoning" and (unsupported := {"logprobs", "max_tokens", "temperature"} & body.keys()):
-            return refusal(400, unsupported.pop())
-        return self._chat(body, json.loads(body["messages"][-1]["content"]))
+        if self.vendor == "azure" and not ("api-key" in request.headers and "api-version" in request.query):
+            return refusal(401)
+        if request.path.endswith("/chat/completions"):
+            unsupported = self._unsupported(body)
+            return self._chat(body, json.loads(body["messages"][-1]["content"])) if unsupported is None else unsupported
+        if request.path == "/tokenize" and self.vendor == "vllm" and "prompt" in body:
+            return web.json_response({"tokens": self._tokens(body["prompt"])})
+        if request.path == "/v1/completions" and self.vendor == "vllm" and "allowed_token_ids" in body:
+            return self._force(body["prompt"], *body["allowed_token_ids"])
+        if request.path == "/v1/completions" and self.vendor in ("vllm", "echo"):
+            return self._complete(body)
+        if request.path == "/v1/completions" and self.vendor in ("ollama", "openrouter"):  # they ignore `echo`
+            return reply({"text": " rest", "finish_reason": "length"}, **self._provider())
+        return refusal(404, "model")
+
+    def _provider(self):
+        return {"provider": "Somebody"} if self.vendor == "openrouter" else {}
+
+    def _unsupported(self, body):
+        if self.vendor == "reasoning" and "max_tokens" in body:
+            return refusal(400, "max_tokens")
+        if self.vendor == "reasoning" and "logprobs" in body:
+            return error(403, "You are not allowed to request logprobs from this model")
+        if self.vendor == "mistral" and (extra := {"max_completion_tokens", "logprobs"} & body.keys()):
+            detail = [{"type": "extra_forbidden", "loc": ["body", each]} for each in extra]
+            return web.json_response({"object": "error", "message": {"detail": detail}}, status=422)
+        if self.vendor == "gemini" and "logprobs" in body:
+            return web.json_response([{"error": {"code": 400, "message": 'Unknown name "logprobs"'}}], status=400)
+        if "provider" in body and not (self.vendor == "openrouter" and self.has_logprobs):
+            return error(404, "No endpoints found that can handle the requested parameters.")
+        return None
+
+    def _tokens(self, text):
+        words = re.findall(r" ?\w+|\W", text)
+        self.vocabulary += [word for word in dict.fromkeys(words) if word not in self.vocabulary]
+        return [self.vocabulary.index(word) for word in words]
+
+    def _force(self, prompt, token):
+        blocks = {tuple(prompt[:end]) for end in range(16, len(prompt), 16)}
+        self.computed += len(prompt) - 16 * len(blocks & self.cached)
+        self.cached |= blocks
+        scene = "".join(self.vocabulary[n] for n in prompt).rpartition("\n\n")[2].partition("So they want to")[0]
+        score = -10.0 + 4 * overlap(self.vocabulary[token], scene)
+        return reply({"logprobs": {"tokens": [f"token_id:{token}"], "token_logprobs": [score]}}, len(prompt))
 
     def _complete(self, body):
         if not body.get("echo"):
             return reply({"text": f" {IDEAS[body.get('seed', 0) % len(IDEAS)]}", "finish_reason": "stop"})
         scene, _, goal = body["prompt"].rpartition("\n\n")[2].partition("So they want to")
         scores = [None, *[-1.0] * len(body["prompt"].split()[1:]), -7.0]  # the last token is the generated one
+        self.computed += len(self._tokens(body["prompt"]))
         if goal:
             scores[-2] = -40.0 + 4 * overlap(goal, scene)
         return reply({"text": body["prompt"] + "x", "logprobs": {"token_logprobs": scores}}, len(scores) - 1)
@@ -72,25 +117,39 @@ class Scripted:
     def _chat(self, body, record):
         if "cases" in record or "case" in record:
             return said(json.dumps({"answers": sage.answers(body["messages"][0]["content"], record)}))
-        if "goal" not in record:
+        if "goals" not in record:
             return said(f"Here they are:\n```json\n{json.dumps({'goals': IDEAS})}\n```")
-        yes = 0.9 if overlap(record["goal"], record["latest"]) else 0.05
+        yes = {n: 0.9 if overlap(goal, record["latest"]) else 0.05 for n, goal in record["goals"].items()}
+        yes["1"] += self.first_place
         if not body.get("logprobs"):
-            return said(f'I would say {{"probability": {yes}}}')
-        options = [
-            {"token": word, "logprob": math.log(p)}
-            for word, p in (("Yes", yes / 2), (" yes", yes / 2), ("No", 1 - yes))
-        ]
-        return said("Yes", {"content": [{"top_logprobs": options}]} if self.vendor == "openai" else None)
+            stated = f"I would say {json.dumps(yes)}"
+            chunks = [{"type": "thinking", "thinking": []}, {"type": "text", "text": stated}]
+            return said(chunks if self.vendor == "mistral" else stated)
+        tokens = [token for n, p in yes.items() for token in answer_tokens(n, p)]
+        # Left to itself, OpenRouter may pick a provider that has none.
+        has_logprobs = self.has_logprobs and (self.vendor != "openrouter" or "provider" in body)
+        assert len(tokens) < body.get("max_tokens", math.inf if self.vendor != "ollama" else 0)
+        return said("".join(each["token"] for each in tokens), {"content": tokens} if has_logprobs else None)
 
 
-def reply(choice, prompt_tokens=100):
+def answer_tokens(number, yes):
+    options = [("Yes", yes / 2), (" yes", yes / 2), ("No", 1 - yes)]
+    top = [{"token": word, "logprob": math.log(p)} for word, p in options]
+    words = ['{"' if number == "1" else ' "', number, '":', ' "', "Yes" if yes > 0.5 else "No", '",']
+    return [{"token": word, "top_logprobs": top if word.isalpha() else []} for word in words]
+
+
+def reply(choice, prompt_tokens=100, **more):
     usage = {"prompt_tokens": prompt_tokens, "total_tokens": prompt_tokens + 1}
-    return web.json_response({"choices": [choice], "usage": usage})
+    return web.json_response({"choices": [choice], "usage": usage, **more})
 
 
 def said(content, logprobs=None):
     return reply({"message": {"role": "assistant", "content": content}, "logprobs": logprobs, "finish_reason": "stop"})
+
+
+def error(status, message="sk-secret", code=None):
+    return web.json_response({"error": {"message": message, "code": code}}, status=status)
 
 
 def refusal(status, param=None, **headers):

@@ -11,7 +11,7 @@ from tomd.clients.messages import ENCODERS, Refusal, decode_items
 from tomd.clients.questions import ANSWERS, ASK, Answer, Failure, Question
 from tomd.daemon.inbox import Message
 from tomd.daemon.monitoring.metrics import Metrics
-from tomd.daemon.text.worker import TextWorker
+from tomd.daemon.text.worker import LlmStatus, TextWorker
 from tomd.daemon.web.queries import QueryService
 from tomd.inference.autotom.questions.discovery import answer
 from tomd.inference.autotom.questions.live_agent import with_agent_story
@@ -33,6 +33,9 @@ class QuestionService:
     @property
     def has_llm(self) -> bool:
         return self._text_worker is not None
+
+    def llm_status(self) -> LlmStatus | None:
+        return self._text_worker.status() if self._text_worker else None
 
     def receive(self, message: Message) -> None:
         """Queues a question from MQTT. A retained one is ignored, or it would be answered again at each connection."""

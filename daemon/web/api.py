@@ -133,7 +133,8 @@ class Api:
 
     async def _status(self, _: web.Request) -> web.Response:
         state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._questions.has_llm}
-        return _json({**state, **await self._queries.status(), "now": time.time()})
+        llm = {"llm_status": self._questions.llm_status()}
+        return _json({**state, **llm, **await self._queries.status(), "now": time.time()})
 
     async def _site(self, _: web.Request) -> web.Response:
         if not (model := self._tracker.model):

@@ -16,6 +16,7 @@ from tomd.inference.autotom.questions.inverse_planning import InversePlanner
 from tomd.inference.autotom.questions.live_agent import story
 from tomd.inference.autotom.questions.scorers import LlmScorer
 from tomd.inference.autotom.questions.structures import ALPHA, MIN_UTILITY, POMDP
+from tomd.inference.autotom.refusals import SET_ASIDE
 from tomd.inference.tracking.episode_state import Episode, Particle
 
 GOALS = 4  # the likeliest, before the action or after it
@@ -24,7 +25,7 @@ GOALS = 4  # the likeliest, before the action or after it
 async def reconsider(agent: str, scorer: LlmScorer, episode: Episode) -> None:
     """Scores the last scored observation again with beliefs, and updates the episode if that explains it better."""
     particles, each, count = episode.particles, prior(episode), episode.weighed
-    if len(particles) < 2 or count < 1:
+    if len(particles) < 2 or count < 1 or episode.observations[count - 1] == SET_ASIDE:
         return
     before, after = (posterior(particles, each, n) for n in (count - 1, count))
     plain = -entropy(after) - ALPHA

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib import import_module
+from urllib.parse import urlsplit
 
 import aiohttp
 import anyio
@@ -31,7 +32,9 @@ async def open_local_model(settings: LlmSettings) -> AsyncIterator[Completer]:
 async def open_client(settings: LlmSettings, key: str | None = None) -> AsyncIterator[OpenAiClient]:
     """Runs a client of the server until the block ends. `key` takes the place of the one that the settings give."""
     key, timeout = settings.key() if key is None else key, aiohttp.ClientTimeout(settings.timeout)
-    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    # Only Azure's deployments have a query, and they take a bearer token for one of Entra ID's.
+    credential = {"api-key": key} if urlsplit(settings.url or "").query else {"Authorization": f"Bearer {key}"}
+    headers = {"Content-Type": "application/json"} | (credential if key else {})
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, timeout=timeout)
     async with session, anyio.create_task_group() as tasks:
         client = OpenAiClient(session, settings)

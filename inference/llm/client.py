@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 from cachetools import LRUCache
 
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
+from tomd.inference.llm.failures import Failure, failure_in
 from tomd.inference.llm.fair_queue import FairQueue, resolve
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.llm.usage import USAGE, Usage, record_usage
@@ -29,6 +31,8 @@ class _Call(NamedTuple):
     body: bytes
     read: Callable[[Any], Any]
     usage: Usage | None
+    cost: int | None
+    is_routed: bool
 
     @property
     def key(self) -> bytes:
@@ -47,10 +51,19 @@ class OpenAiClient:
         self._queue, self._answers = FairQueue[_Call, Any](), LRUCache[bytes, Any](CACHED_REPLIES)
         self._not_before = 0.0  # as the server last asked
         self._tokens, self._tokens_at = settings.tokens_an_hour, time.monotonic()
+        self.is_router = (urlsplit(settings.url or "").hostname or "").endswith("openrouter.ai")
 
-    async def ask(self, agent: str, path: str, read: Callable[[Any], Result], **body: object) -> Result:
-        """Posts `body` to `path`, and returns what `read` finds in the reply. It may raise on a malformed one."""
-        call = _Call(path, msgspec.json.encode({"model": self._settings.model, **body}), read, USAGE.get())
+    async def ask(
+        self, agent: str, path: str, read: Callable[[Any], Result], cost: int | None = None, /, **body: object
+    ) -> Result:
+        """Posts `body` to `path`, and returns what `read` finds in the reply. It may raise on a malformed one.
+
+        `cost` is the number of tokens to count for the call, in place of the server's figure.
+        """
+        if is_routed := self.is_router and "logprobs" in body:
+            body["provider"] = {"require_parameters": True}  # or it may pick a provider that ignores `logprobs`
+        encoded = msgspec.json.encode({"model": self._settings.model, **body})
+        call = _Call(path, encoded, read, USAGE.get(), cost, is_routed)
         answer: Result = (
             self._answers[key] if (key := call.key) in self._answers else await self._queue.ask(agent, call)
         )
@@ -69,39 +82,47 @@ class OpenAiClient:
                 resolve(answer, error)
 
     async def _fetch(self, call: _Call) -> Any:
-        body = await self._post(call)
+        reply = await self._post(call)
         try:
-            reply = msgspec.json.decode(body)
-            self._spend(tokens := (reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
+            self.is_router |= "provider" in reply  # OpenRouter, behind a proxy
+            self._spend(tokens := call.cost or (reply.get("usage") or {}).get("total_tokens") or len(call.body) // 4)
             record_usage(call.usage, tokens)
             return call.read(reply)
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
             raise UnsupportedCall(f"the server's reply from /{call.path} is malformed") from None
 
-    async def _post(self, call: _Call) -> bytes:
+    async def _post(self, call: _Call) -> Any:
+        """The server's reply, decoded. A passing failure is tried again."""
         for attempt in range(1, ATTEMPTS + 1):
-            await self._wait_for_rate_limit()
-            try:
-                url = self._settings.endpoint(call.path)
-                async with self._session.post(url, data=call.body, allow_redirects=False) as response:
-                    if response.status == 200:
-                        return await response.read()
-                    self._not_before = max(self._not_before, _retry_at(response.headers.get("Retry-After", "0")))
-                    failure, is_final = _failure(response.status)
-            except (aiohttp.ClientError, TimeoutError) as error:
-                failure, is_final = LlmError(f"the server did not answer: {type(error).__name__}"), False
-            if is_final or attempt == ATTEMPTS:
+            if not isinstance(outcome := await self._post_once(call), Failure):
+                return outcome
+            if not outcome.is_passing or attempt == ATTEMPTS:
                 break
             await asyncio.sleep(random.uniform(0.05, 0.1) * 3**attempt)
-        raise failure
+        raise outcome.error
+
+    async def _post_once(self, call: _Call) -> Any | Failure:
+        await self._wait_for_rate_limit()
+        try:
+            url = self._settings.endpoint(call.path)
+            async with self._session.post(url, data=call.body, allow_redirects=False) as response:
+                reply = _decoded(await response.read())
+        except TimeoutError:
+            return Failure(LlmError("the server did not answer within llm.timeout"), True)
+        except aiohttp.ClientError as error:
+            cause = f"the server did not answer ({type(error).__name__}); is it running, and is llm.url right?"
+            return Failure(LlmError(cause), True)
+        if failure := failure_in(response.status, reply, call.is_routed):
+            self._not_before = max(self._not_before, _retry_at(response.headers.get("Retry-After", "0")))
+        return failure or reply
 
     async def _wait_for_rate_limit(self) -> None:
         while (wait := self._not_before - time.monotonic()) > 0:
             if wait > LONGEST_WAIT:
-                raise LlmError(f"the server asks for a wait of {wait:.0f} s")
+                raise LlmError(f"the server asks for a wait of {wait:.0f} s", "rate_limited")
             await asyncio.sleep(wait)
         if self._spend(0) <= 0:
-            raise LlmError("llm.tokens_an_hour is spent")
+            raise LlmError("llm.tokens_an_hour is spent", "out_of_budget")
 
     def _spend(self, tokens: int) -> float:
         """Returns what is left of the budget, which fills evenly, and holds an hour's worth at most."""
@@ -111,13 +132,11 @@ class OpenAiClient:
         return self._tokens
 
 
-def _failure(status: int) -> tuple[LlmError, bool]:
-    """What a status means, and whether trying again is pointless."""
-    if status in (401, 403):
-        return LlmError(f"the server answered {status}; is the key right?"), True
-    if status in (408, 409, 429) or status > 501:
-        return LlmError(f"the server answered {status}"), False
-    return UnsupportedCall(f"the server answered {status}; are llm.url and llm.model right?"), status != 500
+def _decoded(body: bytes) -> Any:
+    try:
+        return msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _retry_at(header: str) -> float:

@@ -1,10 +1,11 @@
 """The interface of a language model that scores and samples continuations of a prompt."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 Lines = tuple[str, ...]
 
 PLACEHOLDER_CHAT = [{"role": "user", "content": "@@@"}]
+NO_THINKING: dict[str, Any] = {"enable_thinking": False}  # for chat templates; or a reply opens with a thought
 PLAIN_FRAME = "User: ", "\nAssistant:\n"
 
 
@@ -15,6 +16,8 @@ class ControlText(str):
 def split_frame(rendered: str) -> tuple[str, str]:
     """The text before and after the user's turn, given the chat template's rendering of PLACEHOLDER_CHAT."""
     opening, _, closing = rendered.partition(PLACEHOLDER_CHAT[0]["content"])
+    if closing.rstrip().endswith("<think>"):  # a template with no switch for it, such as DeepSeek-R1's
+        closing += "\n</think>\n\n"
     return (ControlText(opening), ControlText(closing)) if opening and closing else PLAIN_FRAME
 
 

@@ -1,13 +1,16 @@
-"""Two completers that score text through a server's `/completions` endpoint."""
+"""Completers that score text through a server's `/completions` endpoint."""
 
 import math
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from tomd.inference.llm.client import OpenAiClient
-from tomd.inference.llm.completer import PLACEHOLDER_CHAT, PLAIN_FRAME, Lines, split_frame
+from tomd.inference.llm.completer import NO_THINKING, PLACEHOLDER_CHAT, PLAIN_FRAME, Lines, split_frame
 from tomd.inference.llm.concurrency import gather_or_cancel
+from tomd.inference.llm.tokens import ANCHOR, without_anchor
 
 
 class _Completions:
@@ -28,8 +31,44 @@ class _Completions:
         )
 
 
+class ForcedTokenCompleter(_Completions):
+    """A completer for vLLM, which computes an echoed prompt afresh, but otherwise reads it from its prefix cache.
+
+    Each call allows one next token, whose probability the server reports as it was before that restriction. Endings
+    that begin alike share their calls.
+    """
+
+    method = "prompt scoring by forced tokens"
+
+    async def score(self, agent: str, prompt: Lines, endings: list[str]) -> list[float]:
+        tokenize = partial(self._tokenize, agent)
+        start = await tokenize("".join(prompt), add_special_tokens=True)
+        tails = await gather_or_cancel(*(_continuation(tokenize, ending) for ending in endings))
+        paths = [[tuple(tail[: n + 1]) for n in range(len(tail))] for tail in tails]
+        steps = dict.fromkeys(step for path in paths for step in path)
+        scores = dict(zip(steps, await gather_or_cancel(*(self._force(agent, [*start, *step]) for step in steps))))
+        return [math.fsum(scores[step] for step in path) for path in paths]
+
+    async def _tokenize(self, agent: str, text: str, add_special_tokens: bool = False) -> list[int]:
+        return await self._client.ask(agent, "../tokenize", _tokens, prompt=text, add_special_tokens=add_special_tokens)
+
+    async def _force(self, agent: str, tokens: list[int]) -> float:
+        """The log-probability of the last token. It counts as one, since tokenising the prompt counted the rest."""
+
+        def read(reply: Any) -> float:
+            chosen = reply["choices"][0]["logprobs"]
+            if chosen["tokens"] != [f"token_id:{tokens[-1]}"]:
+                raise ValueError("the token was not forced")
+            return log_probability(chosen["token_logprobs"][0])
+
+        body = {"prompt": tokens[:-1], "allowed_token_ids": tokens[-1:], "max_tokens": 1, "temperature": 0}
+        return await self._client.ask(
+            agent, "completions", read, 1, logprobs=1, return_tokens_as_token_ids=True, **body
+        )
+
+
 class EchoCompleter(_Completions):
-    """A completer for servers that echo the prompt with each token's log-probability, as vLLM does."""
+    """A completer for servers that echo the prompt with each token's log-probability."""
 
     method = "prompt scoring"
 
@@ -60,13 +99,15 @@ class GrammarCompleter(_Completions):
         return await gather_or_cancel(*(self._force(agent, "".join(prompt), ending) for ending in endings))
 
     async def frame(self) -> tuple[str, str]:
-        return await self._client.ask(
-            "", "../apply-template", lambda reply: split_frame(reply["prompt"]), messages=PLACEHOLDER_CHAT
-        )
+        body = {"messages": PLACEHOLDER_CHAT, "chat_template_kwargs": NO_THINKING}
+        return await self._client.ask("", "../apply-template", lambda reply: split_frame(reply["prompt"]), **body)
+
+    async def _tokenize(self, agent: str, text: str) -> list[int]:
+        return await self._client.ask(agent, "../tokenize", _tokens, content=text, parse_special=False)
 
     async def _force(self, agent: str, prompt: str, ending: str) -> float:
         # A grammar of text could be spelled in odd tokens, whose probability means nothing. So it names the tokens.
-        tokens = await self._client.ask(agent, "../tokenize", _tokens, content=ending, parse_special=False)
+        tokens = await _continuation(partial(self._tokenize, agent), ending)
 
         def read(reply: Any) -> float:
             chosen = reply["choices"][0]["logprobs"]["content"]
@@ -79,7 +120,13 @@ class GrammarCompleter(_Completions):
         return await self._client.ask(agent, "completions", read, **body)
 
 
+async def _continuation(tokenize: Callable[[str], Awaitable[list[int]]], text: str) -> list[int]:
+    return without_anchor(await tokenize(ANCHOR), await tokenize(ANCHOR + text)) or await tokenize(text)
+
+
 def _tokens(reply: Any) -> list[int]:
+    if not reply["tokens"]:
+        raise ValueError("the text was ignored")
     return msgspec.convert(reply["tokens"], list[int])
 
 

@@ -1,7 +1,7 @@
 """A language model that runs in this process, on Hugging Face transformers."""
 
 import asyncio
-from collections.abc import Sequence
+import math
 from typing import Any, NamedTuple
 
 import anyio.to_thread
@@ -10,10 +10,10 @@ import transformers
 from more_itertools import chunked
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from tomd.clients.errors import TomdError
-from tomd.inference.llm.completer import PLACEHOLDER_CHAT, Lines, split_frame
-from tomd.inference.llm.errors import LlmError
+from tomd.inference.llm.completer import NO_THINKING, PLACEHOLDER_CHAT, Lines, split_frame
+from tomd.inference.llm.errors import LlmError, UnsupportedCall
 from tomd.inference.llm.fair_queue import FairQueue, resolve
+from tomd.inference.llm.plain_passes import PlainPasses, shares_prefixes
 from tomd.inference.llm.prefix_cache import PrefixNode, PrefixTree
 from tomd.inference.llm.usage import USAGE, Usage, record_usage
 
@@ -30,23 +30,19 @@ class _Job(NamedTuple):
     max_tokens: int = 0
 
 
+_Turn = tuple[_Job, asyncio.Future[list[Any]]]
+
+
 def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Loads a model and its tokenizer. `name` is a model on the Hugging Face hub, or a folder."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     device, can = "cuda" if torch.cuda.is_available() else "cpu", torch.cpu.get_capabilities()
     dtype = torch.bfloat16 if device == "cuda" or can.get("avx512_bf16") or can.get("amx_bf16") else torch.float32
-    try:
-        model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation="sdpa"
-        )
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise TomdError(f"llm.model {name!r} cannot be loaded: {str(error).splitlines()[0]}") from error
-    if set(getattr(model.config, "layer_types", None) or ()) - {"full_attention"}:
-        raise TomdError(
-            f"llm.model {name!r} has layers other than full attention; put it behind a server and set llm.url"
-        )
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        name, dtype=dtype, use_safetensors=True, trust_remote_code=False
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     return model.to(device).eval(), tokenizer
 
 
@@ -54,12 +50,17 @@ class LocalModel:
     """A completer that batches the requests of all waiting agents into one forward pass, which runs in a thread."""
 
     def __init__(self, name: str, cache_bytes: float) -> None:
-        model, tokenizer = load_model(name)
-        chat = tokenizer.chat_template and tokenizer.apply_chat_template(
-            PLACEHOLDER_CHAT, tokenize=False, add_generation_prompt=True
-        )
-        self.tree, self._frame = PrefixTree(model, tokenizer, cache_bytes), split_frame(str(chat))
-        self.method = f"token scoring on {self.tree.device}"
+        try:
+            model, tokenizer = load_model(name)
+            chat = tokenizer.chat_template and tokenizer.apply_chat_template(
+                PLACEHOLDER_CHAT, tokenize=False, add_generation_prompt=True, **NO_THINKING
+            )
+            kind = PrefixTree if shares_prefixes(model, tokenizer) else PlainPasses
+            self.tree, self._frame = kind(model, tokenizer, cache_bytes), split_frame(str(chat))
+        except Exception as error:  # each architecture, file format and device has errors of its own
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise LlmError(f"llm.model {name!r} cannot be loaded: {cause}") from error
+        self.method = f"{self.tree.method} on {self.tree.device}"
         self._queue = FairQueue[_Job, list[Any]]()
 
     async def frame(self) -> tuple[str, str]:
@@ -76,19 +77,28 @@ class LocalModel:
     async def run(self) -> None:
         """Serves requests until cancelled."""
         while True:
-            turns, lines = [await self._queue.next()], set[PrefixNode]()
+            await self._serve([await self._queue.next()], takes_more=True)
+            self.tree.trim()
+
+    async def _serve(self, turns: list[_Turn], takes_more: bool) -> None:
+        """Answers the turn in one pass, together with any that it `takes_more` from the queue."""
+        lines = set[PrefixNode]()
+        try:
             paths = [self._add(lines, turns[0][0])]
-            while _has_room(lines, turns[-1][0]) and (turn := self._queue.next_now()):
+            while takes_more and _has_room(lines, turns[-1][0]) and (turn := self._queue.next_now()):
                 turns.append(turn)
                 paths.append(self._add(lines, turn[0]))
-            results: Sequence[list[Any] | LlmError]
-            try:
-                results = await anyio.to_thread.run_sync(self._answer, [job for job, _ in turns], paths)
-            except (RuntimeError, IndexError) as error:  # out of memory, or past the model's last position
-                results = [LlmError(f"the model failed with {type(error).__name__}")] * len(turns)
+            results = await anyio.to_thread.run_sync(self._answer, [job for job, _ in turns], paths)
+        except Exception as error:
+            if len(turns) == 1:
+                failure = UnsupportedCall(f"the model failed with {type(error).__name__}")
+                resolve(turns[0][1], error if isinstance(error, LlmError) else failure)
+            else:
+                for each in turns:  # so that one agent's text fails nobody else's
+                    await self._serve([each], takes_more=False)
+        else:
             for (_, answer), result in zip(turns, results):
                 resolve(answer, result)
-            self.tree.trim()
 
     def _add(self, lines: set[PrefixNode], job: _Job) -> list[list[PrefixNode]]:
         """Adds the job's lines to those of the pass, and returns its paths. A pass counts as one call."""
@@ -100,6 +110,8 @@ class LocalModel:
 
     def _answer(self, jobs: list[_Job], paths: list[list[list[PrefixNode]]]) -> list[list[Any]]:
         self.tree.read(path for own in paths for path in own)
+        if not all(math.isfinite(path[-1].log_p) for own in paths for path in own):
+            raise UnsupportedCall("the model's probabilities are not finite")
         return [self._sample(job) if job.samples else [path[-1].log_p for path in own] for job, own in zip(jobs, paths)]
 
     def _sample(self, job: _Job) -> list[str]:

@@ -5,19 +5,25 @@ the lines that are new end to end, after the known lines that they depend on, wi
 own ancestors. So there is no padding, and a prefix is neither computed nor stored twice.
 
 A line is fed as the last token of the line before it and then all but its own last, which yields the probability of
-exactly its own tokens.
+exactly its own tokens. In a layer with a sliding window, the mask also hides the ancestors' tokens outside the window.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 
 from tomd.inference.llm.completer import ControlText, Lines
+from tomd.inference.llm.errors import UnsupportedCall
+from tomd.inference.llm.tokens import ANCHOR, without_anchor
 
+TOP_K, TEMPERATURE = 20, 0.8  # of sampling
+FULL, SLIDING = "full_attention", "sliding_attention"
 MAX_LINE = 1_500  # tokens; only text in a script that the model cannot read comes to more
 
 
@@ -38,10 +44,13 @@ class PrefixNode:
 class PrefixTree:
     """A KV cache for a causal language model, kept as a tree of lines. The least recently used are evicted first."""
 
+    method = "token scoring"
+
     def __init__(self, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, max_bytes: float) -> None:
         self._model, self._tokenizer, self._max_bytes = model, tokenizer, max_bytes
         self._lines = OrderedDict[Lines, PrefixNode]()  # least recently used first, and so every line before its parent
         self.device, self.bytes, self.tokens_read = model.device, 0, 0
+        self._config, self._anchor = model.config.get_text_config(), tokenizer.encode(ANCHOR, add_special_tokens=False)
 
     def path(self, text: Lines) -> list[PrefixNode]:
         """The text's lines, added to the tree if they are new."""
@@ -65,8 +74,9 @@ class PrefixTree:
         output = self._model(
             torch.tensor([[token for line in new for token in line.tokens[:-1]]], device=device),
             position_ids=torch.tensor([[line.start + n for line in new for n in range(len(line))]], device=device),
-            attention_mask=_mask(old, new).to(device)[None, None],
+            attention_mask=self._masks(old, new),
             cache=self._cache(old),
+            use_cache=True,  # some models' configurations turn it off
         )
         wanted = torch.tensor([token for line in new for token in line.tokens[1:]], device=device)
         log_p = -torch.nn.functional.cross_entropy(output.logits[0].float(), wanted, reduction="none").cpu()
@@ -86,12 +96,14 @@ class PrefixTree:
         token = torch.full((count, 1), path[-1].tokens[-1], device=self.device)
         generator, drawn, endings = torch.Generator(token.device).manual_seed(0), list[Tensor](), [""]
         while len(drawn) < max_tokens and not all("\n" in ending for ending in endings):
-            top = self._model(token, cache=cache).logits[:, -1].float().topk(20 if count > 1 else 1)
-            token = top.indices.gather(1, torch.multinomial((top.values / 0.8).softmax(1), 1, generator=generator))
+            top = self._model(token, cache=cache, use_cache=True).logits[:, -1].float().topk(TOP_K if count > 1 else 1)
+            token = top.indices.gather(
+                1, torch.multinomial((top.values / TEMPERATURE).softmax(1), 1, generator=generator)
+            )
             drawn.append(token)
-            endings = self._tokenizer.batch_decode(torch.cat(drawn, 1), skip_special_tokens=True)
+            endings = self._decode(torch.cat(drawn, 1))
         self.tokens_read += count * len(drawn)
-        return [ending.partition("\n")[0] for ending in endings if "\n" in ending]
+        return first_lines(endings)
 
     def trim(self) -> None:
         while self.bytes > self._max_bytes:
@@ -101,17 +113,49 @@ class PrefixTree:
     def _new_line(self, parent: PrefixNode | None, text: str) -> PrefixNode:
         # What a user wrote stays text, even if it spells one of the model's control tokens.
         is_text = not isinstance(text, ControlText)
-        tokens = self._tokenizer.encode(text, add_special_tokens=is_text and not parent, split_special_tokens=is_text)
-        tokens = tokens[-MAX_LINE:]
-        return (
-            PrefixNode(parent, [parent.tokens[-1], *tokens], parent.start + len(parent))
-            if parent
-            else PrefixNode(None, tokens, 0)
+        encode = partial(
+            self._tokenizer.encode, add_special_tokens=is_text and not parent, split_special_tokens=is_text
         )
+        if parent:
+            tokens = without_anchor(self._anchor, encode(ANCHOR + text)) or encode(text)
+            line = PrefixNode(parent, [parent.tokens[-1], *tokens[-MAX_LINE:]], parent.start + len(parent))
+        else:
+            line = PrefixNode(None, encode(text)[-MAX_LINE:], 0)
+        if line.start + len(line) > (getattr(self._config, "max_position_embeddings", None) or math.inf):
+            raise UnsupportedCall("the prompt is longer than the model's context")
+        return line
+
+    def _decode(self, tokens: Tensor) -> list[str]:
+        return self._tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+    def _masks(self, old: list[PrefixNode], new: list[PrefixNode]) -> Tensor | dict[str, Tensor]:
+        """The attention mask, or one for each kind of layer if the model has both."""
+        masks, kinds = {FULL: _mask(old, new)}, layer_types(self._model)
+        if SLIDING in kinds:
+            positions = torch.cat([line.start + torch.arange(len(line)) for line in old + new])
+            distances = positions[-len(masks[FULL]) :, None] - positions
+            masks[SLIDING] = masks[FULL] & (distances < self._config.sliding_window)
+        masks = {kind: masks[kind].to(self.device)[None, None] for kind in kinds}
+        if self._config._attn_implementation == "eager":  # which adds its mask to the scores
+            dtype = self._model.dtype
+            masks = {kind: (~mask).to(dtype) * torch.finfo(dtype).min for kind, mask in masks.items()}
+        return masks if len(kinds) > 1 else masks[kinds.pop()]
 
     def _cache(self, lines: Sequence[PrefixNode]) -> DynamicCache:
         states = [line.state for line in lines if line.state is not None]
         return DynamicCache([tuple(layer) for layer in torch.cat(states, 3).unsqueeze(2)] if states else None)
+
+
+def layer_types(model: PreTrainedModel) -> set[str]:
+    """The kinds of layer that a model has. One that does not list them has one kind."""
+    config = model.config.get_text_config()
+    window = getattr(config, "sliding_window", None)
+    return set(getattr(config, "layer_types", None) or [SLIDING if window else FULL])
+
+
+def first_lines(texts: list[str]) -> list[str]:
+    """The first line of each text that has a whole one."""
+    return [text.partition("\n")[0] for text in texts if "\n" in text]
 
 
 def _mask(old: list[PrefixNode], new: list[PrefixNode]) -> Tensor:

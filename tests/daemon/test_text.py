@@ -1,12 +1,13 @@
 """Actions and utterances, through the daemon."""
 
 import asyncio
+import json
 import signal
 
 import pytest
 
 from tests.scripted import Scripted, refusal
-from tests.support import ROOT, failure, tomd, until
+from tests.support import ROOT, eventually, failure, get, tomd, until
 from tomd.clients import Event, Robot, Sensor
 from tomd.clients.helper import errands
 from tomd.daemon.settings.file import load_settings
@@ -78,7 +79,7 @@ async def test_a_restart_resumes_the_episode_and_pays_only_for_what_was_not_weig
     assert (second.seq, second.goals[0].id) == (2, "brew tea")
     assert second.goals[0].p > first.goals[0].p
     assert (
-        sum('"latest": "boils' in body["messages"][1]["content"] for body in server.requests if "messages" in body) == 2
+        sum('"latest": "boils' in body["messages"][1]["content"] for body in server.requests if "messages" in body) == 1
     )
 
 
@@ -107,7 +108,10 @@ async def test_check_says_how_a_server_is_used_or_why_not(daemon, server, tmp_pa
     assert "is the key right?" in await asyncio.to_thread(failure, "check", "--config", config)
 
 
-def test_a_model_that_cannot_be_loaded_stops_the_daemon(daemon, tmp_path):
-    result = tomd("--config", daemon(site=None, llm={"model": str(tmp_path)}).config, check=False)
-    assert result.returncode == 1
-    assert "cannot be loaded" in result.stderr.splitlines()[-1]
+def test_a_model_that_cannot_be_loaded_leaves_the_daemon_running_and_says_why(daemon, tmp_path):
+    service = daemon(site=None, llm={"model": str(tmp_path)}).start()
+    eventually(lambda: "cannot be loaded" in service.log, 60)
+    status = json.loads(get(f"{service.http}/v1/status"))["llm_status"]
+    assert (status["state"], status["method"], "cannot be loaded" in status["cause"]) == ("down", None, True)
+    assert service.post([{"agent": "ada", "action": "waits"}])["accepted"] == 1
+    assert service.stop() == 0

@@ -1,5 +1,6 @@
 """Turns a tracked agent's episode into a story, so that questions can be asked about the agent."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from tomd.clients.questions import Question
 from tomd.inference.autotom.questions.english import sentences
 from tomd.inference.autotom.questions.extraction import PERSON
+from tomd.inference.autotom.refusals import SET_ASIDE
 from tomd.inference.tracking.episode_state import Episode
 
 MAX_UNSCORED = 50  # observations that a story takes from those still waiting for the filter
@@ -16,9 +18,19 @@ def story(episode: Episode, count: int | None = None) -> list[str]:
     """The episode as sentences, up to the action of its first `count` observations, or of all of them."""
     events = list(sentences(episode.context))
     for observation in episode.observations[:count]:
-        state, _, action = observation[1:].partition(") ") if observation.startswith("(") else ("", "", observation)
-        events += [*(sentences(state) if action else ()), f"The person {action or observation}"]
+        if observation != SET_ASIDE:
+            state, action = _split(observation)
+            events += [*sentences(state), f"The person {action}"]
     return events
+
+
+def _split(observation: str) -> tuple[str, str]:
+    """The state and the action of "(state) action". Either may have brackets, so the least nested ") " divides them."""
+    ends = [match.start() for match in re.finditer(r"\) ", observation)] if observation.startswith("(") else []
+    if not ends:
+        return "", observation
+    end = min(ends, key=lambda n: observation.count("(", 0, n) - observation.count(")", 0, n))
+    return observation[1:end], observation[end + 2 :]
 
 
 def recent_story(episode: Episode) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 from more_itertools import chunked
 
-from tomd.inference.autotom.chat_likelihood import MAX_REPLY_TOKENS, ChatLikelihood, json_in
+from tomd.inference.autotom.chat_likelihood import ChatLikelihood, json_in
 from tomd.inference.autotom.likelihood import LikelihoodModel
 from tomd.inference.autotom.token_likelihood import TokenLikelihood
 from tomd.inference.llm.completer import Completer, Lines
@@ -156,11 +156,9 @@ class ChatScorer:
         if self._takes_schemas:
             try:
                 form = {"type": "json_schema", "json_schema": held}
-                return await self._chat_model.chat(
-                    caller, instruction, record, read, max_completion_tokens=MAX_REPLY_TOKENS, response_format=form
-                )
+                return await self._chat_model.chat(caller, instruction, record, read, response_format=form)
             except UnsupportedCall:
                 pass  # it may be the schema that the server refuses
-        answers = await self._chat_model.chat(caller, instruction, record, read, max_completion_tokens=MAX_REPLY_TOKENS)
+        answers = await self._chat_model.chat(caller, instruction, record, read)
         self._takes_schemas = False
         return answers

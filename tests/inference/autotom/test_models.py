@@ -12,7 +12,7 @@ from transformers.utils import cached_file
 
 from tests.support import Process, eventually, free_port, get, program
 from tomd.clients.questions import Question, Search
-from tomd.inference.autotom.backends import open_likelihood_model
+from tomd.inference.autotom.backends import open_backend, open_likelihood_model
 from tomd.inference.autotom.likelihood import ActionHistory
 from tomd.inference.autotom.particle_filter import advance, goal_probabilities
 from tomd.inference.autotom.questions.discovery import answer
@@ -114,6 +114,14 @@ async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, ll
         await advance(episode, "ada", likelihood)
     assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], rel=0.02)
     assert any(sample.endswith(".") for sample in samples)
+    assert goal_probabilities(episode)["make tea"] > 0.6
+
+
+async def test_llama_cpp_refuses_a_context_that_is_too_long_and_the_action_is_still_scored(llama):
+    episode, reports = Episode(0, context="1 2 3 " * 600, goals=GOALS[:2], observations=["fills the kettle"]), []
+    async with open_backend(LlmSettings(DEFAULT_MODEL, url=llama), report=reports.append) as backend:
+        await backend.advance(episode, "ada", discovery=False)
+    assert (backend.method, reports, episode.context) == ("prompt scoring by grammar", ["context"], "")
     assert goal_probabilities(episode)["make tea"] > 0.6
 
 

@@ -1,6 +1,8 @@
 """The remote back end, against a scripted server."""
 
 import asyncio
+import json
+import random
 import time
 from contextlib import asynccontextmanager
 from email.utils import formatdate
@@ -8,20 +10,23 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from tests.scripted import Scripted, refusal, reply, said
+from tests.scripted import Scripted, error, refusal, reply, said
+from tomd.clients.errors import first_error
 from tomd.inference.autotom.backends import open_likelihood_model
 from tomd.inference.autotom.likelihood import ActionHistory
 from tomd.inference.autotom.particle_filter import advance, goal_probabilities
+from tomd.inference.autotom.token_likelihood import ending, prompt
 from tomd.inference.llm.client import ATTEMPTS
 from tomd.inference.llm.errors import LlmError
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.tracking.episode_state import Episode
 
 METHODS = {
-    "vllm": "prompt scoring",
-    "openai": "answer-token probabilities",
+    "vllm": "prompt scoring by forced tokens",
+    "echo": "prompt scoring",
+    **dict.fromkeys(["openai", "azure", "openrouter", "ollama"], "answer-token probabilities"),
     "anthropic": "stated probabilities",  # it ignores `logprobs`
-    "reasoning": "stated probabilities",  # it refuses them
+    **dict.fromkeys(["reasoning", "mistral", "gemini"], "stated probabilities"),  # they refuse them
 }
 
 
@@ -29,7 +34,7 @@ METHODS = {
 async def backend(vendor="openai", **settings):
     async with (
         Scripted(vendor).serving() as server,
-        open_likelihood_model(LlmSettings("m", url=server.url, **settings)) as likelihood,
+        open_likelihood_model(LlmSettings("m", url=server.url, **settings), "sk-secret") as likelihood,
     ):
         server.requests.clear()
         yield server, likelihood
@@ -50,7 +55,7 @@ async def test_each_vendor_is_used_in_the_best_way_that_it_allows(vendor):
     assert "secret-name" not in str(server.requests)
 
 
-@pytest.mark.parametrize("vendor", ["vllm", "openai"])
+@pytest.mark.parametrize("vendor", ["echo", "openai"])
 @pytest.mark.parametrize(("goals", "rounds"), [(["brew tea", "walk dog", "read book"], 1), ([], 2)])
 async def test_a_step_is_one_round_of_calls_or_two_with_a_proposal(vendor, goals, rounds):
     async with backend(vendor, concurrency=100) as (server, likelihood):
@@ -67,7 +72,7 @@ async def test_a_step_is_one_round_of_calls_or_two_with_a_proposal(vendor, goals
 async def test_many_agents_fill_the_limit_and_a_greedy_one_waits_its_turn():
     async with backend(concurrency=8) as (server, likelihood):
         server.gate = lambda body: asyncio.sleep(0.02)
-        greedy = asyncio.create_task(log_ratios(likelihood, goals=[f"goal {n}" for n in range(250)], agent="greedy"))
+        greedy = asyncio.gather(*(log_ratios(likelihood, f"step {n}", agent="greedy") for n in range(250)))
         await asyncio.sleep(0.01)
         await asyncio.gather(*(log_ratios(likelihood, f"action {n}", agent=str(n)) for n in range(100)))
         assert not greedy.done()
@@ -104,9 +109,10 @@ async def test_retry_after_is_honoured(header):
         (lambda: reply({}), 1, "malformed"),
         (lambda: said(None), 1, "malformed"),
         (lambda: said("Quite likely"), 1, "malformed"),
-        (lambda: said('{"probability": 7}'), 1, "malformed"),
-        (lambda: said('{"probability": NaN}'), 1, "malformed"),
-        (lambda: said('{"probability": true}'), 1, "malformed"),
+        (lambda: said('{"1": 7}'), 1, "malformed"),
+        (lambda: said('{"1": NaN}'), 1, "malformed"),
+        (lambda: said('{"1": true}'), 1, "malformed"),
+        (lambda: said('{"2": 0.5}'), 1, "malformed"),
     ],
 )
 async def test_a_fault_is_an_error_that_quotes_nothing_and_is_not_remembered(fault, calls, message):
@@ -119,11 +125,74 @@ async def test_a_fault_is_an_error_that_quotes_nothing_and_is_not_remembered(fau
         assert "wait" in message or (await log_ratios(likelihood))["brew tea"][0] > 0
 
 
-async def test_an_answer_that_is_neither_yes_nor_no_is_an_error():
+@pytest.mark.parametrize(
+    ("fault", "state", "cause"),
+    [
+        (lambda: refusal(401), "unauthorised", "is the key right"),
+        (lambda: refusal(403), "unauthorised", "is the key right"),
+        (lambda: web.json_response([{"error": {"message": "API key not valid."}}], status=400), "unauthorised", "key"),
+        (lambda: error(402, code=402), "out_of_budget", "no credit"),
+        (lambda: error(200, code=402), "out_of_budget", "no credit"),
+        (lambda: error(429, code="insufficient_quota"), "out_of_budget", "no credit"),
+        (lambda: error(400, "Your credit balance is too low to access the API."), "out_of_budget", "no credit"),
+        (lambda: refusal(429, **{"Retry-After": "600"}), "rate_limited", "wait"),
+        (lambda: error(503, "Loading model", 503), "loading", "loading its model"),
+        (lambda: error(400, "Flagged: insufficient_quota, API key not valid"), "down", "llm.model right"),
+    ],
+)
+async def test_each_vendors_failure_has_its_state_and_cause(fault, state, cause):
+    async with Scripted("openai").serving() as server:
+        server.fault = lambda body: fault()
+        with pytest.RaisesGroup(LlmError, flatten_subgroups=True) as raised:
+            async with open_likelihood_model(LlmSettings("m", url=server.url)):
+                pass
+    failure = first_error(raised.value)
+    assert (failure.state, cause in str(failure), "secret" in str(failure)) == (state, True, False)
+
+
+@pytest.mark.parametrize("vendor", ["openai", "openrouter"])
+async def test_a_server_that_stops_giving_logprobs_is_asked_to_state_them(vendor):
+    async with backend(vendor) as (server, likelihood):
+        before, server.has_logprobs = await log_ratios(likelihood, "boils tea"), False
+        assert (await log_ratios(likelihood, "pours tea"))["brew tea"] == pytest.approx(before["brew tea"])
+    assert likelihood.method == "stated probabilities"
+    assert ("provider" in server.requests[0]) == (vendor == "openrouter")
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+@pytest.mark.parametrize(("size", "calls"), [(1, 1), (64, 1), (256, 4)])
+async def test_many_goals_share_a_call_and_their_order_has_no_effect(vendor, size, calls):
+    goals = ["brew tea", *(f"errand {n}" for n in range(size - 1))]
+    async with backend(vendor) as (server, likelihood):
+        server.first_place = 0.05
+        ratios = await log_ratios(likelihood, goals=goals)
+        assert await log_ratios(likelihood, goals=random.Random(0).sample(goals, size)) == ratios
+    assert len(server.requests) == calls
+    assert [goal for goal in goals if ratios[goal][0] > 0] == ["brew tea"]
+
+
+async def test_a_liking_for_the_first_goal_does_not_build_up():
+    goals = [f"errand {n}" for n in range(4)]
     async with backend() as (server, likelihood):
-        server.fault = lambda body: said("Hm", {"content": [{"top_logprobs": [{"token": "Hm", "logprob": 0}]}]})
-        with pytest.raises(LlmError, match="malformed"):
-            await log_ratios(likelihood)
+        for n in range(80):
+            await log_ratios(likelihood, f"waits {n}", goals)
+    firsts = [json.loads(body["messages"][1]["content"])["goals"]["1"] for body in server.requests]
+    assert all(10 <= firsts.count(goal) <= 30 for goal in goals)
+
+
+async def test_vllm_reads_the_prompt_from_its_cache():
+    """The figures in docs/llm.md. The server caches whole blocks of 16 tokens, and a word is a token."""
+    goals, computed = dict.fromkeys((f"fetch item{n} for dinner" for n in range(40)), 0), {}
+    for vendor in ("vllm", "echo"):
+        async with backend(vendor) as (server, likelihood):
+            await likelihood.completer.score("ada", prompt("", ["takes a pan"]), [" rest."])
+            server.requests.clear()
+            server.computed, text = 0, prompt("", ["takes a pan", "finds item7"])
+            scores = await likelihood.completer.score("ada", text, list(map(ending, goals)))
+        assert scores.index(max(scores)) == 7
+        computed[vendor] = server.computed
+        print(vendor, len(server.requests), "calls,", server.computed, "tokens")
+    assert computed["vllm"] < computed["echo"] / 2
 
 
 async def test_a_call_that_hangs_times_out():
@@ -137,7 +206,7 @@ async def test_a_call_that_hangs_times_out():
 async def test_a_spent_budget_stops_the_calls():
     async with backend(tokens_an_hour=1_000, concurrency=1) as (server, likelihood):
         with pytest.raises(LlmError, match="tokens_an_hour"):
-            await log_ratios(likelihood, goals=[f"goal {n}" for n in range(50)])
+            await asyncio.gather(*(log_ratios(likelihood, f"step {n}") for n in range(10)))
     assert len(server.requests) == 9  # at 101 tokens each, and one went on finding out the method
 
 
