@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 from tomd.inference.arrays import Array
 from tomd.inference.site.graph import Projection
@@ -59,4 +58,6 @@ def correlated_noise(count: int, deviation: float, decay: float, rng: np.random.
     """Gauss-Markov errors, [count, 2]. The correlation of each with the one before it is exp(-decay)."""
     errors, persists = rng.normal(0, deviation, (count, 2)), math.exp(-decay)
     errors[1:] *= math.sqrt(1 - persists**2)
-    return np.asarray(lfilter([1], [1, -persists], errors, axis=0))
+    for n in range(1, count):
+        errors[n] += persists * errors[n - 1]
+    return errors

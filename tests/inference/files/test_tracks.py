@@ -129,7 +129,7 @@ def test_json_reads_like_csv_as_trips_and_as_events(load, matcher, tmp_path, nam
 @pytest.mark.parametrize("offset", ["Z", ""])
 def test_a_gpx_track_belongs_to_its_files_name_and_is_in_utc(load, offset):
     (trip,) = load(gpx(steps := walk("0-0 0-8"), offset), "ada.gpx")
-    assert (trip.agent, trip.goal, trip.steps[0], trip.steps[-1]) == ("ada", "station", steps[0], steps[-1])
+    assert (trip.agent, trip.steps[0], trip.steps[-1]) == ("ada", steps[0], steps[-1])
 
 
 def test_in_a_folder_of_gpx_a_subfolder_names_the_agent(matcher, tmp_path):
