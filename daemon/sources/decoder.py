@@ -38,11 +38,12 @@ class Decoder:
                 items = decode_events(message.topic, message.payload, self._zone) if message.payload else ()
             else:
                 # Sources may share a topic, and then the first that does not ignore the message has it.
+                # Each reads it all the same, since it may need to know of a change.
                 for mapping in self._matching(message.topic):
-                    source = mapping.source.name
-                    items = mapping.read(message, now)
-                    if not all(isinstance(item, Ignored) for item in items):
-                        break
+                    is_free = all(isinstance(item, Ignored) for item in items)
+                    source = mapping.source.name if is_free else source
+                    read = mapping.read(message, now)
+                    items = read if is_free else items
         except Exception as error:
             items = [Refusal("failed", fault(error))]
         return Decoded(source, message.retained, now, list(map(self._under_policy, items)))
@@ -60,7 +61,7 @@ class Decoder:
         is_agent_id.cache_clear()
         self.policy.identity.cache_clear()
         for mapping in self._mappings:
-            mapping.receivers.clear()
+            mapping.empty_caches()
 
     def _matching(self, topic: str) -> list[SourceMapping]:
         return [mapping for mapping in self._mappings if overlap(mapping.source.topic, topic)]

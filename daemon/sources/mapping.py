@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from cachetools import LRUCache
 from msgspec.structs import asdict
 
 from tomd.clients.errors import TomdError
@@ -19,13 +20,13 @@ from tomd.daemon.inbox import Message
 from tomd.daemon.sources.items import Cleared, Ignored, Item
 from tomd.daemon.sources.receivers import Receivers
 from tomd.daemon.sources.report import Report, listed
-from tomd.daemon.sources.source import Conditions, Source
+from tomd.daemon.sources.source import PLACEHOLDER, Conditions, Paths, Source
 from tomd.inference.site.graph import Site
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _AT_A_DOOR = 2.0  # site metres of accuracy
 _LOOKS_STRUCTURED = re.compile(rb"\s*[{\[\x80-\xdf]")
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+MAX_SENSORS = 50_000
 
 
 class SourceMapping:
@@ -33,27 +34,39 @@ class SourceMapping:
 
     def __init__(self, source: Source, site: Site | None) -> None:
         self.source, self.receivers = source, Receivers()
-        self._template = source.agent if _PLACEHOLDER.search(source.agent) else f"{{{source.agent}}}"
-        paths = [path.split(".") for path in _PLACEHOLDER.findall(self._template)]
+        self._template = source.agent if PLACEHOLDER.search(source.agent) else f"{{{source.agent}}}"
+        paths = [path.split(".") for path in PLACEHOLDER.findall(self._template)]
         self._collections = [keys[:n] for keys in paths for n, key in enumerate(keys) if key == "*"]
         # In a frame, a fix is looked for in its track first.
         self._position = source.position or [*(".".join([*keys, "*"]) for keys in self._collections[-1:]), ""]
         self._zone, self._is_metric = site.zone if site else None, bool(site and site.frame.metric)
         self._spots = _spots(source, site) if site and source.node else {}
+        self._is_sensor = any(map(_is_template, listed(source.action)))
+        self._latest = LRUCache[object, object](MAX_SENSORS)  # the text that each topic last gave, for `on_change`
 
     def read(self, message: Message, now: float) -> list[Item]:
         levels = message.topic.split("/")
         if not message.payload:
-            agent = self._agent(Report(levels, None))
+            agent = not self._is_sensor and self._agent(Report(levels, None))  # one sensor does not speak for the rest
             return [Cleared(agent) if agent else Ignored("an empty message")]
         bodies = decode_items(message.payload)
         if isinstance(bodies, Refusal):
-            return [bodies if _LOOKS_STRUCTURED.match(message.payload) else Ignored("plain text, not JSON")]
+            if _LOOKS_STRUCTURED.match(message.payload) or bodies.reason == "limit":
+                return [bodies]
+            if not self._is_sensor:
+                return [Ignored("plain text, not JSON")]
+            bodies = [message.payload.decode(errors="replace").strip()]
         if isinstance(reports := bounded(self._reports(levels, bodies)), Refusal):
             return [reports]
         if bodies and not reports:
             return [self._filter(Report(levels, bodies[0])) or Ignored("a frame with no tracks")]
-        return [self._read(report, message.retained, now) for report in reports]
+        items = [self._read(report, message.retained, now) for report in reports]
+        return self._if_changed(message.topic, items) if self.source.on_change else items
+
+    def empty_caches(self) -> None:
+        """Drops what is remembered of earlier messages."""
+        self.receivers.clear()
+        self._latest.clear()
 
     def agents(self, topic: str, payload: bytes) -> set[str | None]:
         """Whom a message is about, whether or not it is an event."""
@@ -67,8 +80,12 @@ class SourceMapping:
         source = self.source
         if verdict := self._filter(report):
             return verdict
-        fields = self._fix(report) | {name: report.find(getattr(source, name)) for name in ("action", "utterance")}
+        fields = self._fix(report) | {
+            name: self._text(report, getattr(source, name)) for name in ("action", "utterance")
+        }
         if (node := report.find(source.node)) is None and all(value is None for value in fields.values()):
+            if self._is_sensor:
+                return Ignored(f"no action: the message lacks a value for {' and for '.join(listed(source.action))}")
             return Ignored(f"no fix: {' or '.join(listed(source.position)) or 'the message'} has no coordinates")
         if (agent := self._agent(report)) is None:
             return Refusal("malformed", f"{source.agent} does not name an agent")
@@ -80,6 +97,31 @@ class SourceMapping:
         if isinstance(event, Event) and source.distance and not retained:
             return self._nearest(event, str(node), _number(report.find(source.distance)), now)
         return event
+
+    def _text(self, report: Report, paths: Paths) -> Any:
+        """The value of the first path that the message has, or the first template that it can fill."""
+        for each in listed(paths):
+            found = None if PLACEHOLDER.search(each) else report.find(each)
+            if found is None and _is_template(each):
+                found = report.fill(each, self._word)
+            if found is not None:
+                return found
+        return None
+
+    def _word(self, value: Any) -> str | None:
+        """A value as it is written in an action."""
+        if type(value) not in (str, bool, int, float):
+            return None
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        return self.source.words.get(text, text)
+
+    def _if_changed(self, topic: str, items: list[Item]) -> list[Item]:
+        """Ignores a message that says what the one before it on its topic did."""
+        said = [
+            (item.agent, item.action, item.utterance) for item in items if isinstance(item, Event) and item.has_text
+        ]
+        is_repeat, self._latest[topic] = bool(said) and self._latest.get(topic) == said, said
+        return [Ignored("the sensor has not changed")] if is_repeat else items
 
     def _filter(self, report: Report) -> Item | None:
         for hint in self.source.hints:
@@ -123,11 +165,8 @@ class SourceMapping:
         return t / _PER_SECOND[self.source.time_unit] if isinstance(t, float) else t
 
     def _agent(self, report: Report) -> str | None:
-        values = {path: report.find(path) for path in _PLACEHOLDER.findall(self._template)}
-        if not all(type(value) in (str, int) for value in values.values()):
-            return None
-        agent, prefix = _PLACEHOLDER.sub(lambda match: str(values[match[1]]), self._template), self.source.secret_prefix
-        if prefix and agent.startswith(prefix):
+        agent = report.fill(self._template, lambda value: str(value) if type(value) in (str, int) else None)
+        if agent and (prefix := self.source.secret_prefix) and agent.startswith(prefix):
             return prefix + hashlib.blake2b(agent.encode(), digest_size=6).hexdigest()
         return agent
 
@@ -137,6 +176,11 @@ class SourceMapping:
         t = now if event.t is None else float(event.t)
         is_visit = self.receivers.is_visit(str(event.agent), receiver, metres, t)
         return event if is_visit else Ignored("the nearest receiver has not changed")
+
+
+def _is_template(text: str) -> bool:
+    """Whether an action is a template, or a fixed sentence, and not just a path."""
+    return bool(PLACEHOLDER.search(text)) or " " in text or text.startswith("'")
 
 
 def _number(value: Any, scale: float = 1.0) -> Any:

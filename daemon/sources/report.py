@@ -1,14 +1,16 @@
 """Looks up paths in a sender's message.
 
 A path such as `payload.gps.0.lat` walks a message's maps and arrays, and `*` stands for any key. `$1` is the topic's
-first level and `$-1` its last.
+first level, `$-1` its last, and `$0` the whole body. A path in single quotes stands for that very text.
+
+A template is text with paths in braces, such as `the {$-1} opens`.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tomd.daemon.sources.source import Conditions, Paths
+from tomd.daemon.sources.source import PLACEHOLDER, Conditions, Paths
 
 _LEVEL = re.compile(r"\$-?[1-9][0-9]*")
 
@@ -28,8 +30,15 @@ class Report(NamedTuple):
             if _LEVEL.fullmatch(path):
                 level = int(path[1:])
                 yield from self.levels[level - (level > 0) :][:1] if abs(level) <= len(self.levels) else ()
+            elif len(path) > 2 and path[0] == path[-1] == "'":
+                yield path[1:-1]
             else:
-                yield from self._walk(self.body, path.split(".") if path else [])
+                yield from self._walk(self.body, [] if path in ("", "$0") else path.split("."))
+
+    def fill(self, template: str, spell: Callable[[Any], str | None]) -> str | None:
+        """The template with each path's value as `spell` gives it, or None if it cannot spell one."""
+        words = {path: spell(self.find(path)) for path in PLACEHOLDER.findall(template)}
+        return None if None in words.values() else PLACEHOLDER.sub(lambda match: str(words[match[1]]), template)
 
     def meets(self, conditions: Conditions) -> Iterator[bool]:
         return (self.find(path) in listed(wanted) for path, wanted in conditions.items())

@@ -1,5 +1,6 @@
 """A `[[source]]` of the settings: where a sender publishes, and where in its messages things are."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from importlib.resources import files
@@ -12,6 +13,10 @@ from tomd.clients.messages import EVENTS, GOALS
 from tomd.daemon.mqtt.topics import is_filter, overlap
 
 PRESETS = tomllib.loads(files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
+
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_TEMPLATED = ("agent", "action", "utterance")
+_PATHS = ("position", "lat", "lon", "x", "y", "floor", "vx", "vy", "accuracy", "t", "id", "node", "distance")
 
 Paths = str | list[str]  # the first that is present counts
 Value = str | bool | int | float
@@ -51,12 +56,20 @@ class Source(Struct):
     id: Paths = field(default_factory=list)
     action: Paths = field(default_factory=list)
     utterance: Paths = field(default_factory=list)
+    words: dict[str, str] = field(default_factory=dict)
+    on_change: bool = False
     node: Paths = field(default_factory=list)
     nodes: dict[str, str | int] = field(default_factory=dict)
     distance: Paths = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.name = self.name or self.preset or self.topic
+        for key in (*_TEMPLATED, *_PATHS):
+            text = " ".join(value) if isinstance(value := getattr(self, key), list) else value
+            if key in _PATHS and PLACEHOLDER.search(text):
+                raise ValueError(f"`{key}` takes a path with no braces; only {', '.join(_TEMPLATED)} take a template")
+            if key in _TEMPLATED and re.search("[{}]", PLACEHOLDER.sub("", text)):
+                raise ValueError(f"`{key}` has a brace that does not enclose a path")
         if not is_filter(self.topic):
             raise ValueError(f"{self.topic!r} is not an MQTT topic filter: + is a whole level, and # the last")
         if any(overlap(self.topic, f"{own}/#") for own in (EVENTS, GOALS)) or self.topic.split("/")[0] == "tomd":
