@@ -1,106 +1,138 @@
-"""Goal inference from actions: accuracy, and time for an action, beside the same model used in simpler ways.
+"""Scores goals from actions, with no examples and with some, beside the same language model asked directly.
 
-    python -m benchmarks.episodes FILE [--model NAME] [--url URL] [--half 1] [--actions 8] [--open N] [--plain N]
+    python -m benchmarks.episodes FILE... [--model NAME] [--url URL] [--embeddings NAME] [--cache FILE] [--open N]
 
-FILE is JSON Lines with `context`, `actions`, `true_goal` and `candidate_goals`. Actions are given one at a time.
+Each FILE is JSON Lines with `context`, `actions`, `true_goal` and `candidate_goals`, and perhaps `agent` and `times`.
+Its earlier 70% are the examples. The rest are scored after 25, 50, 75 and 100% of their first 8 actions, and tomd is
+never told their goals.
 """
 
 import argparse
 import asyncio
 import json
+import math
 import time
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 from scipy.special import softmax
 
-from tomd.inference.autotom.backends import open_likelihood_model
-from tomd.inference.autotom.paraphrases import content_words
-from tomd.inference.autotom.particle_filter import advance, goal_probabilities
+from benchmarks.score_cache import open_cached
+from tomd.inference import GoalTracker
+from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.token_likelihood import TokenLikelihood, ending, prompt
-from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
-from tomd.inference.scores import outcomes
-from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.files.examples import read_examples
+from tomd.inference.llm.settings import DEFAULT_EMBEDDINGS, DEFAULT_MODEL, LlmSettings
+from tomd.inference.scores import outcomes, summarise
+
+MOST = 8
+NEAR = 0.65  # the cosine from which a proposed goal counts as the true one
 
 
-async def follow(likelihood, case, goals):
-    episode = Episode(0, context=case["context"], goals=goals)
-    for action in case["actions"]:
-        episode.observations.append(action)
-        await advance(episode, "agent", likelihood)
-    return goal_probabilities(episode)
+def read_cases(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-async def ask_directly(likelihood, context, actions, goals):
+def split(cases):
+    return cases[: len(cases) * 7 // 10], cases[len(cases) * 7 // 10 :]
+
+
+def moments(case):
+    """How many actions have been seen at each scored moment."""
+    return [math.ceil(share * min(len(case["actions"]), MOST)) for share in (0.25, 0.5, 0.75, 1)]
+
+
+def as_examples(cases):
+    with NamedTemporaryFile("w") as file:
+        print(*map(json.dumps, cases), sep="\n", file=file, flush=True)
+        return read_examples(Path(file.name), None)
+
+
+async def follow(goal_filter, llm, cases, is_listed=True):
+    """Each episode's goals at each of its moments, from the tracker and the filter that the daemon runs."""
+    tracker, found = GoalTracker(None, top=256, text=True), []
+    for number, case in enumerate(cases):
+        shared = {"agent": case.get("agent", number), "trip": number, "context": case["context"]}
+        shared["goals"], posteriors = case["candidate_goals"] if is_listed else None, []
+        for n, action in enumerate(case["actions"][:MOST]):
+            t = case["times"][n] + (number % 10 * MOST + n) / 1_000 if "times" in case else None
+            (agent,) = tracker.admit([shared | {"t": t, "action": action}])
+            await goal_filter.advance(agent, llm)
+            posteriors += tracker.estimate([agent])
+        found.append([{goal.id: goal.p for goal in posteriors[count - 1].goals} for count in moments(case)])
+    return found
+
+
+async def ask_directly(llm, context, actions, goals):
     """The model's own probability of each goal, once it has read the actions."""
-    return softmax(
-        await likelihood.completer.score("agent", prompt(context, actions), [ending(goal) for goal in goals])
+    return softmax(await llm.completer.score("agent", prompt(context, actions), [ending(goal) for goal in goals]))
+
+
+def scored(cases, rows):
+    """The outcomes of [episode, moment, goal]."""
+    p = np.dstack([rows, np.maximum(1 - np.sum(rows, 2), 0)])
+    return outcomes(p, np.array([case["candidate_goals"].index(case["true_goal"]) for case in cases]))
+
+
+async def with_lists(goal_filter, llm, cases):
+    found = zip(cases, await follow(goal_filter, llm, cases))
+    return scored(cases, [[[each[goal] for goal in case["candidate_goals"]] for each in own] for case, own in found])
+
+
+async def directly(llm, cases):
+    rows = []
+    for case in cases:
+        seen = [case["actions"][:count] for count in moments(case)]
+        rows.append([await ask_directly(llm, case["context"], each, case["candidate_goals"]) for each in seen])
+    return scored(cases, rows)
+
+
+async def report_with_no_list(goal_filter, llm, cases):
+    """A proposed goal is right if its embedding is near that of the true goal."""
+    embed, rows = goal_filter.embedder.embed, []
+    for case, (*_, last) in zip(cases, await follow(goal_filter, llm, cases, is_listed=False)):
+        is_right = embed(list(last)) @ embed([case["true_goal"]])[0] > NEAR
+        rows.append([is_right[0], is_right[:5].any(), max(last.values()), 1 - sum(last.values())])
+    print(
+        "  with no list: first right {:.2f}, one of five {:.2f}; first's p {:.2f}, other {:.2f}".format(
+            *np.mean(rows, 0)
+        )
     )
 
 
-def report(name, cases, rows):
-    truth = np.array([case["candidate_goals"].index(case["true_goal"]) for case in cases])
-    results = outcomes(np.array([[[*row, 1 - sum(row)]] for row in rows]), truth)
-    print(f"{name:28} top-1 {(results['rank'] == 0).mean():.3f}, Brier {results['brier'].mean():.3f}")
-
-
-def seconds_with_no_cache(name, cases):
-    """For an action, when each goal is a pass of its own over a short prompt: the goal, and the actions so far."""
-    import torch
-
-    from tomd.inference.llm.local import load_model
-
-    (model, tokenizer), began = load_model(name), time.perf_counter()
-    for case in cases:
-        for count in range(1, len(case["actions"]) + 1):
-            for goal in case["candidate_goals"]:
-                text = "\n".join([case["context"], f"They want to {goal}.", *case["actions"][:count]])
-                tokens = tokenizer(text, return_tensors="pt").input_ids.to(model.device)
-                with torch.inference_mode():
-                    model(tokens, labels=tokens, use_cache=False).loss.item()
-    return (time.perf_counter() - began) / sum(len(case["actions"]) for case in cases)
-
-
 async def main(arguments):
-    cases = [json.loads(line) for line in arguments.file.read_text().splitlines()]
-    cases = cases if arguments.half is None else cases[arguments.half :: 2]
-    cases = [case | {"actions": case["actions"][: arguments.actions]} for case in cases[: arguments.episodes]]
-    async with open_likelihood_model(LlmSettings(arguments.model, url=arguments.url)) as likelihood:
-        print(f"{len(cases)} episodes; {arguments.model}, by {likelihood.method}")
-        ours, direct, seconds = [], [], []
-        for case in cases:
-            began = time.perf_counter()
-            ours.append(list((await follow(likelihood, case, case["candidate_goals"])).values()))
-            seconds.append((time.perf_counter() - began) / len(case["actions"]))
-            if isinstance(likelihood, TokenLikelihood):
-                direct.append(await ask_directly(likelihood, case["context"], case["actions"], case["candidate_goals"]))
-        report("tomd", cases, ours)
-        if direct:
-            report("asking the model directly", cases, direct)
-        print(f"{np.mean(seconds):.3f} s an action")
-        if arguments.plain:
-            plain = seconds_with_no_cache(arguments.model, cases[: arguments.plain])
-            print(f"{plain:.3f} s with a pass for each goal and no cache: {plain / np.mean(seconds):.1f} times as long")
-        if some := cases[:: max(len(cases) // max(arguments.open, 1), 1)][: arguments.open]:
-            began, found = time.perf_counter(), [await follow(likelihood, case, []) for case in some]
-            pace = (time.perf_counter() - began) / sum(len(case["actions"]) for case in some)
-            shared = [
-                [bool(content_words(goal) & content_words(case["true_goal"])) for goal in own]
-                for case, own in zip(some, found)
-            ]
-            first, any_of_five = (np.mean([any(own[:count]) for own in shared]) for count in (1, 5))
-            print(f"with no list, on {len(some)} episodes: {pace:.2f} s an action")
-            print(f"the first goal shares a word with the truth in {first:.2f}, and one of five in {any_of_five:.2f}")
+    settings, pooled = LlmSettings(arguments.model, url=arguments.url, embeddings=arguments.embeddings), {}
+    stranger = GoalFilter.load(settings, None)
+    async with open_cached(settings, arguments.cache) as llm:
+        for path in arguments.files:
+            (earlier, later), began = split(read_cases(path)), time.process_time()
+            results = {"no examples": await with_lists(stranger, llm, later)}
+            seconds = (time.process_time() - began) / sum(moments(case)[-1] for case in later)
+            results["with examples"] = await with_lists(GoalFilter(stranger.embedder, as_examples(earlier)), llm, later)
+            if isinstance(llm, TokenLikelihood):
+                results["asked directly"] = await directly(llm, later)
+            print(f"{path.name}: {len(later)} episodes after {len(earlier)}; {seconds:.3f} s of CPU an action")
+            for name, own in results.items():
+                pooled.setdefault(name, []).append(own)
+                scores = summarise(own)
+                figures = scores.mean_brier, np.mean(scores.top1), scores.overall_ece
+                print("  {:15} Brier {:.3f}, top-1 {:.3f}, ECE {:.3f}".format(name, *figures))
+            if arguments.open:
+                await report_with_no_list(
+                    stranger, llm, later[:: max(len(later) // arguments.open, 1)][: arguments.open]
+                )
+    for name, parts in pooled.items():
+        brier = np.mean([part["brier"].mean() for part in parts])
+        print(f"{name:17} mean Brier {brier:.3f}, pooled ECE {summarise(np.concatenate(parts)).overall_ece:.3f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("file", type=Path)
+    parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--url", help="of a server (default: the model runs locally)")
-    parser.add_argument("--half", type=int, choices=[0, 1], help="only every other episode, from this one")
-    parser.add_argument("--episodes", type=int, help="only so many")
-    parser.add_argument("--actions", type=int, default=8, help="from the start of each episode")
+    parser.add_argument("--embeddings", default=DEFAULT_EMBEDDINGS)
+    parser.add_argument("--cache", type=Path, help="keeps the model's scores for the next run")
     parser.add_argument("--open", type=int, default=0, metavar="N", help="also follow N episodes with no list of goals")
-    parser.add_argument("--plain", type=int, default=0, metavar="N", help="also time N episodes with no batch or cache")
     asyncio.run(main(parser.parse_args()))

@@ -51,7 +51,9 @@ class Pipeline:
         self.decoder = Decoder(settings, repository.tracker.site)
         self.publisher = Publisher(broker, settings.publish, metrics)
         self.scheduler = EstimateScheduler(repository, self._is_published, settings, metrics)
-        self.text_worker = TextWorker(settings.llm, repository, metrics) if settings.llm.model else None
+        self.text_worker = (
+            TextWorker(settings.llm, repository, metrics, self.decoder.policy.name) if settings.llm.model else None
+        )
         self._deleter = (
             TrackDeleter(repository, self.clear, self.lock) if isinstance(repository, TrackRepository) else None
         )

@@ -42,7 +42,7 @@ class TextTracker:
 
     def __init__(self, llm: str | PathLike[str] | LlmSettings = DEFAULT_MODEL, **options: Any) -> None:
         self._inner = AsyncTextTracker(llm, **options)
-        self.tracker = self._inner.tracker
+        self.tracker, self.set_aside = self._inner.tracker, self._inner.set_aside
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.callback(self._portal.call, self._inner.close)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+import anyio.to_thread
 import msgspec
 from msgspec.structs import replace
 
@@ -18,13 +19,16 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior
 from tomd.clients.questions import Answer, Question
 from tomd.inference.autotom.backends import Backend
+from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.questions.discovery import answer
 from tomd.inference.autotom.questions.live_agent import recent_story, with_agent_story
 from tomd.inference.background_model import BackgroundModel
+from tomd.inference.files.examples import read_examples
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings, checked_key
 from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.agent import Agent
+from tomd.inference.tracking.episodes import EpisodeDefaults
 
 
 class AsyncTextTracker:
@@ -41,21 +45,32 @@ class AsyncTextTracker:
         model: str | None = None,
         key: str | None = None,
         discovery: bool = False,
+        examples: str | PathLike[str] | None = None,
         site: str | PathLike[str] | None = None,
         **options: Any,
     ) -> None:
         """`llm` is a Hugging Face model's name or folder, the URL of an OpenAI-compatible server, or whole settings.
 
-        With a URL, `model` is the server's name for the model, and `key` defaults to TOMD_LLM_KEY. `discovery` turns
-        on the setting of that name. With a `site`, text is fused with movement. Other options go to `GoalTracker`.
+        With a URL, `model` is the server's name for the model, and `key` defaults to TOMD_LLM_KEY. `discovery` and
+        `examples` are the settings of those names. With a `site`, text is fused with movement. Other options go to
+        `GoalTracker`.
         """
         try:
             settings = _settings(llm, model, key)
+            if examples:
+                read_examples(Path(examples).expanduser(), None)  # so that a bad file is found now
+                settings = replace(settings, examples=os.fspath(examples))
             self._model = BackgroundModel(settings, _key(settings, key), self._report)
         except (ValueError, OSError) as error:
             raise TomdError(str(error)) from error
         self._discovery, self._locks = discovery or settings.discovery, WeakValueDictionary[str, asyncio.Lock]()
-        self.tracker, self.set_aside = GoalTracker(site, text=True, **options), Counter[str]()
+        self.tracker, self.set_aside = (
+            GoalTracker(site, text=EpisodeDefaults(list(settings.goals), settings.context), **options),
+            Counter[str](),
+        )
+        self._load_filter = partial(GoalFilter.load, settings, self.tracker.site.zone if self.tracker.site else None)
+        self._filter: GoalFilter | None = None
+        self._loading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         await self.open()
@@ -103,6 +118,7 @@ class AsyncTextTracker:
     async def forget(self, agent: str) -> None:
         """Drops all that is known of an agent. The model's caches hold its text too, so the model is opened afresh."""
         self.tracker.forget(agent)
+        self._filter = None
         await self._model.close()
 
     async def save(self) -> bytes:
@@ -120,14 +136,16 @@ class AsyncTextTracker:
 
     async def _posteriors(self, agents: Sequence[Agent]) -> list[Posterior]:
         if due := [agent for agent in agents if agent.episode and agent.episode.is_due]:
-            await self._model.use(lambda backend: gather_or_cancel(*(self._score(each, backend) for each in due)))
+            async with self._loading:
+                own = self._filter = self._filter or await anyio.to_thread.run_sync(self._load_filter)
+            await self._model.use(lambda backend: gather_or_cancel(*(self._score(each, backend, own) for each in due)))
         return self.tracker.estimate(agents)
 
-    async def _score(self, agent: Agent, backend: Backend) -> None:
+    async def _score(self, agent: Agent, backend: Backend, goal_filter: GoalFilter) -> None:
         # Two steps of the filter on one episode would overwrite each other's particles.
         async with self._locks.setdefault(agent.name, asyncio.Lock()):
             while agent.episode and agent.episode.is_due:
-                await backend.advance(agent.episode, agent.name, self._discovery)
+                await backend.advance(agent, goal_filter, self._discovery)
 
     def _report(self, kind: str) -> None:
         self.set_aside[kind] += 1

@@ -27,7 +27,7 @@ from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.agents import AgentTable
 from tomd.inference.tracking.anonymous import LINGER, TrackTable
 from tomd.inference.tracking.clock import on_local_clock
-from tomd.inference.tracking.episodes import EpisodeSegmenter
+from tomd.inference.tracking.episodes import EpisodeDefaults, EpisodeSegmenter
 from tomd.inference.tracking.trips import TripRules
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class GoalTracker:
         device: str = "auto",
         ingest: IngestRules = IngestRules(),
         trips: TripRules = TripRules(),
-        text: bool = False,
+        text: bool | EpisodeDefaults = False,
     ) -> None:
         """`site` is a trained site's folder, and by default the bundled campus. With None, only text is followed.
 
@@ -86,7 +86,8 @@ class GoalTracker:
         """Goes on with the same agents on another site, or with another model."""
         self._source = site
         self.site, self.model = site.site if site else None, site if isinstance(site, SiteModel) else None
-        episodes = EpisodeSegmenter(self._trips.silence, self.site) if self._text else None
+        defaults = self._text if isinstance(self._text, EpisodeDefaults) else EpisodeDefaults()
+        episodes = EpisodeSegmenter(self._trips.silence, self.site, defaults) if self._text else None
         self.estimator = PosteriorEstimator(self.model, self._trips, self._top, self._waypoints, self._own_places)
         self.agents.use(site.segmenter(self._trips) if site else None, episodes)
 

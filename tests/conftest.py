@@ -12,6 +12,8 @@ from tests.support import ROOT, Daemon, Mosquitto, tomd, write_town
 from tomd.clients.messages import Event
 from tomd.inference import GoalTracker
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.llm.embeddings import SentenceEmbedder
+from tomd.inference.llm.settings import DEFAULT_EMBEDDINGS
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
 
@@ -77,6 +79,11 @@ def model(trained):
 def plaza(trained, tmp_path_factory):
     """The trained town as a site in metres."""
     return write_plaza(trained, tmp_path_factory.mktemp("sites") / "plaza")
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    return SentenceEmbedder(DEFAULT_EMBEDDINGS)
 
 
 class Engine:

@@ -35,6 +35,7 @@ CORNER = (48.1, 11.3)
 PLACES = {"bakery": "0-0", "library": "8-8", "station": "0-8", "park": "8-0", "clinic": "4-4", "school": "8-4"}
 MONDAY = 1_735_516_800.0  # 2024-12-30 00:00 UTC
 HOUR, DAY = 3_600, 86_400
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REPLAY = {"ingest": {"max_age": math.inf}}
 
 

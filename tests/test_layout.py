@@ -17,7 +17,8 @@ MAY_IMPORT = {  # by the first prefix that fits
     "inference.tracking": TRACKING,
     "inference.files.rosbag": ("clients.ros2.definitions", "clients.ros2.people", "clients.ros2.transforms"),
     "inference.files": (*TRACKING, "inference.files"),
-    "inference.llm": ("clients.errors", "inference.llm"),
+    "inference.llm": (*WIRE, "inference.llm"),
+    "inference.autotom.goal_filter": (*TRACKING, "inference.llm", "inference.autotom", "inference.files.examples"),
     "inference.autotom": (*TRACKING, "inference.llm", "inference.autotom"),
     "inference.hivae.destinations": (*TRACKING, "inference.hivae", "inference.autotom.particle_filter"),  # fusion
     "inference.hivae": (*TRACKING, "inference.hivae"),

@@ -61,6 +61,7 @@ def check(arguments: Namespace) -> None:
             print(f"advice  {USE_ANONYMOUS}")
     if settings.llm.model:
         print(f"llm     {settings.llm.model}, by {asyncio.run(_llm_method(settings))}")
+        print(f"text    {_describe_text(settings)}")
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
     for source in settings.source:
         print(f"source  {source.name}, on {source.topic}")
@@ -163,6 +164,13 @@ def _agent(arguments: Namespace) -> str:
     if not is_agent_id(arguments.agent):
         raise TomdError(AGENT_RULE)
     return str(arguments.agent)
+
+
+def _describe_text(settings: Settings) -> str:
+    from tomd.inference.autotom.goal_filter import GoalFilter
+
+    goal_filter = GoalFilter.load(settings.llm, None, warn=partial(print, file=sys.stderr))
+    return f"compared by {goal_filter.embedder.kind}, with {goal_filter.example_count or 'no'} examples"
 
 
 async def _llm_method(settings: Settings) -> str:

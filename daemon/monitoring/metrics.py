@@ -23,6 +23,7 @@ _TOTALS = {
     "posteriors_published": "Posteriors sent to the broker",
     "questions_answered": "Questions answered",
     "llm_errors": "Steps that the LLM failed",
+    "texts_set_aside": "Texts that the LLM refused for good",
     "engine_errors": "Times that an engine threw",
     "disk_errors": "Writes that the state folder refused",
     "broker_errors": "Clients that the embedded broker dropped, and messages that it had no room for",

@@ -64,6 +64,9 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
     settings.site.path = settings.site.path and beside(settings.site.path)
     if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
         settings.llm.model = beside(settings.llm.model)
+    if settings.llm.embeddings and Path(beside(settings.llm.embeddings)).is_dir():
+        settings.llm.embeddings = beside(settings.llm.embeddings)
+    settings.llm.examples = settings.llm.examples and beside(settings.llm.examples)
     for section in (settings.mqtt, settings.http, settings.llm, settings.privacy, settings.cluster):
         for key in section.__struct_fields__:
             if key.endswith("_file") and (name := getattr(section, key)):

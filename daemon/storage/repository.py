@@ -20,6 +20,7 @@ from tomd.daemon.storage.store import Logged, Store
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.agent import Agent, StoredEvent, amended
+from tomd.inference.tracking.episodes import EpisodeDefaults
 from tomd.inference.tracking.trips import Arrival, TripState
 
 AT_ONCE = 50  # agents written between two turns of the event loop
@@ -55,7 +56,7 @@ class AgentRepository:
             own_places=settings.privacy.own_places,
             ingest=settings.ingest,
             trips=replace(settings.trips, anonymous=self._is_anonymous),
-            text=bool(settings.llm.model),
+            text=EpisodeDefaults(list(settings.llm.goals), settings.llm.context) if settings.llm.model else False,
         )
         self._agents = self.tracker.agents
         self._agents.load = self._load
@@ -141,7 +142,8 @@ class AgentRepository:
         for name in names:
             if (episode := (agent := self.agent(name)).episode) and not episode.pending:
                 is_over = episode.label is None and time.time() - episode.t > self._settings.trips.silence
-                agent.episode = None if episode.ended or is_over else episode
+                if episode.ended or is_over:
+                    agent.drop_episode()
                 self._unsaved.add(name)
         self.save_changed(names)
         self.drop(names)

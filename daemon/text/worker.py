@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, repeat
 from typing import TypeVar
 
 import anyio
+import anyio.to_thread
 import structlog
 from msgspec import Struct
 
-from tomd.clients.errors import Unavailable, fault, first_error
+from tomd.clients.errors import TomdError, Unavailable, fault, first_error
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.storage.store import Unwritable
 from tomd.inference.autotom.backends import Backend, open_backend
+from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.questions.scorers import LlmScorer
 from tomd.inference.llm.errors import LlmError, LlmState, UnsupportedCall
 from tomd.inference.llm.settings import LlmSettings
@@ -43,7 +46,11 @@ class TextWorker:
     """Owns the language model. It runs the goal filter for each agent that has text waiting, and lends the model to
     questions."""
 
-    def __init__(self, settings: LlmSettings, repository: AgentRepository, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: LlmSettings, repository: AgentRepository, metrics: Metrics, rename: Callable[[str], str] = str
+    ) -> None:
+        """`rename` gives the name under which an agent of the examples is followed."""
+        self._rename = rename
         self._settings, self._repository, self._metrics = settings, repository, metrics
         self._busy, self._waiting, self._scope = set[str](), asyncio.Queue[str](), anyio.CancelScope()
         self._backend: Backend | None = None
@@ -96,17 +103,20 @@ class TextWorker:
                 with self._scope:
                     await self._serve(on_weighed)
             except* Exception as errors:
-                self._fail(error if isinstance(error := first_error(errors), LlmError) else LlmError(fault(error)))
+                self._fail(_as_llm_error(first_error(errors)))
                 await anyio.sleep(delay if self._settings.url else delay * RELOAD_SLOWER)
 
     async def _serve(self, on_weighed: Callable[[str], None]) -> None:
+        zone, warn = site.zone if (site := self._repository.tracker.site) else None, log.warning
+        load = partial(GoalFilter.load, self._settings, zone, self._rename, warn)
+        goal_filter = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
         async with open_backend(self._settings, report=self._report) as backend, anyio.create_task_group() as tasks:
             self._backend = backend
             self._set_ready(backend)
             tasks.start_soon(self._recover, backend)
             try:
                 while True:
-                    tasks.start_soon(self._follow, await self._waiting.get(), backend, on_weighed)
+                    tasks.start_soon(self._follow, await self._waiting.get(), backend, goal_filter, on_weighed)
             finally:
                 if self._backend:  # after a restart, new questions are already waiting for the next one
                     self._drop_backend()
@@ -124,12 +134,14 @@ class TextWorker:
                     self._set_ready(backend)
                     break
 
-    async def _follow(self, name: str, backend: Backend, on_weighed: Callable[[str], None]) -> None:
+    async def _follow(
+        self, name: str, backend: Backend, goal_filter: GoalFilter, on_weighed: Callable[[str], None]
+    ) -> None:
         """Runs one agent's filter until nothing is waiting. What comes during one step is the next step's work."""
         repository, delays = self._repository, _delays()
         while repository.is_shown(name) and (episode := repository.agent(name).episode) and episode.is_due:
             try:
-                await backend.advance(episode, name, self._settings.discovery)
+                await backend.advance(repository.agent(name), goal_filter, self._settings.discovery)
             except LlmError as error:
                 self._fail(error)
                 await anyio.sleep(next(delays))
@@ -178,6 +190,13 @@ class TextWorker:
 
     def _report(self, kind: str) -> None:
         self._metrics.failed("texts_set_aside", f"{kind} set aside", "the LLM refuses it, and takes other text")
+
+
+def _as_llm_error(error: BaseException) -> LlmError:
+    """An error whose message is safe to show."""
+    return (
+        error if isinstance(error, LlmError) else LlmError(str(error) if isinstance(error, TomdError) else fault(error))
+    )
 
 
 def _delays() -> Iterator[float]:

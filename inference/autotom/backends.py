@@ -7,9 +7,9 @@ from itertools import count
 from typing import TypeVar
 
 from tomd.inference.autotom.chat_likelihood import ChatLikelihood
+from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.likelihood import ActionHistory, LikelihoodModel
 from tomd.inference.autotom.online_discovery import reconsider
-from tomd.inference.autotom.particle_filter import advance
 from tomd.inference.autotom.questions.scorers import LlmScorer, scorer_for
 from tomd.inference.autotom.refusals import HARMLESS_ACTION, HARMLESS_GOAL, Report, ScreenedLikelihood
 from tomd.inference.autotom.token_likelihood import TokenLikelihood
@@ -18,6 +18,7 @@ from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.completions import EchoCompleter, ForcedTokenCompleter, GrammarCompleter
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
 from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 
 Result = TypeVar("Result")
@@ -53,10 +54,13 @@ class Backend:
         assert refusal
         raise LlmError(str(refusal), refusal.state)
 
-    async def advance(self, episode: Episode, agent: str, discovery: bool) -> None:
+    async def advance(self, agent: Agent, goal_filter: GoalFilter, discovery: bool) -> None:
         """Takes one step of the goal filter. Text that the model refuses for good is set aside."""
-        await advance(episode, agent, self._screened, partial(self._reconsider, agent) if discovery else None)
-        self._screened.redact(episode)
+        if episode := agent.episode:
+            await goal_filter.advance(
+                agent, self._screened, partial(self._reconsider, agent.name) if discovery else None
+            )
+            self._screened.redact(episode)
 
     async def consult(self, work: Callable[[LlmScorer], Awaitable[Result]]) -> Result:
         """Runs `work` with the model. Raises UnsupportedCall only if the model works, and yet twice fails this work."""

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import msgspec
 from more_itertools import divide
 
-from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, as_goals
+from tomd.inference.autotom.likelihood import JUDGEMENTS, PROPOSALS, ActionHistory, as_goals
 from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.completions import log_probability
 from tomd.inference.llm.concurrency import gather_or_cancel
@@ -57,7 +57,7 @@ class ChatLikelihood:
 
     def __init__(self, client: OpenAiClient, limit: str) -> None:
         self._client, self._limit, self._has_logprobs = client, limit, True
-        self.method = "answer-token probabilities"
+        self.method = JUDGEMENTS[0]
 
     async def log_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> dict[str, list[float]]:
         steps = range(min(wanted.values(), default=len(history.observations)), len(history.observations))
@@ -108,7 +108,7 @@ class ChatLikelihood:
                 read, size = partial(_token_probabilities, numbers), TOKENS_A_GOAL * (len(goals) + 2)
                 return await self.chat(agent, _YES_OR_NO, record, read, size, logprobs=True, top_logprobs=5)
         stated = await self.chat(agent, _PROBABILITY, record, partial(_stated_probabilities, numbers))
-        self._has_logprobs, self.method = False, "stated probabilities"
+        self._has_logprobs, self.method = False, JUDGEMENTS[1]
         return stated
 
 

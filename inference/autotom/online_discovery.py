@@ -16,8 +16,7 @@ from tomd.inference.autotom.questions.inverse_planning import InversePlanner
 from tomd.inference.autotom.questions.live_agent import story
 from tomd.inference.autotom.questions.scorers import LlmScorer
 from tomd.inference.autotom.questions.structures import ALPHA, MIN_UTILITY, POMDP
-from tomd.inference.autotom.refusals import SET_ASIDE
-from tomd.inference.tracking.episode_state import Episode, Particle
+from tomd.inference.tracking.episode_state import SET_ASIDE, Episode, Particle
 
 GOALS = 4  # the likeliest, before the action or after it
 

@@ -1,35 +1,50 @@
-"""Detects goals that are paraphrases of one another, by comparing their stemmed content words."""
+"""Detects goals that are paraphrases of one another, or that only repeat an action, by their embeddings."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-import snowballstemmer
+import numpy as np
 
-_stem = snowballstemmer.stemmer("english").stemWord
-# Words that say nothing of which goal it is. "On", "off", "in" and "out" often do, and so are not here.
-_STOP_WORDS = {
-    *("a", "an", "the", "some", "any", "their", "his", "her", "my", "themselves", "himself", "herself", "up"),
-    *("to", "of", "for", "and", "they", "want", "try", "go", "do", "get", "have", "take", "cup", "glass", "piece"),
-}
-_SYNONYMS = {"prepar": "make", "cook": "make", "brew": "make", "televis": "tv", "refriger": "fridg", "couch": "sofa"}
+from tomd.inference.arrays import Array
+from tomd.inference.llm.embeddings import Embedder
+
+SAME_MEANING, OPPOSED = 0.78, 0.33  # cosines
+ECHO = 0.65
+
+# Opposites have nearly the same embedding. What tells them from paraphrases is the direction in which they differ.
+_OPPOSITES = [
+    ("turn it on", "turn it off"),
+    ("open it", "close it"),
+    ("start it", "stop it"),
+    ("put it in", "take it out"),
+    ("go up", "go down"),
+    ("fill it", "empty it"),
+    *((f"{verb} it", f"un{verb} it") for verb in ("load", "lock", "pack")),
+]
 
 
-def content_words(goal: str) -> frozenset[str]:
-    words = re.findall(r"\w+", goal.casefold())
-    stems = (_stem(word) for word in words if word not in _STOP_WORDS)
-    return frozenset(_SYNONYMS.get(stem, stem) for stem in stems if stem not in _STOP_WORDS)
+def distinct_goals(proposed: Sequence[str], known: Sequence[str], embedder: Embedder) -> list[str]:
+    """The first wording of each proposed goal that is not already known."""
+    positive, negative = map(embedder.embed, zip(*_OPPOSITES))
+    axes, kept, distinct = _unit(positive - negative), embedder.embed(known), []
+    for goal, vector in zip(proposed, embedder.embed(proposed)):
+        is_opposed = np.abs(_unit(kept - vector) @ axes.T).max(1) > OPPOSED
+        if not ((kept @ vector > SAME_MEANING) & ~is_opposed).any():
+            kept = np.vstack([kept, vector])
+            distinct.append(goal)
+    return distinct
 
 
-def distinct_goals(proposed: Iterable[str], known: Iterable[str], observations: Iterable[str]) -> list[str]:
-    """The first wording of each proposed goal that is not already known.
+def without_echoes(
+    proposed: Sequence[str], observations: Sequence[str], purposes: Sequence[str], embedder: Embedder
+) -> list[str]:
+    """Drops the goals that are more like something observed than like any known purpose.
 
-    A goal that only names something observed, as "have a mug" does after "takes a mug", is dropped. It would explain
-    the action perfectly and tell nothing.
+    Such a goal, as "have a mug" is after "takes a mug", would explain the action perfectly and tell nothing.
     """
-    echoes = (frozenset([word]) for observation in observations for word in content_words(observation))
-    seen, proposals = {frozenset[str](), *echoes, *map(content_words, known)}, []
-    for goal in proposed:
-        if content_words(goal) not in seen:
-            seen.add(content_words(goal))
-            proposals.append(goal)
-    return proposals
+    vectors = embedder.embed(proposed)
+    echo, purpose = ((vectors @ embedder.embed(texts).T).max(1, initial=0) for texts in (observations, purposes))
+    return [goal for goal, is_echo in zip(proposed, echo > np.maximum(purpose, ECHO)) if not is_echo]
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6))

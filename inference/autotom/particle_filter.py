@@ -21,21 +21,18 @@ from msgspec.structs import replace
 
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, LikelihoodModel
-from tomd.inference.autotom.paraphrases import distinct_goals
 from tomd.inference.llm.concurrency import gather_or_cancel
-from tomd.inference.tracking.episode_state import Episode, Particle
+from tomd.inference.tracking.episode_state import KEPT_ACTIONS, Episode, Particle
 
 PARTICLES = 20
 SWITCH = 0.02
 UNLISTED = 0.1  # the prior probability that a closed list lacks the goal
 OPEN_PRIOR = 1 / (PARTICLES + PROPOSALS + 4)  # of any one proposed goal
-# Goals are proposed while `other` is likelier than this, and for this many observations at the start.
-PROPOSE_ABOVE, PROPOSE_FIRST = (
-    0.2,
-    3,
-)
+PROPOSE_FIRST, PROPOSE_ABOVE = 3, 0.2  # goals are proposed for the first observations, and while `other` is this likely
 NEGLIGIBLE, FEWEST = 0.005, 3  # a less likely particle is pruned, unless it is among the few best
 WINDOW, WINDOW_BYTES = 16, 4_000  # of observations scored in one step, and kept before it
+
+Habits = Callable[[list[str]], Array]
 
 
 def prior(episode: Episode) -> float:
@@ -54,6 +51,8 @@ def posterior(particles: Sequence[Particle], each: float, observations: int | No
 
 def goal_probabilities(episode: Episode) -> dict[str, float]:
     """The posterior probability of each goal. It is empty while a new closed list is waiting to be scored."""
+    if episode.outcome:
+        return {episode.outcome: 1.0}
     particles = episode.particles  # the filter may replace them meanwhile
     if episode.candidates and episode.candidates != [particle.goal for particle in particles]:
         return {}
@@ -65,11 +64,13 @@ async def advance(
     agent: str,
     likelihood: LikelihoodModel,
     refine: Callable[[Episode], Awaitable[None]] | None = None,
+    habits: Habits = lambda goals: np.ones(len(goals)),
 ) -> None:
     """Takes one step of the filter: scores up to WINDOW pending observations, in at most two rounds of calls.
 
     Call it until the episode is no longer due. Events may extend the episode meanwhile, and a failure leaves the
-    posterior as it was. `refine`, if given, may change the step's result before it is stored.
+    posterior as it was. `refine`, if given, may change the step's result before it is stored. `habits` gives the
+    factors by which goals are likelier than usual at the start of this episode.
     """
     _fold(episode)
     most = 1 if refine else WINDOW  # each action may need its own
@@ -77,8 +78,7 @@ async def advance(
     history, each = ActionHistory(agent, episode.context, episode.observations[:count]), prior(episode)
     particles, is_open = episode.particles, not episode.candidates
     if not is_open and episode.candidates != [particle.goal for particle in particles]:
-        scores = {particle.goal: particle.scores for particle in particles}
-        particles = [Particle(goal, each, scores.get(goal, [])) for goal in episode.candidates]
+        particles = _relisted(episode, habits)
 
     goals = [particle.goal for particle in particles]
     needs_proposals = is_open and (episode.weighed < PROPOSE_FIRST or posterior(particles, each)[-1] > PROPOSE_ABOVE)
@@ -86,16 +86,37 @@ async def advance(
         _scored(particles, history, likelihood), likelihood.propose(history, goals) if needs_proposals else _nothing()
     )
     if is_open:
-        share = _with_other([particle.start for particle in particles])[-1] * each / (1 - each * len(particles))
-        added = [
-            Particle(goal, float(share), [])
-            for goal in distinct_goals(proposed, goals, history.observations)[:PROPOSALS]
-        ]
-        particles = _pruned(particles + await _scored(added, history, likelihood), each)
+        particles = _pruned(await _scored(_with_proposals(particles, proposed, habits), history, likelihood), each)
     draft = replace(episode, particles=particles, weighed=count, beliefs=[])
     if refine:
         await refine(draft)
     episode.particles, episode.weighed, episode.beliefs = draft.particles, count, draft.beliefs
+    episode.likeliest = next((goal for goal, p in goal_probabilities(episode).items() if p > 0.5), None)
+
+
+def _relisted(episode: Episode, habits: Habits) -> list[Particle]:
+    """The particles for a new closed list. A goal that was there before keeps all of its evidence, folded or not."""
+    goals, old = episode.candidates, {particle.goal: particle for particle in episode.particles}
+    factors = (usual := habits(goals)) / usual.mean()
+    if episode.folded:
+        unit = _with_other([each.start for each in old.values()])[-1] * (1 - UNLISTED) / UNLISTED / max(len(old), 1)
+        factors = np.array([old[goal].start / unit if goal in old else factor for goal, factor in zip(goals, factors)])
+    starts = prior(episode) * factors
+    starts /= starts.sum() + UNLISTED
+    return [
+        Particle(goal, start, old[goal].scores if goal in old else []) for goal, start in zip(goals, starts.tolist())
+    ]
+
+
+def _with_proposals(particles: list[Particle], proposed: list[str], habits: Habits) -> list[Particle]:
+    """The particles and some new ones. Those take their prior share out of `other`, and then their habits apply."""
+    goals = list(dict.fromkeys(goal for goal in proposed if all(goal != each.goal for each in particles)))[:PROPOSALS]
+    other = _with_other([particle.start for particle in particles])[-1]
+    share = other * OPEN_PRIOR / (1 - OPEN_PRIOR * len(particles))
+    starts = share * habits(goals)
+    total = 1 + starts.sum() - share * len(goals)
+    particles = [*particles, *(Particle(goal, start, []) for goal, start in zip(goals, starts.tolist()))]
+    return [Particle(each.goal, float(each.start / total), each.scores) for each in particles]
 
 
 async def _scored(particles: list[Particle], history: ActionHistory, likelihood: LikelihoodModel) -> list[Particle]:
@@ -129,6 +150,8 @@ def _fold(episode: Episode) -> None:
     episode.particles = [
         Particle(old.goal, start, old.scores[dropped:]) for old, start in zip(episode.particles, starts)
     ]
+    episode.opening = (episode.opening + episode.observations[:dropped])[:KEPT_ACTIONS]
+    episode.folded += dropped
     episode.observations, episode.weighed = episode.observations[dropped:], episode.weighed - dropped
 
 

@@ -11,12 +11,11 @@ from typing import Protocol
 from cachetools import TTLCache
 from more_itertools import divide
 
-from tomd.inference.autotom.likelihood import ActionHistory, LikelihoodModel
+from tomd.inference.autotom.likelihood import ActionHistory, LikelihoodModel, ratios_of_kept
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.llm.errors import UnsupportedCall
-from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.episode_state import SET_ASIDE, Episode
 
-SET_ASIDE = "[set aside]"  # takes the place of a refused observation in its episode
 HARMLESS_ACTION, HARMLESS_GOAL = "fills the kettle", "make tea"
 REMEMBERED, REMEMBERED_FOR = 10_000, 3_600  # refused texts, and seconds
 
@@ -39,8 +38,12 @@ class ScreenedLikelihood:
     """
 
     def __init__(self, model: ProbedModel, report: Report) -> None:
-        self._model, self._report, self.method = model, report, model.likelihood.method
+        self._model, self._report = model, report
         self._refused: TTLCache[str, bool] = TTLCache(REMEMBERED, REMEMBERED_FOR)
+
+    @property
+    def method(self) -> str:
+        return self._model.likelihood.method
 
     async def log_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> Ratios:
         with suppress(UnsupportedCall):
@@ -83,12 +86,12 @@ class ScreenedLikelihood:
         return history._replace(context=context, observations=list(filter(self._is_allowed, history.observations)))
 
     async def _screened_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> Ratios:
-        kept = list(map(self._is_allowed, history.observations))
-        asked = {goal: sum(kept[:n]) for goal, n in wanted.items() if self._is_allowed(goal) and any(kept[n:])}
-        ratios = await self._model.likelihood.log_ratios(self._screened(history), asked)
-        self.method = self._model.likelihood.method  # which the call may have changed
-        scores = {goal: iter(ratios.get(goal, ())) for goal in wanted}
-        return {goal: [next(scores[goal], 0.0) if each else 0.0 for each in kept[n:]] for goal, n in wanted.items()}
+        kept, allowed = list(map(self._is_allowed, history.observations)), filter(self._is_allowed, wanted)
+        history = history._replace(context=self._screened(history).context)
+        ratios = await ratios_of_kept(
+            self._model.likelihood.log_ratios, history, {goal: wanted[goal] for goal in allowed}, kept
+        )
+        return {goal: ratios.get(goal, [0.0] * len(kept[first:])) for goal, first in wanted.items()}
 
     async def _screened_proposals(self, history: ActionHistory, known: list[str]) -> list[str]:
         screened = self._screened(history)

@@ -6,6 +6,7 @@ By Bayes' rule, an action's likelihood ratio is also the factor by which it rais
 
 The right side is what is scored. The effect of a goal's wording is in both the numerator and the denominator, so it
 cancels, and all goals share one prefix. For the first action, the denominator is averaged over a few neutral histories.
+Small models are overconfident, so evidence.py gives these ratios a weight of well under 1.
 """
 
 from collections.abc import Mapping
@@ -17,7 +18,6 @@ from tomd.inference.llm.completer import Completer, Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.tracking.episode_state import one_line
 
-TEMPERING = 0.8  # an exponent on the ratio, since language models are overconfident
 MAX_GOAL_TOKENS = 14
 
 _EXAMPLES = """\
@@ -25,29 +25,26 @@ A person is in a garden.
 - walk to the shed
 - pick up watering can
 - fill can at tap
-- pour water on roses
 So they want to water the flowers.
 
-A person is in an office.
-- opens the document
-- says "Is the printer working again?"
-So they want to print a report.
+A person is in a workshop.
+- motion at the workshop door
+- the lathe turns on
+- motion at the workshop door
+So they want to turn a piece of wood.
 
-A person is in a garage.
-- find pump
-- take off wheel
-- patch the tube
-So they want to fix a flat tyre.
+A person is baking.
+- weigh 500 g of flour
+- stir 1 tsp of yeast into warm water
+So they want to make a loaf of bread.
 
 A person is in town.
 - says "I have to send this parcel."
 So they want to go to the post office.
 
-A person is in a hallway.
-- puts on running shoes
-- grabs keys
-- opens front door
-So they want to go for a run.
+A person is in a house.
+- the wardrobe opens
+So they want to get dressed.
 
 """
 _NEUTRAL_HISTORIES: list[list[str]] = [[], ["looks around"], ["picks something up"], ['says "Hm."']]
@@ -82,7 +79,7 @@ class TokenLikelihood:
         after = await gather_or_cancel(
             *(self._after(history, n, [g for g in wanted if wanted[g] <= n]) for n in counts)
         )
-        return {goal: (TEMPERING * np.diff([each[goal] for each in after if goal in each])).tolist() for goal in wanted}
+        return {goal: np.diff([each[goal] for each in after if goal in each]).tolist() for goal in wanted}
 
     async def propose(self, history: ActionHistory, known: list[str]) -> list[str]:
         # Some samples repeat each other, or a known goal.

@@ -25,9 +25,6 @@ from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.episodes import going_to
 from tomd.inference.tracking.trips import TripRules
 
-TEXT_WEIGHT = 0.6  # the power to which text's likelihood is raised: a language model knows a place only by its name
-
-
 Path = list[Waypoint] | None
 
 
@@ -48,7 +45,7 @@ class DestinationEstimator:
 
     When an agent also has an episode of text, the two are fused as
 
-        P(goal) ∝ P(goal | movement) · P(text | goal) ^ TEXT_WEIGHT
+        P(goal) ∝ P(goal | movement) · P(text | goal)
 
     What an agent says at rest is fused with its next trip in the same way.
     """
@@ -82,7 +79,7 @@ class DestinationEstimator:
         for agent in agents:
             self.predictor.release(agent.name)
             self._own.end_trip(agent.name)
-        said = [self._likelihoods(each.episode) ** TEXT_WEIGHT if each.episode else None for each in agents]
+        said = [self._likelihoods(each.episode) if each.episode else None for each in agents]
         return self._rests.at_rest(agents, said)
 
     def on_the_way(self, agents: list[Agent]) -> Iterator[Forecast]:
@@ -96,7 +93,7 @@ class DestinationEstimator:
         for row, every in zip(np.flatnonzero(whole).tolist(), prediction.p):
             agent, stopped_at = agents[row], None
             if agent.episode:
-                fused = every * self._likelihoods(agent.episode) ** TEXT_WEIGHT
+                fused = every * self._likelihoods(agent.episode)
                 every[:] = fused / fused.sum()
             if has_stopped(agent):
                 every[:], arrived[row] = self._arrivals.weigh(agent, every)

@@ -7,7 +7,13 @@ from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Meta, Struct
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tomd.clients.messages import MAX_CONTEXT, MAX_GOALS, MAX_NAME
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_EMBEDDINGS = "Xenova/all-MiniLM-L6-v2"
+
+Positive = Annotated[float, Meta(gt=0, le=1e12)]
+GoalText = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 
 
 class LlmSettings(Struct):
@@ -21,6 +27,13 @@ class LlmSettings(Struct):
     concurrency: Annotated[int, Meta(ge=1, le=4_096)] = 32
     timeout: Annotated[float, Meta(gt=0, le=3_600)] = 60.0
     tokens_an_hour: Annotated[float, Meta(gt=0)] = 20e6
+    embeddings: str = DEFAULT_EMBEDDINGS  # empty to compare texts by their spelling alone
+    examples: str | None = None
+    goals: (
+        Annotated[list[GoalText], Meta(max_length=MAX_GOALS)]
+        | Annotated[dict[GoalText, Positive], Meta(max_length=MAX_GOALS)]
+    ) = []
+    context: Annotated[str, Meta(max_length=MAX_CONTEXT)] = ""
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url or "http://unused")

@@ -1,7 +1,8 @@
 """The stored state of one agent. It depends only on the agent's own events, the site and the LLM's answers."""
 
 import hashlib
-from itertools import islice
+from collections.abc import Iterable
+from itertools import accumulate, islice
 from typing import Any
 
 from msgspec import Struct, field
@@ -10,10 +11,11 @@ from msgspec.structs import asdict, replace
 from tomd.clients.messages import MAX_BATCH, Event, LocalTimeEvent, Refusal
 from tomd.inference.tracking.backlog import Backlog, Gap
 from tomd.inference.tracking.clock import SenderClock
-from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.episode_state import Episode, PastEpisode
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import TripState
 
+MAX_EPISODES, MAX_EPISODE_TEXT = 500, 64_000  # past ones; and their characters in all
 REMEMBERED = 1_024  # ids, at the least
 UNCONFIRMED = 60.0  # seconds for which an acknowledgement may have been lost, so that its event may come again
 
@@ -73,6 +75,8 @@ class Agent(Struct, gc=False):
     journey: TripState = field(default_factory=TripState)
     memory: TripHistory = field(default_factory=TripHistory)
     episode: Episode | None = None
+    past_episodes: tuple[PastEpisode, ...] = ()
+    last_goal: str | None = None  # of its latest finished episode, if that is known or likely
     erased: Erasure | None = None
     sealed_name: bytes | None = None
     heard_before_exclusion: float | None = None  # set while the privacy settings leave the agent out
@@ -104,6 +108,18 @@ class Agent(Struct, gc=False):
             kept = max(REMEMBERED, min(recent, 2 * MAX_BATCH))
             self.seen = dict(islice(self.seen.items(), len(self.seen) - kept, None))
 
+    def drop_episode(self) -> None:
+        """Lets go of the episode's text, and keeps only its goal."""
+        if self.episode and not self.episode.is_fused:
+            self.last_goal = self.episode.outcome or self.episode.likeliest
+        self.episode = None
+
+    def remember_episodes(self, episodes: Iterable[PastEpisode]) -> None:
+        """Adds finished episodes, and drops the oldest that no longer fit."""
+        newest = [*self.past_episodes, *episodes][::-1][:MAX_EPISODES]
+        sizes = accumulate(len(episode.goal) + sum(map(len, episode.actions)) for episode in newest)
+        self.past_episodes = tuple(episode for episode, size in zip(newest, sizes) if size <= MAX_EPISODE_TEXT)[::-1]
+
     def erasure(self, later: list[Event], now: float) -> Erasure:
         """The record to keep when the agent is forgotten. `later` are its events that have yet to be applied."""
         before = self.erased or Erasure(0, set())
@@ -121,7 +137,10 @@ class Agent(Struct, gc=False):
         newer = other if other.t > self.t and self.heard_before_exclusion is None else self
         memory, seq = self.memory.merged(other.memory), max(self.seq, other.seq)
         erased = other.erased or self.erased
-        return replace(newer, name=self.name, sealed_name=self.sealed_name, memory=memory, seq=seq, erased=erased)
+        merged = replace(newer, name=self.name, sealed_name=self.sealed_name, memory=memory, seq=seq, erased=erased)
+        merged.past_episodes = self.past_episodes
+        merged.remember_episodes(each for each in other.past_episodes if each not in self.past_episodes)
+        return merged
 
     def rewind(self) -> None:
         """Drops the open trip and episode, which lie in the future after a clock has been put back. Habits stay."""

@@ -1,8 +1,24 @@
-"""The stored state of the goal filter for one agent."""
+"""The stored state of the goal filter for one agent, and of its finished episodes."""
 
 from msgspec import Struct, field
 
 from tomd.clients.messages import Belief
+
+SET_ASIDE = "[set aside]"  # takes the place of an observation that the language model refuses
+KEPT_ACTIONS, KEPT_LENGTH = 12, 120  # of a finished episode: its first actions, and the characters of each
+
+
+class PastEpisode(Struct, frozen=True, array_like=True):
+    """A finished episode whose goal is known."""
+
+    goal: str
+    actions: list[str]
+    hour: float | None = None  # at which it began, on the local clock
+    after: str | None = None  # the goal of the same agent's episode before it
+
+    @classmethod
+    def of(cls, goal: str, actions: list[str], hour: float | None, after: str | None) -> "PastEpisode":
+        return cls(one_line(goal), [action[:KEPT_LENGTH] for action in actions[:KEPT_ACTIONS]], hour, after)
 
 
 class Particle(Struct, array_like=True):
@@ -31,6 +47,12 @@ class Episode(Struct, omit_defaults=True):
     weighed: int = 0  # how many of them have been scored, from the first
     particles: list[Particle] = field(default_factory=list)
     beliefs: list[Belief] = field(default_factory=list)  # if the last scored observation needed them
+    hour: float | None = None  # at which it began, on the local clock
+    after: str | None = None  # the goal of the episode before it, if that is known or likely
+    folded: int = 0  # how many observations came before those that are kept
+    opening: list[str] = field(default_factory=list)  # the first of those, in case the episode is learned from
+    likeliest: str | None = None  # the goal, if one is likelier than not
+    outcome: str | None = None  # the goal, once the sender has said what it was
 
     @property
     def candidates(self) -> list[str]:
@@ -50,6 +72,11 @@ class Episode(Struct, omit_defaults=True):
     def is_due(self) -> bool:
         """Whether the filter has work to do."""
         return self.pending > 0 or (bool(self.candidates) and self.candidates != [p.goal for p in self.particles])
+
+
+def goal_key(goal: str) -> str:
+    """What two spellings of one goal have in common."""
+    return one_line(goal).rstrip(".").casefold()
 
 
 def one_line(text: str | None) -> str:

@@ -13,8 +13,10 @@ from tomd.clients.errors import TomdError
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.text import worker as module
 from tomd.daemon.text.worker import LlmStatus, TextWorker
+from tomd.inference import GoalTracker
 from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 
 METHOD = "answer-token probabilities"
@@ -29,9 +31,10 @@ async def server(monkeypatch):
 
 @asynccontextmanager
 async def running(server, *actions):
-    agents = {"ada": SimpleNamespace(name="ada", episode=Episode(0, goals=["brew tea"], observations=list(actions)))}
+    agents = {"ada": Agent("ada", episode=Episode(0, goals=["brew tea"], observations=list(actions)))}
     repository = SimpleNamespace(agents=agents, agent=agents.get, is_shown=bool, save=list, store=AsyncMock())
-    worker = TextWorker(LlmSettings("m", url=server.url), repository, metrics := Metrics([]))
+    repository.tracker = GoalTracker(None)
+    worker = TextWorker(LlmSettings("m", url=server.url, embeddings=""), repository, metrics := Metrics([]))
     with anyio.fail_after(20):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(worker.run, lambda name: None)

@@ -7,10 +7,11 @@ import signal
 import pytest
 
 from tests.scripted import Scripted, refusal
-from tests.support import ROOT, eventually, failure, get, tomd, until
+from tests.support import ROOT, SMALL_MODEL, eventually, failure, get, tomd, until
 from tomd.clients import Event, Robot, Sensor
 from tomd.clients.helper import errands
 from tomd.daemon.settings.file import load_settings
+from tomd.inference.llm.settings import DEFAULT_MODEL
 
 GOALS = ["brew tea", "walk dog"]
 
@@ -93,8 +94,8 @@ async def test_an_utterance_on_the_map_is_fused(daemon, server):
 
 
 async def test_the_household_demo_runs_on_a_local_model_and_the_helper_finds_an_errand(daemon):
-    model = load_settings(ROOT / "deploy/household.toml").llm.model
-    service = daemon(site=None, llm={"model": model}, publish={"top": 40}).start("--demo")
+    assert load_settings(ROOT / "deploy/household.toml").llm.model == DEFAULT_MODEL
+    service = daemon(site=None, llm={"model": SMALL_MODEL}, publish={"top": 40}).start("--demo")
     async with Robot(service.url) as robot:
         posterior = await until(robot, lambda posterior: errands(posterior.goals), seconds=120)
     assert (posterior.agent, posterior.engine, len(posterior.goals)) == ("resident", "autotom", 32)

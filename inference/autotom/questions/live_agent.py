@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from tomd.clients.questions import Question
 from tomd.inference.autotom.questions.english import sentences
 from tomd.inference.autotom.questions.extraction import PERSON
-from tomd.inference.autotom.refusals import SET_ASIDE
-from tomd.inference.tracking.episode_state import Episode
+from tomd.inference.tracking.episode_state import SET_ASIDE, Episode
 
 MAX_UNSCORED = 50  # observations that a story takes from those still waiting for the filter
 

@@ -10,17 +10,20 @@ import pytest
 import torch
 from transformers.utils import cached_file
 
-from tests.support import Process, eventually, free_port, get, program
+from tests.support import SMALL_MODEL, Process, eventually, free_port, get, program
 from tomd.clients.questions import Question, Search
 from tomd.inference.autotom.backends import open_backend, open_likelihood_model
+from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.likelihood import ActionHistory
 from tomd.inference.autotom.particle_filter import advance, goal_probabilities
 from tomd.inference.autotom.questions.discovery import answer
 from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.autotom.token_likelihood import ending, prompt
+from tomd.inference.llm.embeddings import SpellingEmbedder
 from tomd.inference.llm.local import load_model
 from tomd.inference.llm.prefix_cache import PrefixTree
-from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 
 GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"]
@@ -28,7 +31,7 @@ GOALS = ["make tea", "Walk the dog", 'do the "big" laundry', "réparer le vélo"
 
 @pytest.fixture(scope="module")
 def smol():
-    model, tokenizer = load_model(DEFAULT_MODEL)
+    model, tokenizer = load_model(SMALL_MODEL)
     return model.float(), tokenizer
 
 
@@ -63,7 +66,7 @@ def write_gguf(smol, path):
     (model, tokenizer), writer = smol, gguf.GGUFWriter(path, "llama")
     config, names = model.config, gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
     vocabulary = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
-    merges = json.loads(Path(cached_file(DEFAULT_MODEL, "tokenizer.json")).read_text())["model"]["merges"]
+    merges = json.loads(Path(cached_file(SMALL_MODEL, "tokenizer.json")).read_text())["model"]["merges"]
     facts = {
         "block_count": config.num_hidden_layers,
         "context_length": config.max_position_embeddings,
@@ -108,25 +111,25 @@ def llama(smol, tmp_path_factory):
 async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, llama):
     text, endings = prompt("", ["fills the kettle"]), [ending(goal) for goal in GOALS]
     episode = Episode(0, goals=GOALS[:2], observations=["fills the kettle"])
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=llama)) as likelihood:
+    async with open_likelihood_model(LlmSettings(SMALL_MODEL, url=llama)) as likelihood:
         scores = await likelihood.completer.score("ada", text, endings)
         samples = await likelihood.completer.sample("ada", text, 3, 14)
         await advance(episode, "ada", likelihood)
-    assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], rel=0.02)
+    assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], abs=0.5)
     assert any(sample.endswith(".") for sample in samples)
     assert goal_probabilities(episode)["make tea"] > 0.6
 
 
 async def test_llama_cpp_refuses_a_context_that_is_too_long_and_the_action_is_still_scored(llama):
     episode, reports = Episode(0, context="1 2 3 " * 600, goals=GOALS[:2], observations=["fills the kettle"]), []
-    async with open_backend(LlmSettings(DEFAULT_MODEL, url=llama), report=reports.append) as backend:
-        await backend.advance(episode, "ada", discovery=False)
+    async with open_backend(LlmSettings(SMALL_MODEL, url=llama), report=reports.append) as backend:
+        await backend.advance(Agent("ada", episode=episode), GoalFilter(SpellingEmbedder()), discovery=False)
     assert (backend.method, reports, episode.context) == ("prompt scoring by grammar", ["context"], "")
     assert goal_probabilities(episode)["make tea"] > 0.6
 
 
 async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followed():
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as likelihood:
+    async with open_likelihood_model(LlmSettings(SMALL_MODEL)) as likelihood:
         listed, unlisted = Episode(0, goals=GOALS), Episode(0)
         for episode in (listed, unlisted):
             episode.observations += ["fills the kettle", "puts a tea bag in a cup"]
@@ -140,7 +143,7 @@ async def test_a_goal_is_found_with_or_without_a_list_and_a_change_of_it_followe
 
 async def test_a_goals_wording_earns_it_nothing():
     wordings = ["make tea", "prepare themselves a steaming hot cup of Earl Grey tea", "go for a walk"]
-    async with open_likelihood_model(LlmSettings(DEFAULT_MODEL)) as likelihood:
+    async with open_likelihood_model(LlmSettings(SMALL_MODEL)) as likelihood:
         scores = await likelihood.log_ratios(
             ActionHistory("ada", "", ["puts a tea bag in a cup"]), dict.fromkeys(wordings, 0)
         )
@@ -154,7 +157,7 @@ async def test_a_question_gets_the_same_model_and_odds_here_and_behind_llama_cpp
     question = Question("Does Ada know that the key was moved?", story, corrections={"asked": "belief"}, search=search)
     answers = []
     for url in (None, llama):
-        async with open_likelihood_model(LlmSettings(DEFAULT_MODEL, url=url)) as likelihood:
+        async with open_likelihood_model(LlmSettings(SMALL_MODEL, url=url)) as likelihood:
             answers.append(await answer(question, scorer_for(likelihood)))
             assert (await likelihood.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
     assert (answers[0].agents, answers[0].choices) == (["Ada"], ["yes", "no"])

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tomd.inference.autotom.paraphrases import distinct_goals
 from tomd.inference.autotom.particle_filter import (
     OPEN_PRIOR,
     PARTICLES,
@@ -143,15 +142,15 @@ async def test_a_failure_leaves_the_episode_as_it_was():
     assert msgspec.to_builtins(episode) == before
 
 
-def test_paraphrases_merge_and_opposites_do_not():
-    proposed = [
-        "Making some tea",
-        "prepare a cup of tea",
-        "turn on the light",
-        "turn the lights on",
-        "turn off the light",
-    ]
-    ideas = distinct_goals(
-        [*proposed, "have a mug", "to", "watch television"], ["make tea", "Watch TV"], ["takes a mug"]
+@pytest.mark.parametrize("goals", [GOALS[::-1], [*GOALS[1:], "bake bread", GOALS[0]]])
+async def test_folded_evidence_survives_a_list_that_is_reordered_or_extended(goals):
+    episode = await follow(
+        table := Table(lambda goal, action: 1.5 * (action in goal)), ["tea"] * 3 + ["hm"] * 17, GOALS
     )
-    assert ideas == ["turn on the light", "turn off the light"]
+    before, episode.goals = goal_probabilities(episode), goals
+    await advance(episode, "ada", table)
+    assert episode.folded
+    assert before["brew tea"] > 0.7
+    assert goal_probabilities(episode)["brew tea"] == pytest.approx(
+        before["brew tea"], abs=0.06 * (len(goals) > 3) + 1e-9
+    )

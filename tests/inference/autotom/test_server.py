@@ -50,7 +50,7 @@ async def test_each_vendor_is_used_in_the_best_way_that_it_allows(vendor):
         episode = Episode(0, observations=["boils water for tea", "lets it brew"])
         await advance(episode, "secret-name", likelihood)
     assert likelihood.method == METHODS[vendor]
-    assert list(goal_probabilities(episode)) == ["brew tea", "walk the dog", "read a book"]
+    assert goal_probabilities(episode).keys() >= {"brew tea", "walk the dog"}
     assert goal_probabilities(episode)["brew tea"] > 0.2 > 0.05 > goal_probabilities(episode)["walk the dog"]
     assert "secret-name" not in str(server.requests)
 

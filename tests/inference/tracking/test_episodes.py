@@ -7,7 +7,6 @@ import pytest
 from tests.support import HOUR, MONDAY, fixes, sit, walk
 from tomd.clients.messages import Event
 from tomd.inference.autotom.particle_filter import SWITCH, prior
-from tomd.inference.hivae.destinations import TEXT_WEIGHT
 from tomd.inference.tracking.episode_state import Particle
 
 
@@ -98,7 +97,7 @@ def test_what_is_said_on_the_way_multiplies_into_the_position_posterior(engine):
     after = weigh(tomd, Library=3)
     assert (after.engine, after.pending, after.seq, after.position) == ("fused", 0, before.seq + 1, before.position)
     gain = {new.id: new.p / old.p for old in before.goals for new in after.goals if new.id == old.id}
-    assert gain["library"] / gain["station"] == pytest.approx(math.exp(3 * TEXT_WEIGHT), rel=SWITCH)
+    assert gain["library"] / gain["station"] == pytest.approx(math.exp(3), rel=SWITCH)
     assert after.other / before.other == pytest.approx(gain["station"], rel=0.01)
 
 

@@ -1,0 +1,59 @@
+"""Reads `llm.examples`, which is a JSON Lines file of episodes whose goals are known."""
+
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tomd.clients.errors import TomdError
+from tomd.clients.messages import MAX_NAME
+from tomd.inference.files.cells import parse_time
+from tomd.inference.tracking.episode_state import PastEpisode, one_line
+from tomd.inference.tracking.episodes import local_hour
+
+MAX_EXAMPLES = 20_000
+
+
+class _Line(Struct):
+    actions: list[str]
+    true_goal: Annotated[str, Meta(max_length=MAX_NAME)]
+    agent: str | int | None = None
+    times: list[float | str] | None = None
+
+
+class Example(NamedTuple):
+    """A labelled episode, and whose it was."""
+
+    agent: str | None
+    episode: PastEpisode
+
+
+def read_examples(path: Path, zone: tzinfo | None) -> list[Example]:
+    """The file's episodes. Each follows the same agent's episode before it, in time if they have times."""
+    found = list[tuple[float | None, str | None, str, list[str]]]()
+    with path.open("rb") as file:
+        for number, text in enumerate(file, 1):
+            if len(found) == MAX_EXAMPLES and text.strip():
+                raise TomdError(f"{path} has more than {MAX_EXAMPLES} episodes; keep the latest")
+            try:
+                found += [_read(text.decode("utf-8-sig"), zone)] if text.strip() else []
+            except ValueError as error:
+                form = "each line is a map with `actions` and `true_goal`"
+                raise TomdError(f"{path}, line {number}: {str(error).replace('`$.', '`')}; {form}") from error
+    if not found:
+        raise TomdError(f"{path} has no episodes")
+    examples, last_goals = dict[int, Example](), dict[str | None, str]()
+    for row, (t, agent, goal, actions) in sorted(enumerate(found), key=lambda each: each[1][0] or 0):
+        hour, after = None if t is None else local_hour(t, zone), last_goals.get(agent) if agent else None
+        examples[row], last_goals[agent] = Example(agent, PastEpisode.of(goal, actions, hour, after)), goal
+    return [examples[row] for row in range(len(found))]
+
+
+def _read(text: str, zone: tzinfo | None) -> tuple[float | None, str | None, str, list[str]]:
+    line = msgspec.json.decode(text, type=_Line)
+    if not ((actions := list(filter(None, map(one_line, line.actions)))) and line.true_goal.strip()):
+        raise ValueError("the goal is blank, or there are no actions")
+    t = parse_time(str(line.times[0]), zone)[0] if line.times else None
+    return t, None if line.agent is None else str(line.agent), line.true_goal, actions
