@@ -28,7 +28,7 @@ PARTICLES = 20
 SWITCH = 0.02
 UNLISTED = 0.1  # the prior probability that a closed list lacks the goal
 OPEN_PRIOR = 1 / (PARTICLES + PROPOSALS + 4)  # of any one proposed goal
-PROPOSE_FIRST, PROPOSE_ABOVE = 3, 0.2  # goals are proposed for the first observations, and while `other` is this likely
+PROPOSE_FIRST, PROPOSE_ABOVE = 3, 0.4  # goals are proposed for the first observations, and while `other` is this likely
 NEGLIGIBLE, FEWEST = 0.005, 3  # a less likely particle is pruned, unless it is among the few best
 WINDOW, WINDOW_BYTES = 16, 4_000  # of observations scored in one step, and kept before it
 
