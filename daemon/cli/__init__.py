@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("map", "sites:make_site", "make a site from a map")
     sub.add_argument(
         "source",
-        help=".osm, .osm.pbf, OSMnx .graphml, a ROS map's .yaml, an open floor's tracks, "
+        help=".osm, .osm.pbf, OSMnx .graphml, a GIS file, a ROS map's .yaml, an open floor's tracks, "
         "a floor plan's nodes.csv or folder, or a place name",
     )
     sub.add_argument("--out", type=Path, required=True, metavar="SITE")
@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
         "--places",
         type=Path,
         metavar="FILE",
-        help="CSV of id,name,lat,lon or id,name,x,y,radius, GeoJSON or GPX (default: from the map or the tracks)",
+        help="CSV of id,name,lat,lon or id,name,x,y,radius, or a GIS file (default: from the map or the tracks)",
     )
     sub.add_argument("--tracks", type=Path, metavar="FILE", help="tracks on a ROS map: they give exits and open stairs")
     sub.add_argument(

@@ -22,6 +22,7 @@ from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import DATABASE, checked
 from tomd.daemon.storage.location import StateLocator
+from tomd.export.maps.report import Report
 from tomd.export.maps.suggestions import MIN_VISITORS, suggest_places
 from tomd.inference.files.cells import escape_formula
 from tomd.inference.hivae.features.population_prior import PopulationPrior
@@ -42,13 +43,17 @@ def list_places(arguments: Namespace) -> None:
     widths = [max(map(len, column)) for column in zip(*lines)]
     for cells in lines:
         print(printable("  ".join(map(str.ljust, cells, widths)).rstrip()))
+    print(f"read {len(rows)} places from {arguments.site}", file=sys.stderr)
 
 
 def export(arguments: Namespace) -> None:
-    rows = _rows(Site.load(arguments.site))
+    rows, report = _rows(site := Site.load(arguments.site)), Report()
     with arguments.file.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(_cells(rows))
-    print(f"wrote {len(rows)} places to {arguments.file}")
+    for place, is_point in zip(site.places, _are_points(site)):
+        if not (is_point or place.radius):
+            report.leave_out("outlines, since the file holds one point for each place", place.name)
+    print(f"wrote {len(rows)} places to {arguments.file}", *report, sep="\n")
 
 
 def add(arguments: Namespace) -> None:
@@ -63,13 +68,13 @@ def add(arguments: Namespace) -> None:
     def change(site: Site) -> Site:
         if (arguments.radius or arguments.floor) and not site.frame.metric:
             raise TomdError("--radius and --floor are for a site in metres")
-        return with_places(site, arguments.file or [row | dict(zip(site.frame.axes, arguments.at or ()))])
+        return with_places(site, arguments.file or [row | dict(zip(site.frame.axes, arguments.at or ()))], report)
 
-    _edit(arguments.site, change)
+    _edit(arguments.site, change, report := Report())
 
 
 def remove(arguments: Namespace) -> None:
-    _edit(arguments.site, lambda site: site.without_places(arguments.ids))
+    _edit(arguments.site, lambda site: site.without_places(arguments.ids), Report())
 
 
 def suggest(arguments: Namespace) -> None:
@@ -99,7 +104,7 @@ def suggest(arguments: Namespace) -> None:
         print(f"no unlisted spot is used by {MIN_VISITORS} or more people who do not sleep there", file=sys.stderr)
 
 
-def _edit(folder: Path, change: Callable[[Site], Site]) -> None:
+def _edit(folder: Path, change: Callable[[Site], Site], report: Report) -> None:
     """Replaces the site with a changed one, unless its model could not serve that."""
     from tomd.export.maps.picture import draw
 
@@ -114,7 +119,8 @@ def _edit(folder: Path, change: Callable[[Site], Site]) -> None:
     finally:
         os.close(lock)
     count = len(after.places) - len(before.places)
-    print(f"{'added' if count > 0 else 'removed'} {abs(count)}; {folder} now has {len(after.places)} places")
+    verb = "added" if count > 0 else "removed"
+    print(*report, f"{verb} {abs(count)}; {folder} now has {len(after.places)} places", sep="\n")
     print("a running daemon uses them once it is reloaded: send it SIGHUP, or run `systemctl reload tomd`")
 
 
@@ -133,14 +139,18 @@ def _try_model(site: Site, folder: Path) -> None:
 
 def _rows(site: Site) -> list[Row]:
     """The places as a places file lists them. One that is a point at a node of the source map names that node."""
-    rows, spots = [], np.bincount(site.footprint_of)
-    for place, count in zip(site.places, spots):
+    rows = []
+    for place, is_point in zip(site.places, _are_points(site)):
         row = {"id": place.id, "name": place.name, **_position(site, place.lat, place.lon)}
         if site.frame.metric:
             row["radius"] = f"{place.radius / site.frame.zoom:g}" if place.radius else ""
-        is_point = count <= 2 and not place.radius  # the footprint has the point and its door
         rows.append(row | {"node": str(site.ids[place.doors[0]]) if is_point else ""})
     return rows
+
+
+def _are_points(site: Site) -> list[bool]:
+    """Whether each place is a single point. The footprint of one has only that point and its door."""
+    return [spots <= 2 and not place.radius for place, spots in zip(site.places, np.bincount(site.footprint_of))]
 
 
 def _position(site: Site, lat: float, lon: float) -> Row:

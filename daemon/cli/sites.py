@@ -30,7 +30,7 @@ def make_site(arguments: Namespace) -> None:
     survey = read_source(arguments.source, arguments.edges, arguments.origin, arguments.tracks, previous)
     if old and survey.frame.metric and not previous.metric and (origin := _origin_of(old, survey)):
         survey = read_source(arguments.source, arguments.edges, origin)
-        survey.notes.append("kept the origin {} {}; for a site in metres, use a new folder".format(*origin))
+        survey.report.note("kept the origin {} {}; for a site in metres, use a new folder".format(*origin))
     if old and not survey.credit and survey.frame == previous and _has_paths_of(old, survey):
         survey.credit = old.about.credit
     site, report = build_site(survey, name, zone.key, arguments.places)

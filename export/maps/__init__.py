@@ -1,1 +1,1 @@
-"""Turns an OpenStreetMap extract, an OSMnx graph, a floor plan, a ROS map or a file of tracks into a site."""
+"""Turns an OpenStreetMap extract, a graph, a GIS layer, a floor plan, a ROS map or a file of tracks into a site."""

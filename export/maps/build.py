@@ -12,12 +12,18 @@ from msgspec import structs
 from shapely import Point
 
 from tomd.clients.errors import TomdError
+from tomd.export.maps.doors import DoorFinder, footprint
 from tomd.export.maps.exits import find_exits
+from tomd.export.maps.extract import is_osm, read_extract
+from tomd.export.maps.floor_plan import read_floor_plan
 from tomd.export.maps.floors import mapped_floor, read_open_floor
-from tomd.export.maps.lists import read_floor_plan, read_places
-from tomd.export.maps.osm import read_osm
+from tomd.export.maps.graphml import read_graphml
+from tomd.export.maps.layer_map import read_layer_map
+from tomd.export.maps.layers import is_layer_file
+from tomd.export.maps.osm import from_extract
 from tomd.export.maps.paths import PathGraph
-from tomd.export.maps.places import DoorFinder, footprint, in_metres, merge, outline
+from tomd.export.maps.place_lists import read_places
+from tomd.export.maps.places import MAX_OFF_PATH, choose_places, is_near, outline
 from tomd.export.maps.ros_map import read_ros_map
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.arrays import Array
@@ -27,7 +33,6 @@ from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
 MAX_PLACES = 20_000
-MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
 
 
 class PlaceOnPaths(NamedTuple):
@@ -59,52 +64,49 @@ def read_source(
         return mapped_floor(read_ros_map(path), tracks, previous)
     if is_tracks:
         return read_open_floor(path, previous)
-    if path.is_dir():
+    if path.is_dir() and not is_layer_file(path):
         return read_floor_plan(path / "nodes.csv", edges or path / "edges.csv", origin, previous)
     if is_table:
         return read_floor_plan(path, edges or path.with_name(f"edges{path.suffix}"), origin, previous)
-    if suffix in (".osm", ".xml", ".pbf"):
-        return read_osm(path)
-    from tomd.export.maps import streets  # OSMnx takes a second to import
-
-    if suffix == ".graphml":
-        return streets.read_graphml(path)
+    if ".graphml" in path.name.lower():
+        return read_graphml(path)
+    if is_osm(path):
+        return from_extract(read_extract(path))
+    if is_layer_file(path):
+        return read_layer_map(path)
     # A mistyped path must not be sent to a geocoder.
     if path.exists() or "/" in source or (suffix[1:].isalnum() and " " not in source):
         raise TomdError(
-            f"{source} is not a map: give .osm, .osm.pbf, .graphml, a ROS map's .yaml, tracks, a floor plan's CSVs, "
-            "or a place name"
+            f"{source} is not a map: give .osm, .osm.pbf, .graphml, a GIS file, a ROS map's .yaml, tracks, "
+            "a floor plan's CSVs, or a place name"
         )
-    return streets.download(source)
+    from tomd.export.maps.download import download  # OSMnx takes a second to import
+
+    return download(source)
 
 
 def build_site(
     source_map: SourceMap, name: str, timezone: str, places_file: Path | None = None
 ) -> tuple[Site, list[str]]:
-    frame = source_map.frame
+    """The site, and the lines that say what was read, what was left out and what was made."""
+    frame, report, is_listed = source_map.frame, source_map.report, bool(places_file or source_map.tracks)
     listed = read_places(places_file, source_map) if places_file else _exits(source_map)
-    paths = PathGraph(source_map.paths, {place.node for place in listed or source_map.features if place.node}, frame)
-    report = [*source_map.notes, *paths.notes]
+    paths = PathGraph(source_map, {place.node for place in listed or source_map.features if place.node})
     features, listed = (
-        [replace(feature, shape=in_metres(feature.shape, paths)) for feature in group]
+        [replace(feature, shape=paths.in_metres(feature.shape)) for feature in group]
         for group in (source_map.features, listed)
     )
     if source_map.tracks and not places_file and listed:
-        report.append("the places were found where the tracks end; to choose your own, give --places")
-    if places_file or source_map.tracks:
-        chosen, centres = outline(listed, features), [place.shape.point_on_surface() for place in listed]
+        report.note("the places were found where the tracks end; to choose your own, give --places")
+    if is_listed:
+        chosen = outline(listed, features, paths.in_metres(source_map.terrain.buildings))
     else:
-        near = [feature for feature in features if _is_near(feature, paths)]
-        chosen = near if any(feature.node for feature in near) else merge(near)
-        centres = [place.shape.point_on_surface() for place in chosen]
-        report.append(f"{len(features)} named entries, {len(features) - len(near)} far from any path")
-        report.append(f"{len(near) - len(chosen)} entries were merged into the place that they name or lie in")
+        chosen = listed = choose_places(features, source_map.no_places, paths, report)
     if not chosen:
         raise TomdError(_why_no_places(source_map, places_file))
-    check_places(
-        listed if places_file or source_map.tracks else chosen, paths, frame, source=places_file or "the tracks"
-    )
+    check_places(listed, paths, frame, source=places_file or "the tracks")
 
+    centres = [place.shape.point_on_surface() for place in listed]
     finder = DoorFinder(paths, paths.projection.to_metres(np.reshape(source_map.entrances, (-1, 2))[:, ::-1]))
     doors, methods = zip(*map(finder.of, chosen))
     places = [attach(place, centre, group, paths, frame) for place, centre, group in zip(chosen, centres, doors)]
@@ -113,17 +115,18 @@ def build_site(
         about = structs.replace(about, format=FORMAT, frame=frame)
     site = assemble(about, paths, places)
     attached = ", ".join(f"{count} by {method}" for method, count in Counter(methods).most_common())
-    graph = f"{site.node_count} nodes, {len(site.edges)} edges, {site.lengths.sum() / 1000:.1f} km of path"
+    metres = site.lengths.sum() - paths.crossing_metres()
+    graph = f"{site.node_count} nodes, {len(site.edges)} edges, {metres / 1000:.1f} km of path"
     if frame.metric:
         graph = f"a site in metres with a zoom of {frame.zoom:g}: {site.node_count} nodes, {len(site.edges)} edges"
-    return site, [graph, *report, f"{len(places)} places, attached {attached}"]
+    return site, [*report, graph, f"{len(places)} places, attached {attached}"]
 
 
 def check_places(
     places: list[MapFeature], paths: PathGraph, frame: Frame, others: int = 0, source: Path | str = ""
 ) -> None:
     """Raises TomdError if a place is far from the paths, or if with so many `others` there are too many."""
-    if lost := [place.id for place in places if not _is_near(place, paths)]:
+    if lost := [place.id for place in places if not is_near(place, paths)]:
         fault = f"place {lost[0]!r} is over {MAX_OFF_PATH / frame.zoom:.0f} m from every path"
         raise TomdError(f"{source}: {fault}" if source else fault)
     if (count := others + len(places)) > MAX_PLACES:
@@ -171,13 +174,9 @@ def _exits(source_map: SourceMap) -> list[MapFeature]:
 
 def _why_no_places(source_map: SourceMap, places_file: Path | None) -> str:
     if places_file:
-        return f"{places_file} lists no places"
+        return "; ".join([f"{places_file} lists no places", *source_map.report.omissions()])
     columns = "id,name,x,y,radius" if source_map.frame.metric else "id,name,lat,lon"
     advice = f"list them in a CSV ({columns}) and pass it with --places"
     if source_map.tracks:
         return f"no places were found, since too few of the {len(source_map.tracks)} tracks end together; {advice}"
     return f"no places were found; {advice}{', or give --tracks' if source_map.grid else ''}"
-
-
-def _is_near(place: MapFeature, paths: PathGraph) -> bool:
-    return bool(paths.tree.query(shapely.get_coordinates(place.shape))[0].min() <= MAX_OFF_PATH)

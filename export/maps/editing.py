@@ -9,27 +9,30 @@ import shapely
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.build import PlaceOnPaths, assemble, attach, check_places
-from tomd.export.maps.lists import read_places
+from tomd.export.maps.doors import DoorFinder
 from tomd.export.maps.paths import PathGraph
-from tomd.export.maps.places import DoorFinder, in_metres
+from tomd.export.maps.place_lists import read_places
+from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import SourceMap
 from tomd.inference.site.graph import Site
 
 
-def with_places(site: Site, places: Path | list[dict[str, str]]) -> Site:
+def with_places(site: Site, places: Path | list[dict[str, str]], report: Report | None = None) -> Site:
     """The site with more places: those of a places file, or rows like that file's.
 
-    The places that it has keep their doors and outlines, and its nodes keep their order.
+    The places that it has keep their doors and outlines, and its nodes keep their order. The `report` is told
+    what was read and left out.
     """
     vertices = [name or point for point, name in enumerate(site.ids.tolist())]
     source_map = _as_source(site, vertices)
+    source_map.report = report or source_map.report
     listed, taken = read_places(places, source_map), {place.id for place in site.places}
     if not listed:
-        raise TomdError(f"{places} lists no places")
+        raise TomdError("; ".join([f"{places} lists no places", *source_map.report.omissions()]))
     if again := [place.id for place in listed if place.id in taken]:
         raise TomdError(f"there is a place {again[0]!r} already; to move it, remove it first")
-    paths = PathGraph(source_map.paths, set(), site.frame)
-    listed = [replace(place, shape=in_metres(place.shape, paths)) for place in listed]
+    paths = PathGraph(source_map, set())
+    listed = [replace(place, shape=paths.in_metres(place.shape)) for place in listed]
     check_places(listed, paths, site.frame, len(taken))
     finder = DoorFinder(paths, np.zeros((0, 2)))
     footprints = np.split(site.footprints, np.searchsorted(site.footprint_of, np.arange(1, len(site.places))))

@@ -13,6 +13,7 @@ from tomd.clients.errors import TomdError
 from tomd.export.maps.floor_tracks import FloorTrack, extent, read_floor_tracks
 from tomd.export.maps.grid import OccupancyGrid, in_sight
 from tomd.export.maps.lattice import BLOCK, HALF_WIDTH, lay_lattice
+from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import SourceMap
 from tomd.inference.arrays import Array
 from tomd.inference.site.frame import Frame
@@ -41,7 +42,7 @@ def read_open_floor(path: Path, previous: Frame) -> SourceMap:
     notes = [f"{len(tracks)} tracks cover {width:.1f} by {height:.1f} m"]
     if strays := sum(np.count_nonzero((track.xy != track.xy.clip(*box)).any(1)) for track in tracks):
         notes.append(f"{strays} stray fixes lie far outside that, and are not part of the floor")
-    return SourceMap(lay_lattice(grid, frame), frame=frame, tracks=tracks, notes=notes)
+    return SourceMap(lay_lattice(grid, frame), frame=frame, tracks=tracks, report=Report(*notes))
 
 
 def mapped_floor(grid: OccupancyGrid, tracks_file: Path | None, previous: Frame) -> SourceMap:
@@ -63,7 +64,9 @@ def mapped_floor(grid: OccupancyGrid, tracks_file: Path | None, previous: Frame)
     paths = lay_lattice(grid, frame)
     if left_out := _drop_enclosures(paths, frame, tracks):
         notes.append(f"{left_out} enclosed areas were left out, since no door or track leads into them")
-    return SourceMap(paths, frame=frame, tracks=tracks, grid=grid, notes=notes)
+    width, height = np.multiply(grid.free.shape, grid.resolution)
+    report = Report(f"read a grid of {width:.1f} by {height:.1f} m, of which {grid.free.mean():.0%} is free", *notes)
+    return SourceMap(paths, frame=frame, tracks=tracks, grid=grid, report=report)
 
 
 def _overrule(grid: OccupancyGrid, tracks: list[FloorTrack]) -> OccupancyGrid:

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Hashable, Iterator
 from itertools import count, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
+import shapely
 from scipy.spatial import cKDTree
 
 from tomd.clients.errors import TomdError
+from tomd.export.maps.crossings import add_crossings
+from tomd.export.maps.source_map import SourceMap, Terrain
 from tomd.inference.arrays import Array
-from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import MAX_SPAN, Projection
 
 SPACING = 10.0  # metres between points, at most
@@ -32,20 +34,23 @@ class GraphArrays(NamedTuple):
 class PathGraph:
     """A map's walkable paths, projected to metres, joined into one component and subdivided."""
 
-    def __init__(self, graph: nx.Graph, wanted: set[str], frame: Frame = Frame()) -> None:
+    def __init__(self, source_map: SourceMap, wanted: set[str]) -> None:
         """A disconnected component that holds a `wanted` vertex is kept, whatever its size."""
+        graph, frame = source_map.paths, source_map.frame
         if not graph.number_of_edges():
             raise TomdError("the map has no paths to walk on")
-        self.graph, self.notes, self._zoom = graph, list[str](), frame.zoom
+        self.graph, self._report, self._zoom = graph, source_map.report, frame.zoom
         self._made_up = count(-1, -1)
-        self.projection = Projection(self.latlon(list(max(nx.connected_components(graph), key=len))))
+        largest = list(max(nx.connected_components(graph), key=len))
+        self.projection = Projection(self.latlon(largest))
         nx.set_node_attributes(graph, dict(zip(graph, self.projection.to_metres(self.latlon(list(graph))))), "xy")
         for a, b, data in graph.edges(data=True):
             # A length of zero would read as no edge at all in a sparse matrix.
             data["metres"] = max(data.get("metres", self._apart(a, b)), 0.01)
+        self._cross(source_map.terrain, largest)
         self._join_components(wanted)
-        if not frame.floors and np.ptp(self.xy(list(graph)), axis=0).max() > MAX_SPAN:
-            raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
+        if not frame.floors:
+            self._check_span(list(graph))
         self._densify()
         # Where a door may be. A tunnel that passes under a building's entrance does not lead to it.
         self.vertices = [v for v in graph if not all(edge.get("tunnel") for edge in graph[v].values())] or list(graph)
@@ -56,6 +61,17 @@ class PathGraph:
 
     def xy(self, vertices: list[Hashable]) -> Array:
         return np.array([self.graph.nodes[v]["xy"] for v in vertices])
+
+    def in_metres(self, shapes: Any) -> Any:
+        """A shape, or a list of them, from longitude and latitude into metres north and east."""
+        return shapely.transform(shapes, lambda lonlat: self.projection.to_metres(lonlat[:, ::-1]))
+
+    def is_off_path(self, vertex: Hashable) -> bool:
+        """Whether a vertex lies on open ground, and on none of the map's own paths."""
+        return all(edge.get("crossing") for edge in self.graph[vertex].values())
+
+    def crossing_metres(self) -> float:
+        return float(sum(edge["metres"] for *_, edge in self.graph.edges(data=True) if edge.get("crossing")))
 
     def is_junction(self, vertex: Hashable) -> bool:
         return bool(self.graph.degree[vertex] != 2 or self.graph.nodes[vertex].get("junction"))
@@ -93,6 +109,20 @@ class PathGraph:
                     walked.add((chain[-1], chain[-2]))
                     yield chain
 
+    def _check_span(self, vertices: list[Hashable]) -> None:
+        if np.ptp(self.xy(vertices), axis=0).max() > MAX_SPAN:
+            raise TomdError(f"the map is more than {MAX_SPAN // 1000} km across; use a smaller extract")
+
+    def _cross(self, terrain: Terrain, largest: list[Hashable]) -> None:
+        """Lets people cross the open ground. That comes before islands are joined, since a lawn may join them."""
+        if count := len(terrain.squares) + len(terrain.decks) + len(terrain.lawns):
+            self._check_span(largest)
+            self._densify()
+            in_metres = Terrain(**{name: list(self.in_metres(shapes)) for name, shapes in vars(terrain).items()})
+            add_crossings(self.graph, in_metres, self._add_vertex)
+            km = self.crossing_metres() / 1000
+            self._report.note(f"{count} squares, lawns and other open areas gave {km:.1f} km of crossings")
+
     def _join_components(self, wanted: set[str]) -> None:
         """Links each component worth keeping to the largest. That makes every distance finite, and adds no shortcut."""
         order = {vertex: n for n, vertex in enumerate(self.graph)}
@@ -113,9 +143,9 @@ class PathGraph:
                 self.graph.remove_nodes_from(component)
         if gaps:
             longest = max(gaps) / self._zoom
-            self.notes.append(f"{len(gaps)} islands were joined by a straight link, the longest {longest:.0f} m")
+            self._report.note(f"{len(gaps)} islands were joined by a straight link, the longest {longest:.0f} m")
         if len(components) > len(gaps):
-            self.notes.append(f"{len(components) - len(gaps)} small or distant islands were left out")
+            self._report.note(f"{len(components) - len(gaps)} small or distant islands were left out")
 
     def _densify(self) -> None:
         for a, b, edge in list(self.graph.edges(data=True)):

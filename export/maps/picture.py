@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from textwrap import TextWrapper
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,15 +17,19 @@ from tomd.inference.arrays import Array
 from tomd.inference.site.frame import METRES_PER_DEGREE
 from tomd.inference.site.graph import Site
 
-_MAX_LABELS = 300
+_MAX_LABELS = 400
+_LABEL_SHIFTS = 0.6 * np.array([(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+_MIN_VIEW = 400.0  # metres across, so that a few close places are seen in their surroundings
 
 
 def draw(site: Site, path: Path, grid: OccupancyGrid | None = None) -> None:
     """A site in metres is drawn in real metres, over the `grid` that it was made from."""
     xy = _on_paper(site, site.latlon)
     centres = _on_paper(site, np.array([(place.lat, place.lon) for place in site.places]))
-    width, height = np.ptp(xy, axis=0) + 1
-    figure = Figure(figsize=(10, 10 * np.clip(height / width, 0.4, 1.5)), dpi=110)
+    low, high = _view(site, xy)
+    width, height = high - low + 1
+    inches = float(np.clip(len(site.places) ** 0.5, 10, 18))  # more places need more room for their names
+    figure = Figure(figsize=(inches, inches * np.clip(height / width, 0.4, 1.5)), dpi=110)
     axes = figure.add_axes((0.07, 0.1, 0.91, 0.83) if site.frame.metric else (0.02, 0.03, 0.96, 0.93), aspect="equal")
     axes.add_collection(
         LineCollection(
@@ -36,6 +41,7 @@ def draw(site: Site, path: Path, grid: OccupancyGrid | None = None) -> None:
     if site.frame.metric:
         _draw_floor(axes, site, centres, grid)
     else:
+        axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
         axes.set_axis_off()
     shown = site.radii[site.footprint_of] == 0
     east, north = _on_paper(site, site.footprints[shown]).T
@@ -45,19 +51,37 @@ def draw(site: Site, path: Path, grid: OccupancyGrid | None = None) -> None:
     axes.set_title(f"{site.about.name}: {len(site.places)} places; black dots are doors", parse_math=False)
     figure.text(0.99, 0.005, site.about.credit, ha="right", size=8, color="0.35")
     axes.apply_aspect()
-
-    taken: list[Bbox] = []
-    halo = [withStroke(linewidth=2.5, foreground="white")]
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # scripts that the font lacks
-        for n in np.argsort(-np.bincount(site.footprint_of), kind="stable")[:_MAX_LABELS]:
-            place = site.places[n]
-            east, north = centres[n]
-            label = axes.text(east, north, place.name[:32], size=7, ha="center", path_effects=halo, parse_math=False)
-            if (box := label.get_window_extent()).count_overlaps(taken):
-                label.remove()
-            else:
-                taken.append(box)
+        _label(axes, site, centres)
         figure.savefig(path, metadata={"Software": None})
+
+
+def _view(site: Site, xy: Array) -> tuple[Array, Array]:
+    """The corners of what is shown. An extract's roads may run for miles, so a geographic site shows its places."""
+    if site.frame.metric:
+        return xy.min(0), xy.max(0)
+    spots = _on_paper(site, site.footprints)
+    size = np.ptp(spots, axis=0).max()
+    margin = max(0.05 * size, (_MIN_VIEW - size) / 2)
+    return spots.min(0) - margin, spots.max(0) + margin
+
+
+def _label(axes: Axes, site: Site, centres: Array) -> None:
+    """Names the places, from the largest down. A name goes on its place or beside it, wherever there is room."""
+    halo, taken = [withStroke(linewidth=2.5, foreground="white")], list[Bbox]()
+    wrapper = TextWrapper(18, break_long_words=False)
+    for n in np.argsort(-np.bincount(site.footprint_of), kind="stable")[:_MAX_LABELS]:
+        (east, north), name = centres[n], wrapper.fill(site.places[n].name[:60])
+        label = axes.text(east, north, name, size=7, ha="center", va="center", path_effects=halo, parse_math=False)
+        box = label.get_window_extent()
+        for right, up in _LABEL_SHIFTS * box.size:
+            moved = box.translated(right, up)
+            if not moved.count_overlaps(taken) and moved.x0 >= 0 and moved.x1 <= axes.figure.bbox.x1:
+                label.set_transform(axes.transData + Affine2D().translate(right, up))
+                taken.append(moved)
+                break
+        else:
+            label.remove()
 
 
 def _on_paper(site: Site, latlon: Array) -> Array:

@@ -1,65 +1,71 @@
-"""Decides which features are one place, and where each place meets the paths."""
+"""Decides which of a map's features are places, and which of them are the same place. Shapes here are in metres."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import groupby
 
 import networkx as nx
-import numpy as np
 import shapely
 from shapely import Geometry, STRtree
 
-from tomd.export.maps.paths import SPACING, PathGraph
-from tomd.export.maps.source_map import MapFeature
-from tomd.inference.arrays import Array
+from tomd.export.maps.paths import PathGraph
+from tomd.export.maps.report import Report
+from tomd.export.maps.source_map import Kind, MapFeature
 
+MAX_OFF_PATH = 500.0  # metres from a place to the nearest path
 SAME_PLACE = 75.0  # metres between two features of one name
-MAX_DOORS = 8
-_ON_THE_WALL = 1.5  # metres
+MIN_CAR_PARK = 1_000.0  # square metres, which hold about 40 cars
+MIN_STRUCTURE = 50.0  # square metres
+_INSIDE = 0.8  # of an area must lie in a building for it to be part of that building
 
 
-def in_metres(shape: Geometry, paths: PathGraph) -> Geometry:
-    return shapely.transform(shape, lambda lonlat: paths.projection.to_metres(lonlat[:, ::-1]))
-
-
-def merge(features: list[MapFeature]) -> list[MapFeature]:
-    """Neighbours that share a name are one place, and so are a named building and what is inside it. Shapes are in
-    metres. The largest building gives the place its id and name."""
-    same, named = nx.empty_graph(len(features)), defaultdict(list)
-    for n, feature in enumerate(features):
-        for name in {re.sub(r"^the\b|\W", "", name.casefold()) for name in (feature.name, *feature.aliases)}:
-            named[name].append(n)
-    for namesakes in named.values():
-        pairs = combinations(namesakes, 2)
-        same.add_edges_from((a, b) for a, b in pairs if features[a].shape.distance(features[b].shape) < SAME_PLACE)
-    buildings = [n for n, feature in enumerate(features) if feature.building]
-    tree = STRtree([features[n].shape for n in buildings])
-    for n, feature in enumerate(features):
-        if not feature.building and feature.shape.area == 0 and not same[n]:
-            same.add_edges_from((n, buildings[hit]) for hit in tree.query(feature.shape, "within")[:1])
-
-    places = []
-    for group in sorted(map(sorted, nx.connected_components(same))):
-        members = [features[n] for n in group]
-        main = max(members, key=lambda feature: (feature.building, feature.shape.area))
-        parts = [shapely.make_valid(feature.shape) for feature in members if feature.building == main.building]
-        places.append(replace(main, shape=shapely.union_all(parts)))
+def choose_places(
+    features: list[MapFeature], no_places: list[tuple[str, str]], paths: PathGraph, report: Report
+) -> list[MapFeature]:
+    """The places that a person would list, given a map's named features. The rest are reported with `no_places`."""
+    for name, reason in no_places:
+        report.leave_out(reason, name)
+    buildings, wanted = STRtree([feature.shape for feature in features if feature.building]), []
+    for feature in features:
+        if not is_near(feature, paths):
+            report.leave_out(f"named things over {MAX_OFF_PATH:.0f} m from every path", feature.name)
+        elif feature.kind is Kind.CAR_PARK and feature.shape.area < MIN_CAR_PARK:
+            report.leave_out("small car parks", feature.name)
+        elif feature.kind is Kind.STRUCTURE and 0 < feature.shape.area < MIN_STRUCTURE:
+            report.leave_out("huts and other very small buildings", feature.name)
+        elif feature.kind is Kind.GROUNDS and feature.shape.area and len(buildings.query(feature.shape, "intersects")):
+            report.leave_out("grounds whose buildings are the places", feature.name)
+        else:
+            wanted.append(feature)
+    if any(feature.node for feature in wanted):  # a floor plan's names are already a list of places
+        return wanted
+    places = list(_without_tenants(_merge_namesakes(wanted)))
+    if merged := len(wanted) - len(places):
+        report.note(f"{merged} entries were merged into the place that they name or lie in")
     return places
 
 
-def outline(listed: list[MapFeature], features: list[MapFeature]) -> list[MapFeature]:
+def is_near(place: MapFeature, paths: PathGraph) -> bool:
+    return bool(paths.tree.query(shapely.get_coordinates(place.shape))[0].min() <= MAX_OFF_PATH)
+
+
+def outline(listed: list[MapFeature], features: list[MapFeature], buildings: Iterable[Geometry]) -> list[MapFeature]:
     """Gives a listed point the shape of the building it is in, or of the park it is in the middle of, unless another
     listed place has the same claim."""
-    areas = sorted((feature for feature in features if feature.shape.area), key=lambda feature: feature.shape.area)
-    tree = STRtree([area.shape.convex_hull for area in areas])  # a courtyard belongs to its building
+    areas = [feature for feature in features if feature.shape.area and feature.kind is not Kind.GROUNDS]
+    areas += [MapFeature("", "", shape, building=True) for shape in buildings if shape.area]
+    areas.sort(key=lambda feature: feature.shape.area)
+    # A courtyard belongs to its building. An unnamed outline is often a whole block, so it holds only what it covers.
+    tree = STRtree([area.shape.convex_hull if area.name else area.shape for area in areas])
 
     def host(point: Geometry) -> int | None:
         around = sorted(tree.query(point, "within"), key=lambda n: (point.distance(areas[n].shape), n))
         return next((n for n in around if areas[n].building or point.distance(areas[n].shape.centroid) < 30), None)
 
-    hosts = [None if place.shape.area or place.radius else host(place.shape) for place in listed]
+    hosts = [None if place.shape.geom_type != "Point" or place.radius else host(place.shape) for place in listed]
     claims = Counter(hosts)
     return [
         place if n is None or claims[n] > 1 else replace(place, shape=areas[n].shape, building=areas[n].building)
@@ -67,64 +73,57 @@ def outline(listed: list[MapFeature], features: list[MapFeature]) -> list[MapFea
     ]
 
 
-class DoorFinder:
-    """Finds the vertices of the paths by which each place is entered."""
-
-    def __init__(self, paths: PathGraph, entrances: Array) -> None:
-        self._paths, self._entrances = paths, STRtree(shapely.points(entrances))
-        self._points = STRtree(shapely.points(paths.tree.data))
-
-    def of(self, place: MapFeature) -> tuple[list[Hashable], str]:
-        """The vertices by which a place is entered, and how they were found."""
-        if place.node is not None:
-            return [place.node], "a node"
-        if place.radius:
-            return self._within(shapely.get_coordinates(place.shape)[0], place.radius)
-        if not place.shape.area:
-            return [self._nearest(shapely.get_coordinates(place.shape)[0])], "the nearest path"
-        walls = shapely.make_valid(place.shape).buffer(0).boundary
-        marked = self._entrances.geometries[np.sort(self._entrances.query(walls, "dwithin", _ON_THE_WALL))]
-        if place.building and len(marked):
-            return self._spread([self._nearest(xy) for xy in shapely.get_coordinates(marked)]), "entrances"
-        gap = self._points.query_nearest(walls, return_distance=True)[1][0]
-        beside = np.sort(self._points.query(walls, "dwithin", gap + SPACING / 2))
-        return self._spread([self._nearest(xy) for xy in self._paths.tree.data[beside]]), "the outline"
-
-    def _within(self, centre: Array, radius: float) -> tuple[list[Hashable], str]:
-        """A disc's doors lie in its inner half, so that walking on toward its centre still counts as progress."""
-        tree = self._paths.tree
-        metres, nearest = tree.query(centre)
-        if metres > radius:
-            return [self._paths.add_spur(centre)], "a straight link"
-        inner = [self._paths.vertices[point] for point in (nearest, *sorted(tree.query_ball_point(centre, radius / 2)))]
-        # A disc may reach through a wall, and what lies behind that is no way in.
-        walkable = nx.single_source_dijkstra_path_length(self._paths.graph, inner[0], radius, "metres")
-        return self._spread([vertex for vertex in inner if vertex in walkable]), "the paths inside"
-
-    def _nearest(self, xy: Array) -> Hashable:
-        """The vertex nearest to a position. A junction close by is preferred, which keeps the source's edges whole."""
-        metres, points = self._paths.tree.query(xy, min(6, self._paths.tree.n))
-        close: list[Hashable] = [
-            self._paths.vertices[int(point)] for point in points[metres <= metres[0] + SPACING / 2]
+def _merge_namesakes(features: list[MapFeature]) -> list[MapFeature]:
+    """Neighbours that share a name are one place. The largest building gives the place its id and name."""
+    shapes, same = [feature.shape for feature in features], nx.empty_graph(len(features))
+    named = defaultdict[str, list[int]](list)
+    for n, feature in enumerate(features):
+        for key in {_key(name) for name in (feature.name, *feature.aliases)}:
+            named[key].append(n)
+    for group in [*named.values(), [n for n, feature in enumerate(features) if feature.kind is Kind.STATION]]:
+        if len(group) > 1:
+            tree = STRtree([shapes[n] for n in group])
+            pairs = ((group[a], group[b]) for a, b in tree.query(tree.geometries, "dwithin", SAME_PLACE).T)
+            same.add_edges_from((a, b) for a, b in pairs if _are_one(features[a], features[b]))
+    places = []
+    for group in sorted(map(sorted, nx.connected_components(same))):
+        members = [features[n] for n in group]
+        main = max(members, key=lambda feature: (feature.building, feature.shape.area))
+        is_alike = [
+            (each.building, bool(each.shape.area)) == (main.building, bool(main.shape.area)) for each in members
         ]
-        return max(close, key=self._paths.is_junction)
-
-    def _spread(self, vertices: list[Hashable]) -> list[Hashable]:
-        """Picks up to `MAX_DOORS` of the vertices, as far apart as possible."""
-        xy, chosen = self._paths.xy(vertices), [0]
-        while len(chosen) < MAX_DOORS:
-            gaps = np.linalg.norm(xy[:, None] - xy[chosen], axis=2).min(1)
-            if gaps.max() < 2 * SPACING:
-                break
-            chosen.append(int(gaps.argmax()))
-        return [vertices[n] for n in chosen]
+        shape = shapely.union_all([each.shape for each, alike in zip(members, is_alike) if alike])
+        is_station = any(each.kind is Kind.STATION for each in members)
+        places.append(replace(main, shape=shape, kind=Kind.STATION if is_station else main.kind))
+    return places
 
 
-def footprint(place: MapFeature) -> Array:
-    """Points that cover a place, so that the distance to it is the distance to the nearest of them."""
-    shape = place.shape.buffer(0.999 * place.radius) if place.radius else place.shape
-    spacing = max(SPACING, shape.area**0.5 / 30)
-    low, high = np.reshape(shape.bounds, (2, 2))
-    grid = np.mgrid[low[0] : high[0] : spacing, low[1] : high[1] : spacing].reshape(2, -1).T
-    edge = shapely.segmentize(shape.simplify(2), spacing) if shape.area else shape
-    return np.vstack([shapely.get_coordinates(edge), grid[shapely.contains_xy(shape, *grid.T)]])
+def _are_one(a: MapFeature, b: MapFeature) -> bool:
+    """Whether two neighbours that share a name or an alias, or are both stations, are the same place."""
+    if a.kind is b.kind is Kind.STATION:  # such as "Davis" and "Davis Station"
+        words = [set(re.findall(r"\w+", each.name.casefold())) for each in (a, b)]
+        if words[0] <= words[1] or words[1] <= words[0]:
+            return True
+    if a.building and b.building and a.shape.area and b.shape.area:  # all of a school's buildings may share an alias
+        return _key(a.name) == _key(b.name)
+    return not {*map(_key, (a.name, *a.aliases))}.isdisjoint(map(_key, (b.name, *b.aliases)))
+
+
+def _key(name: str) -> str:
+    """A name without its case, its "The", and its spaces and punctuation, except those that part two numbers."""
+    text = re.sub(r"^the\s", "", unicodedata.normalize("NFKC", name).casefold()).replace("&", "and")
+    words = ["".join(run) for is_gap, run in groupby(text, lambda c: unicodedata.category(c)[0] in "PZ") if not is_gap]
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words)) or text
+
+
+def _without_tenants(places: list[MapFeature]) -> Iterator[MapFeature]:
+    """Leaves out what lies in a larger named building, since a position cannot tell the two apart. For the same reason,
+    a park loses the ground on which such buildings stand."""
+    tree = STRtree([place.shape for place in places if place.building and place.shape.area])
+    for place in places:
+        shape, around = place.shape, tree.geometries[tree.query(place.shape, "intersects")]
+        outside = shape - shapely.union_all([each for each in around if not place.building or each.area > shape.area])
+        if place.kind is Kind.STATION:
+            yield place
+        elif outside and outside.area >= (1 - _INSIDE) * shape.area:
+            yield replace(place, shape=outside) if len(around) and not place.building else place

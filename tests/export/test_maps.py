@@ -1,19 +1,14 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import unquote_plus
 
 import networkx as nx
 import osmium
 import osmnx
 import pytest
 
+from tests.export.osm_files import build, metres_to
 from tests.support import failure, latlon, tomd, write_town
 from tomd.clients.errors import TomdError
-from tomd.export.maps.build import build_site, read_source
 from tomd.inference.site.graph import Site
-from tomd.inference.site.matching import MapMatcher
-from tomd.inference.site.steps import Track
 
 # Metres north and east. A street runs east from node 1, with a side path at node 2.
 NODES = {
@@ -72,16 +67,6 @@ def write_osm(path):
     return str(path)
 
 
-def build(source, places=None):
-    site, report = build_site(read_source(str(source)), "test", "UTC", places)
-    return MapMatcher(site), "\n".join(report)
-
-
-def metres_to(matcher, node):
-    left = matcher.match(Track.of([matcher.visit(0, node)])).left[0]
-    return {place.name: metres for place, metres in zip(matcher.site.places, left.tolist())}
-
-
 @pytest.mark.parametrize("name", ["map.osm", "map.osm.pbf"])
 def test_an_extract_gives_one_graph_and_one_place_for_each_destination(tmp_path, name):
     matcher, report = build(write_osm(tmp_path / name))
@@ -138,48 +123,21 @@ def test_graphml_keeps_its_node_ids_and_the_length_of_its_bends(tmp_path, projec
     assert metres_to(build(tmp_path / "map.graphml", tmp_path / "places.csv")[0], "1") == pytest.approx({"end": 300})
 
 
+def test_graphml_may_have_text_for_ids(tmp_path):
+    graph = nx.Graph([("gate-1", "hall")])
+    nx.set_node_attributes(graph, {"gate-1": dict(zip("yx", latlon(0, 0))), "hall": dict(zip("yx", latlon(0, 70)))})
+    nx.write_graphml(graph, tmp_path / "map.graphml.gz")
+    (tmp_path / "places.csv").write_text("node,name\nhall,Hall")
+    matcher, _ = build(tmp_path / "map.graphml.gz", tmp_path / "places.csv")
+    assert metres_to(matcher, "gate-1") == pytest.approx({"Hall": 70}, abs=0.1)
+
+
 def test_a_floor_plan_keeps_floors_apart(tmp_path):
     (tmp_path / "nodes.csv").write_text("id,x,y,name\nhall,0,0,Hall\nstairs,20,0,\nlanding,20,0,\nlab,0,0,Lab")
     (tmp_path / "edges.csv").write_text("from,to,length\nhall,stairs,\nstairs,landing,12\nlanding,lab,")
     matcher, _ = build(tmp_path / "nodes.csv")
     assert metres_to(matcher, "hall") == pytest.approx({"Hall": 0, "Lab": 52 * matcher.site.frame.zoom}, abs=0.1)
     assert matcher.place_at(matcher.visit(0, "lab"), matcher.usual_reach) == matcher.columns["lab"]
-
-
-class OpenStreetMap(BaseHTTPRequestHandler):
-    """Answers as Nominatim and Overpass do."""
-
-    def do_GET(self):
-        ring = [latlon(*corner)[::-1] for corner in [(-50, -50), (-50, 700), (300, 700), (300, -50), (-50, -50)]]
-        found = {"geojson": {"type": "Polygon", "coordinates": [ring]}, "boundingbox": ["48", "49", "11", "12"]}
-        self.reply([found | {"display_name": "Campus", "importance": 1, "lat": "48.1", "lon": "11.3"}])
-
-    def do_POST(self):
-        streets = "highway" in unquote_plus(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        nodes = [dict(zip(("lat", "lon"), latlon(*at)), type="node", id=node) for node, at in NODES.items()]
-        nodes = [node | ({"tags": NODE_TAGS[node["id"]]} if node["id"] in NODE_TAGS else {}) for node in nodes]
-        ways = [
-            {"type": "way", "id": way, "nodes": [node for node in WAYS[way][0] if node in NODES], "tags": WAYS[way][1]}
-            for way in ((1, 2, 3) if streets else (10, 20))
-        ]
-        self.reply({"elements": nodes + ways})
-
-    def reply(self, body):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-
-def test_a_place_name_is_downloaded(monkeypatch):
-    with HTTPServer(("127.0.0.1", 0), OpenStreetMap) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}"
-        for name, value in {"nominatim_url": url, "overpass_url": url, "overpass_rate_limit": False}.items():
-            monkeypatch.setattr(osmnx.settings, name, value)
-        monkeypatch.setattr(osmnx._http, "_config_dns", lambda url: None)  # it replaces the process's resolver
-        matcher, _ = build("Some Campus, Somewhere")
-        server.shutdown()
-    assert metres_to(matcher, "1") == pytest.approx({"Library": 90, "Gym": 300, "Canteen": 590}, abs=11)
 
 
 @pytest.mark.parametrize(
@@ -191,6 +149,7 @@ def test_a_place_name_is_downloaded(monkeypatch):
         ("map.graphml", "text", "is not GraphML"),
         ("map.txt", "text", "is not a map"),
         ("edges.csv", "from,to\n0-0,9-9", "line 2: node '9-9' is not in nodes.csv"),
+        ("nodes.csv", "X,Y,id\n11.3,48.1,a\n11.301,48.1,b", "if they are degrees"),
         ("places.csv", "id,lat,lon\na,11.3,48.1", "line 2: .* swapped"),
         ("places.csv", "id,node\na,0-0\na,0-1", "line 3: place 'a' needs an id of its own"),
         ("places.csv", "id,name,lat,lon\n", "no places"),
@@ -207,9 +166,10 @@ def test_a_bad_source_gets_a_message(tmp_path, name, content, message):
 
 def test_the_command_reports_draws_and_gives_the_same_site_each_time(tmp_path):
     source = write_osm(tmp_path / "map.osm")
-    reports = [tomd("map", source, "--out", tmp_path / name, "--timezone", "Asia/Tokyo").stdout for name in "ab"]
-    first, second = (Site.load(tmp_path / name) for name in "ab")
-    assert "3 places" in reports[0]
+    report = tomd("map", source, "--out", tmp_path / "a", "--timezone", "Asia/Tokyo").stdout
+    first, second = Site.load(tmp_path / "a"), build(source)[0].site
+    assert "3 places" in report
+    assert "left out 2 roads and paths that cannot be walked" in report
     assert (first.fingerprint, first.about.timezone) == (second.fingerprint, "Asia/Tokyo")
     assert "OpenStreetMap" in first.about.credit
     assert (tmp_path / "a/map.png").read_bytes().startswith(b"\x89PNG")

@@ -174,5 +174,5 @@ def test_suggestions_come_from_a_file_or_the_state_folder_and_can_be_added(run, 
     config.write_text(f'{config.read_text()}\nprivacy.allow = ["p[0-4]"]')
     assert run("places", site, "suggest", "--config", config) == ""
     (tmp_path / "found.csv").write_text(found)
-    run("places", site, "add", "--file", tmp_path / "found.csv")
+    assert "read 1 places from" in run("places", site, "add", "--file", tmp_path / "found.csv")
     assert run("places", site, "suggest", "--trips", tmp_path / "trips.csv") == ""

@@ -1,29 +1,26 @@
-"""Reads the maps that people write by hand: a floor plan's nodes and edges, and a list of places."""
+"""Reads a floor plan: a table of nodes, and a table of the edges between them."""
 
 import math
-from collections.abc import Iterable
 from pathlib import Path
-from unicodedata import normalize
 
 import networkx as nx
 import numpy as np
-import shapely
 from shapely import Point
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.source_map import MapFeature, SourceMap
-from tomd.inference.files.cells import Bounds, coordinates, number, unescape_formula
+from tomd.inference.files.cells import coordinates, number
 from tomd.inference.files.tables import COORDINATES, open_table
 from tomd.inference.files.tracks import COLUMNS, locate_cells
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Projection
 
 STAIRS = 10.0  # metres of walking that a change of floor adds, if its edge has no length
+_MIN_SIZE = 0.5  # metres across
 
 _METRES = {name: COLUMNS[name] for name in ("x", "y", "floor")}
 _NODES = {"id": ("node", "node id"), **COORDINATES, **_METRES, "name": ("place", "label")}
 _EDGES = {"from": ("source", "u"), "to": ("target", "v"), "length": ("metres", "meters", "distance")}
-_PLACES = {"id": ("place id",), "name": ("place", "title"), "node": ("node id",)}
 
 
 def read_floor_plan(nodes: Path, edges: Path, origin: tuple[float, float] | None, previous: Frame) -> SourceMap:
@@ -47,8 +44,10 @@ def read_floor_plan(nodes: Path, edges: Path, origin: tuple[float, float] | None
             if name:
                 source_map.features.append(MapFeature(node, name, Point(east, north), node=node))
     if not frame.metric and len({floor for _, floor in source_map.paths.nodes(data="floor")} - {""}) > 1:
-        source_map.notes.append("the floors lie on top of each other; only x and y without --origin keep them apart")
+        source_map.report.note("the floors lie on top of each other; only x and y without --origin keep them apart")
     _read_edges(edges, nodes, source_map)
+    paths = source_map.paths
+    source_map.report.note(f"read a plan of {len(paths)} junctions and {paths.number_of_edges()} links")
     return source_map
 
 
@@ -63,6 +62,8 @@ def _frame_of(nodes: Path, previous: Frame) -> Frame:
             floors[floor] = None
             if "" in floors and len(floors) > 1:
                 raise ValueError("either every node has a floor, or none has")
+    if xy and 0 < np.ptp(xy, axis=0).max() < _MIN_SIZE:
+        raise TomdError(f"{nodes}: x and y span under {_MIN_SIZE} m; if they are degrees, call the columns lon and lat")
     return previous.kept_for(np.array(xy), list(floors) if len(floors) > 1 else ()) if xy else Frame()
 
 
@@ -84,60 +85,7 @@ def _read_edges(edges: Path, nodes: Path, source_map: SourceMap) -> None:
                 stairs.add_edge(*ends[4])
             if a != b:
                 paths.add_edge(a, b, **edge)
+            else:
+                source_map.report.leave_out("edges from a node to itself", a)
     if apart := [floor for floor in frame.floors if not nx.has_path(stairs, frame.floors[0], floor)]:
         raise TomdError(f"{edges}: no edge leads from floor {frame.floors[0]} to floor {apart[0]}; add the stairs")
-
-
-def read_places(source: Path | list[dict[str, str]], source_map: SourceMap) -> list[MapFeature]:
-    """Reads a places file, or rows that a command was given.
-
-    A place is at a node or a position. On a site in metres it may be a disc, and elsewhere a polygon.
-    """
-    frame = source_map.frame
-    columns = _PLACES | (_METRES | {"radius": ("r",)} if frame.metric else COORDINATES | {"geometry": ()})
-    if isinstance(source, Path):
-        with open_table(source, columns, ["id, or name", "node, or {} and {}".format(*frame.axes)]) as table:
-            return _places(table, source_map)
-    try:
-        return _places(
-            ([normalize("NFC", row.get(name, "").strip()) for name in columns] for row in source), source_map
-        )
-    except ValueError as error:
-        raise TomdError(str(error)) from error
-
-
-def _places(rows: Iterable[list[str]], source_map: SourceMap) -> list[MapFeature]:
-    places, frame = dict[str, MapFeature](), source_map.frame
-    bounds = Bounds.around(np.array([(at["lat"], at["lon"]) for at in source_map.paths.nodes.values()] or [(0, 0)]))
-    for cells in rows:
-        (place, name, node), where = map(unescape_formula, cells[:3]), cells[3:]
-        place, name = place or name, name or place
-        if not place or place in places:
-            raise ValueError(f"place {place!r} needs an id of its own" if place else "a place needs a name")
-        if node and node not in source_map.paths:
-            raise ValueError(f"node {node!r} is not on the map's paths")
-        if node and not any(where[: 2 if frame.metric else 3]):
-            shape = Point(source_map.paths.nodes[node]["lon"], source_map.paths.nodes[node]["lat"])
-        else:
-            shape = _shape(where, frame, bounds)
-        radius = number(where[3], "radius") if frame.metric and where[3] else 0.0
-        if radius < 0:
-            raise ValueError(f"radius {where[3]} is negative")
-        places[place] = MapFeature(place, name, shape, node=node or None, radius=radius * frame.zoom)
-    return list(places.values())
-
-
-def _shape(cells: list[str], frame: Frame, bounds: Bounds) -> shapely.Geometry:
-    if frame.metric:
-        x, y, floor, _ = cells
-        return Point(locate_cells(x, y, floor, frame)[::-1])
-    lat, lon, geometry = cells
-    return _area(geometry, bounds) if geometry and not lat else Point(coordinates(lat, lon, bounds)[::-1])
-
-
-def _area(geojson: str, bounds: Bounds) -> shapely.Geometry:
-    shape = shapely.from_geojson(geojson, on_invalid="ignore")
-    if shape is None or not shape.area:
-        raise ValueError("a place is a point or a polygon")
-    coordinates(str(shape.centroid.y), str(shape.centroid.x), bounds)
-    return shapely.make_valid(shapely.force_2d(shape), method="structure")
