@@ -103,7 +103,7 @@ def build_site(
     else:
         chosen = listed = choose_places(features, source_map.no_places, paths, report)
     if not chosen:
-        raise TomdError(_why_no_places(source_map, places_file))
+        raise TomdError(_why_no_places(source_map))
     check_places(listed, paths, frame, source=places_file or "the tracks")
 
     centres = [place.shape.point_on_surface() for place in listed]
@@ -172,9 +172,7 @@ def _exits(source_map: SourceMap) -> list[MapFeature]:
     ]
 
 
-def _why_no_places(source_map: SourceMap, places_file: Path | None) -> str:
-    if places_file:
-        return "; ".join([f"{places_file} lists no places", *source_map.report.omissions()])
+def _why_no_places(source_map: SourceMap) -> str:
     columns = "id,name,x,y,radius" if source_map.frame.metric else "id,name,lat,lon"
     advice = f"list them in a CSV ({columns}) and pass it with --places"
     if source_map.tracks:

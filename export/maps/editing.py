@@ -27,8 +27,6 @@ def with_places(site: Site, places: Path | list[dict[str, str]], report: Report 
     source_map = _as_source(site, vertices)
     source_map.report = report or source_map.report
     listed, taken = read_places(places, source_map), {place.id for place in site.places}
-    if not listed:
-        raise TomdError("; ".join([f"{places} lists no places", *source_map.report.omissions()]))
     if again := [place.id for place in listed if place.id in taken]:
         raise TomdError(f"there is a place {again[0]!r} already; to move it, remove it first")
     paths = PathGraph(source_map, set())

@@ -39,7 +39,7 @@ def _tagged(features: list[Feature], report: Report) -> Iterator[tuple[Geometry,
         elif shape and (name := {key.lower(): text for key, text in fields.items()}.get("name")):
             yield shape, {"name": name, "amenity": "yes"}
         else:
-            report.leave_out("features with no name" if shape else "features with no position")
+            report.leave_out("features with no name" if shape else "features with no readable position")
     yield _joined(shapely.get_parts(lines)), {"highway": "path"}
 
 

@@ -1,5 +1,6 @@
 """Reads the features of whatever a GIS program writes, through GDAL, in longitude and latitude."""
 
+import json
 import math
 import warnings
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from shapely import Geometry
 from tomd.clients.errors import TomdError
 from tomd.export.maps.report import Report
 
-# GDAL reads more than these, but some of its formats only point to other files or to servers.
 _SUFFIXES = {
     *(".fgb", ".gdb", ".geojson", ".geojsonl", ".geojsons", ".gml", ".gpkg", ".gpx", ".kml", ".kmz", ".mif"),
     *(".shp", ".shz", ".sqlite", ".tab", ".topojson", ".zip"),
@@ -82,8 +82,10 @@ def _layer(source: str | bytes, layer: str, path: Path, one_of_many: bool, repor
 
 def _geojson(path: Path) -> bytes:
     """The file with each feature's id among its properties, since GDAL takes an id that is a number for the row's."""
-    body = msgspec.json.decode(path.read_text("utf-8-sig"))
+    body = json.loads(path.read_bytes())  # which takes the NaN that Python writes for a missing value
     collection = body if isinstance(body, dict) and "features" in body else {"features": body}
+    if "href" in str(collection.get("crs")) or "url" in str(collection.get("crs")):  # GDAL would fetch it
+        raise ValueError("its coordinate system is a link; name the system, such as EPSG:3067")
     listed = collection["features"]
     features = msgspec.convert([listed] if isinstance(listed, dict) else listed, list[dict[str, Any]])
     for feature in features:

@@ -119,6 +119,8 @@ class _Reader:
         if meaning.is_building(tags):
             if meaning.has_walls(tags):
                 terrain.buildings.append(shape)
+            if not meaning.name_of(tags):
+                self._map.no_places.append(("", "buildings with no name"))
         elif meaning.is_square(tags):
             (terrain.decks if meaning.is_off_ground(tags) else terrain.squares).append(shape)
         elif meaning.is_obstacle(tags):

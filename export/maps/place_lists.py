@@ -11,6 +11,7 @@ from shapely import Geometry, Point
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.layers import is_layer_file, read_features, to_degrees
+from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.files.cells import Bounds, coordinates, number, unescape_formula
 from tomd.inference.files.tables import COORDINATES, column_namer, open_table
@@ -34,7 +35,10 @@ def read_places(source: Path | list[Row], source_map: SourceMap) -> list[MapFeat
         places.add_all(places.rows_of_layers(source))
     else:
         places.add_table(source)
-    source_map.report.note(f"read {len(places.by_id)} places from {source}")
+    if not places.by_id:
+        raise TomdError("; ".join([f"{source} lists no places", *places.report]))
+    for line in (f"read {len(places.by_id)} places from {source}", *places.report):
+        source_map.report.note(line)
     return list(places.by_id.values())
 
 
@@ -43,7 +47,7 @@ class _PlaceList:
 
     def __init__(self, source_map: SourceMap) -> None:
         self.by_id: dict[str, MapFeature] = {}
-        self._paths, self._frame, self._report = source_map.paths, source_map.frame, source_map.report
+        self._paths, self._frame, self.report = source_map.paths, source_map.frame, Report()
         self._columns = _IN_METRES if self._frame.metric else _IN_DEGREES
         self._bounds = Bounds.around(
             np.array([(at["lat"], at["lon"]) for at in self._paths.nodes.values()] or [(0, 0)])
@@ -61,19 +65,21 @@ class _PlaceList:
 
     def rows_of_layers(self, path: Path) -> Iterator[tuple[str, Row]]:
         """A GIS file often holds more than places, so its lines and its unnamed features are left out."""
-        features, column = read_features(path, self._report), column_namer(self._columns)
+        features, column = read_features(path, self.report), column_namer(self._columns)
         # A column's own name wins over its other names.
-        rows = [{column(key): text for key, text in each.fields.items()} | each.fields for each in features]
-        by_name = any("name" in row for row in rows)
+        fields = [{key.lower(): text for key, text in each.fields.items()} for each in features]
+        rows = [{column(key): text for key, text in each.items()} | each for each in fields]
+        if not (by_name := any("name" in row for row in rows)) and (others := sorted(set().union(*fields))):
+            self.report.note(f"no feature has a field called name; the fields are {str(others)[1:-1]}")
         for (_, shape, where), row in zip(features, rows):
             if not ("name" in row if by_name else "id" in row and not _OSM_ID.fullmatch(row["id"])):
-                self._report.leave_out("features with no name", row.get("id", ""))
+                self.report.leave_out("features with no name", row.get("id", ""))
             elif shape is None and row.keys().isdisjoint(("node", "lat", "x", "geometry")):
-                self._report.leave_out("features with no position", row.get("name", ""))
+                self.report.leave_out("features with no readable position", row.get("name", ""))
             elif shape is None or self._frame.metric:
                 yield where, row
             elif shapely.get_dimensions(shape) == 1:
-                self._report.leave_out("lines, since a place is a point or a polygon", row.get("name", ""))
+                self.report.leave_out("lines, since a place is a point or a polygon", row.get("name", ""))
             else:
                 yield where, row | {"lat": "", "x": "", "geometry": shapely.to_wkt(shape, rounding_precision=9)}
 
@@ -103,7 +109,7 @@ class _PlaceList:
         self.by_id[place] = MapFeature(place, name, shape, node=node or None, radius=radius * self._frame.zoom)
 
     def _in_degrees(self, row: Row) -> Geometry:
-        if row["lat"] or not (row["geometry"] or row["x"]):
+        if row["lat"] or not (row["geometry"] or row["x"] or row["y"]):
             return Point(coordinates(row["lat"], row["lon"], self._bounds)[::-1])
         shape = _parsed(row["geometry"]) if row["geometry"] else Point(number(row["x"], "x"), number(row["y"], "y"))
         try:

@@ -19,9 +19,6 @@ class Report:
 
     def __iter__(self) -> Iterator[str]:
         yield from self._notes
-        yield from self.omissions()
-
-    def omissions(self) -> Iterator[str]:
         for what, names in self._left_out.items():
             examples = " and ".join(map(repr, list(dict.fromkeys(filter(None, names)))[:2]))
             yield f"left out {len(names)} {what}{examples and ', such as '}{examples}"

@@ -63,7 +63,9 @@ class SourceMap:
 
     paths: nx.Graph = field(default_factory=nx.Graph)
     features: list[MapFeature] = field(default_factory=list)
-    no_places: list[tuple[str, str]] = field(default_factory=list)  # other named things: each name, and the reason
+    no_places: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # what else might have been a place: its name, and why not
     entrances: list[tuple[float, float]] = field(default_factory=list)  # longitude, latitude
     terrain: Terrain = field(default_factory=Terrain)
     credit: str = ""

@@ -157,7 +157,9 @@ def feature(coordinates, **properties):
     ("name", "content", "message"),
     [
         ("a.geojson", feature([671_000, 5_330_000], name="A"), "item 1: its coordinates are not degrees"),
-        ("a.geojson", feature([11.3, 48.1], id="node/3"), "lists no places; left out 1 features with no name"),
+        ("a.geojson", feature([11.3, 48.1], id="node/3"), "lists no places; .*left out 1 features with no name"),
+        ("a.geojson", feature([11.3, 48.1], nimi="Talo", name=np.nan), "no .* called name; the fields are 'nimi'"),
+        ("a.geojson", '{"crs": {"properties": {"href": "crs.txt"}}, "features": []}', "system is a link"),
         ("a.geojson", "{", "cannot be read"),
         ("a.geojson", "5", "cannot be read"),
         ("a.gpkg", "text", "cannot be read"),
