@@ -23,7 +23,7 @@ STRETCH, SLACK = 1.1, 4.0  # a walk is a detour if it is longer than STRETCH tim
 VERGE = 8.0  # metres; a lawn that is nowhere as wide as this is not crossed
 _MAX_CELLS = 2_000  # in one stretch of ground; a larger one gets larger cells
 _REACH = 2.3  # cells; just past a knight's move
-_KERB = 3.0  # metres from the edge of a lawn to the middle of a path that runs beside it
+_KERB = 6.0  # metres from the edge of a lawn to the middle of a street that runs beside it
 _ROUNDING = 0.2  # metres; a path drawn along a wall is not inside it
 _GATE = 1.0  # metres to each side of a gap in a barrier
 
@@ -66,7 +66,8 @@ def _open_ground(terrain: Terrain, path_ends: list[Array]) -> Geometry:
     """Squares and lawns, out to the paths beside them, less what is in the way. A barrier is open at its gates, and
     wherever a path ends or forks on it."""
     lawns = [lawn for lawn in terrain.lawns if lawn.buffer(-VERGE / 2, quad_segs=1)]
-    ground = shapely.union_all(shapely.buffer([*terrain.squares, *lawns], _KERB, quad_segs=1))
+    squares = [square.buffer(_KERB / 2, quad_segs=1) - _holes(square) for square in terrain.squares]
+    ground = shapely.union_all([*squares, *shapely.buffer(lawns, _KERB, quad_segs=1)])
 
     def within_ground(shapes: list[Geometry]) -> Geometry:
         return shapely.union_all([shapes[n] for n in np.sort(STRtree(shapes).query(ground, "intersects"))])
@@ -76,6 +77,11 @@ def _open_ground(terrain: Terrain, path_ends: list[Array]) -> Geometry:
     gaps = STRtree([*terrain.gates, *map(shapely.Point, path_ends)])
     gates = shapely.buffer(gaps.geometries[gaps.query(barriers, "intersects")], _GATE, quad_segs=1)
     return ground - solid - (barriers - shapely.union_all(gates))
+
+
+def _holes(square: Geometry) -> Geometry:
+    filled = shapely.union_all([shapely.Polygon(part.exterior) for part in shapely.get_parts(square) if part.area])
+    return (filled - square).buffer(-_ROUNDING, join_style="mitre")
 
 
 def _pieces(region: Geometry, cell: float) -> Iterator[Geometry]:

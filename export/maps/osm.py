@@ -69,7 +69,7 @@ class _Reader:
             self._report.leave_out("roads and paths that cannot be walked", meaning.name_of(tags))
         if meaning.is_barrier(tags):
             self._terrain.barriers.append(self._line(nodes))
-        if "highway" in tags and not meaning.is_square(tags):
+        if "highway" in tags and not (meaning.is_square(tags) or meaning.is_lawn(tags) or meaning.is_building(tags)):
             return
         points = [self._positions[node] for node in nodes if node in self._positions]
         if len(set(points)) > max(2, len(nodes) / 2) and nodes[0] == nodes[-1]:

@@ -88,6 +88,12 @@ def test_a_lawn_does_not_lead_onto_a_bridge_over_it(tmp_path):
     assert metres_to(drawing.build(tmp_path)[0], 1)["Lookout"] == pytest.approx(40 + 50 + 100, abs=11)
 
 
+def test_a_lawn_is_entered_from_the_middle_of_a_street_or_from_a_path_that_is_its_outline(tmp_path):
+    (drawing := block(highway="residential")).way(box(5, 5, 75, 75), landuse="grass")
+    assert across(drawing, tmp_path) == pytest.approx(STRAIGHT, rel=0.13)
+    assert across(block(highway="footway", leisure="park"), tmp_path) == pytest.approx(STRAIGHT, rel=0.13)
+
+
 def test_a_verge_adds_nothing(tmp_path):
     plain = block().build(tmp_path)[0].site
     (drawing := block()).way(box(2, 2, 78, 7), landuse="grass")
@@ -110,7 +116,7 @@ def test_any_square_is_crossed_nearly_straight_and_never_through_its_pond(tmp_pa
             if square.covers(line := shapely.LineString([corner, corners[int(n)]])):
                 assert line.length - 0.1 <= metres <= 1.15 * line.length + 4
     xy = Projection(np.array([CORNER])).to_metres(matcher.site.latlon)
-    assert not shapely.contains_xy(shapely.Polygon(pond).buffer(-3.1), *xy.T).any()
+    assert not shapely.contains_xy(shapely.Polygon(pond).buffer(-0.3), *xy.T).any()
     spots = rng.uniform(-90, 90, (200, 2))
     spots = spots[shapely.contains_xy(square, *spots.T)]
     assert np.linalg.norm(spots[:, None] - xy, axis=2).min(1).max() < 12
