@@ -10,6 +10,7 @@ import numpy as np
 from tomd.clients.errors import TomdError
 from tomd.inference.site.frame import METRES_PER_DEGREE, Frame
 from tomd.inference.site.graph import MODEL_FILE, Site, time_zone
+from tomd.inference.site.outline import save_outline
 
 if TYPE_CHECKING:
     from tomd.export.maps.source_map import SourceMap
@@ -20,6 +21,7 @@ def make_site(arguments: Namespace) -> None:
     from tzlocal import get_localzone_name
 
     from tomd.export.maps.build import build_site, read_source
+    from tomd.export.maps.outline import trace_outline
     from tomd.export.maps.picture import draw
 
     out, old = arguments.out, None
@@ -35,6 +37,7 @@ def make_site(arguments: Namespace) -> None:
         survey.credit = old.about.credit
     site, report = build_site(survey, name, zone.key, arguments.places)
     site.save(out)
+    save_outline(out, trace_outline(survey.grid) if survey.grid else [])
     draw(site, out / "map.png", survey.grid)
     print(*report, f"time zone {zone.key}", f"see {out / 'map.png'}, then run: tomd train {out}", sep="\n")
     if (out / MODEL_FILE).exists() and site.frame != previous:

@@ -17,6 +17,7 @@ from tomd.inference.hivae.network import OnnxNetwork
 from tomd.inference.hivae.predictor import OpenTrip, TripPredictor
 from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE, Site
 from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.outline import load_outline
 from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import TripRules, TripSegmenter
@@ -62,6 +63,7 @@ class SiteModel(UntrainedSite):
         is_published = isinstance(self.network, OnnxNetwork) and "evidence" not in self.network.cpu.shapes
         if is_published and layout.fingerprint != TrainedLayout.of(self.site).fingerprint:
             raise TomdError(f"the published model knows only the places that it was trained on; {retrain}")
+        self.outline = load_outline(folder)
         files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".npz", ".onnx"))
         self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
         matcher = MapMatcher(self.site)
