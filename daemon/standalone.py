@@ -17,7 +17,7 @@ from tomd.daemon.monitoring.lag import LagMonitor
 from tomd.daemon.mqtt.broker import MqttSession
 from tomd.daemon.mqtt.embedded.server import EmbeddedBroker
 from tomd.daemon.mqtt.external import ExternalBroker
-from tomd.daemon.privacy.policy import owners
+from tomd.daemon.privacy.policy import Identity, owners
 from tomd.daemon.service import Service, metrics_for
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.database import has_agents
@@ -28,8 +28,10 @@ from tomd.daemon.storage.store import Unwritable, digest
 from tomd.daemon.storage.track_repository import TrackRepository
 from tomd.daemon.text.questions import QuestionService
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.tracking.trips import Arrival
 
-Demo = Callable[[], Awaitable[None]]  # begun once events are being taken
+Teacher = Callable[[Identity, Arrival], Awaitable[None]]
+Demo = Callable[[Teacher], Awaitable[None]]  # begun once events are being taken
 
 log = structlog.get_logger()
 
@@ -109,7 +111,13 @@ class StandaloneService(Service):
     async def _begin(self, demo: Demo) -> None:
         while not self._broker.is_ready:
             await anyio.sleep(0.05)
-        await demo()
+        await demo(self._teach)
+
+    async def _teach(self, identity: Identity, arrival: Arrival) -> None:
+        """Adds a trip to an agent's habits, and grades it as if it had been seen."""
+        async with self._pipeline.lock:
+            self._repository.teach(identity, [arrival], time.time())
+        await checkpoint()
 
     def _session(self) -> MqttSession:
         topics, former = self._settings.topics(), json.loads(self._store.note("topics"))

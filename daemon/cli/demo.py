@@ -15,10 +15,10 @@ from tomd.clients.helper import errands
 from tomd.clients.replay import EVENTS_A_MESSAGE
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
-from tomd.export.simulation.demo import demo_events
+from tomd.daemon.standalone import Teacher
+from tomd.export.simulation.demo import demo_people
 from tomd.export.simulation.household import CONTEXT, GOALS, Household
 from tomd.inference.hivae.site_model import SiteModel
-from tomd.inference.site.matching import MapMatcher
 
 RESIDENT = "resident"
 STEP = 0.4  # seconds
@@ -26,13 +26,13 @@ STEP = 0.4  # seconds
 log = structlog.get_logger()
 
 
-async def run_demo(settings: Settings, model: SiteModel | None) -> None:
+async def run_demo(settings: Settings, model: SiteModel | None, teach: Teacher) -> None:
     clients = AsyncExitStack()
     try:
         sensor = await clients.enter_async_context(Sensor(settings.broker()))
         async with anyio.create_task_group() as tasks:
             if model:
-                tasks.start_soon(_walk, sensor, model.matcher)
+                tasks.start_soon(_walk, sensor, settings, model, teach)
             if settings.llm.model:
                 robot = Robot(settings.broker(), PrivacyPolicy(settings.privacy).name(RESIDENT), expired=True)
                 tasks.start_soon(_keep_house, sensor, aiter(await clients.enter_async_context(robot)))
@@ -41,9 +41,14 @@ async def run_demo(settings: Settings, model: SiteModel | None) -> None:
             await clients.aclose()
 
 
-async def _walk(sensor: Sensor, matcher: MapMatcher) -> None:
-    due: list[Event] = []
-    for event in demo_events(matcher, time.time()):
+async def _walk(sensor: Sensor, settings: Settings, model: SiteModel, teach: Teacher) -> None:
+    """The walkers' pasts are taught, since as events they would look like a sender whose clock is wrong."""
+    past, events = demo_people(model.matcher, time.time())
+    policy, segmenter, due = PrivacyPolicy(settings.privacy), model.segmenter(settings.trips), list[Event]()
+    for trip in () if settings.trips.anonymous else past:
+        if policy.allows(trip.agent) and (arrival := trip.follow(segmenter)[2]):
+            await teach(policy.identity(trip.agent), arrival)
+    for event in events:
         wait = float(event.t or 0) - time.time()
         if due and (wait > 0 or len(due) == EVENTS_A_MESSAGE):
             await sensor.send(due)

@@ -19,7 +19,7 @@ from tomd.export.maps.build import build_site, read_source
 from tomd.export.maps.exits import find_exits
 from tomd.export.maps.floor_tracks import FloorTrack
 from tomd.export.maps.ros_map import read_ros_map
-from tomd.export.simulation.demo import demo_events
+from tomd.export.simulation.demo import demo_people
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.simulation.tracks import RATE, simulate_tracks
@@ -237,7 +237,7 @@ def test_simulated_tracks_go_round_obstacles_at_a_walk_and_read_back(hall, tmp_p
 
 
 def test_the_demo_sends_a_trackers_fixes_in_time_order(hall):
-    events = list(islice(demo_events(hall, 1e9), 1_000))
+    events = list(islice(demo_people(hall, 1e9)[1], 1_000))
     assert [event.t for event in events] == sorted(event.t for event in events)
     assert all(event.lat is None and -1 < event.x < 25 for event in events)
     assert len({event.agent for event in events}) > 5
