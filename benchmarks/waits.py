@@ -19,8 +19,8 @@ import uvloop
 from more_itertools import chunked
 
 from benchmarks.load import Driver, Walkers
-from tests.browser import open_page
-from tests.support import ROOT, Daemon, Mosquitto, latlon, program, tomd
+from tests.browser import chromium, open_page
+from tests.support import ROOT, Daemon, Mosquitto, latlon, tomd
 from tomd.clients import Robot, Sensor, blocking
 from tomd.inference.site.graph import Site
 
@@ -136,7 +136,7 @@ async def page(daemon, walkers, driver):
                 await asyncio.gather(driver.ask(part, 100), asyncio.sleep(0.05))
 
     walking = asyncio.create_task(walk())
-    async with open_page(program("chromium", "Chromium"), f"{daemon.http}/#agent-1") as tab:
+    async with chromium() as browser, open_page(browser, f"{daemon.http}/#agent-1", reduced_motion=None) as tab:
         with timed("the page, loaded again until it lists 2,000 agents", unit="ms"):
             await tab.reload()
             await tab.get_by_text("2,000 agents").wait_for()

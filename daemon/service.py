@@ -49,7 +49,7 @@ class Service(ABC):
         self._pipeline = Pipeline(settings, repository, broker, metrics)
         self._housekeeper = Housekeeper(settings, repository, self._pipeline, broker, metrics)
         self._local_queries = LocalQueryService(
-            broker.inbox, self._pipeline.publisher.cache, repository, metrics, self._pipeline.grader
+            settings, broker.inbox, self._pipeline.publisher.cache, repository, metrics, self._pipeline.grader
         )
         self._queries: QueryService = self._local_queries
         metrics.add_gauge("agents", "Agents in memory", lambda: len(repository.agents))
@@ -116,9 +116,11 @@ class Service(ABC):
             self._metrics.totals["reload_errors"] += 1
             detail = str(error) if isinstance(error, TomdError | OSError) else fault(error)
             log.error("reload refused; the old site serves on", detail=detail)
+            self._metrics.reload_error = detail
             return
         self._housekeeper.checkpoint_soon()  # so that the new site never has to replay what the old one judged
         self._metrics.totals["reloads"] += 1
+        self._metrics.reload_error = None
         self._announce()
         if replace(settings, site=self._settings.site, state=self._settings.state) != self._settings:
             log.warning("settings other than [site] have changed, and take a restart")

@@ -64,6 +64,7 @@ class Metrics(Collector):
         self.sources = defaultdict(_tallies, {source: _tallies() for source in sources})
         self._gauges: list[tuple[str, str, Callable[[], float]]] = []
         self.provider = ""
+        self.reload_error: str | None = None  # why the latest reload was refused
         self._quiet_until: dict[tuple[str, ...], float] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)

@@ -10,6 +10,7 @@ import anyio
 import anyio.to_thread
 from aiohttp import web
 from more_itertools import chunked
+from msgspec import Raw
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tomd.clients.errors import Unavailable
@@ -17,9 +18,9 @@ from tomd.clients.messages import ENCODERS, EVENTS, Refusal
 from tomd.clients.schemas import SCHEMAS
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.text.questions import QuestionService
-from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache, Watcher
 from tomd.daemon.web.queries import QueryService, Subject
+from tomd.daemon.web.sketch import sketch
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracker import GoalTracker
 
@@ -40,14 +41,8 @@ class Api:
         questions: QuestionService,
         trouble: Callable[[], str | None],
     ) -> None:
-        self._tracker = tracker
-        self._queries, self._metrics, self._questions, self._trouble, self._posts = (
-            queries,
-            metrics,
-            questions,
-            trouble,
-            0,
-        )
+        self._queries, self._tracker, self._metrics, self._questions = queries, tracker, metrics, questions
+        self._trouble, self._posts = trouble, 0
         self._sketch: tuple[SiteModel, bytes] | None = None
 
     def routes(self) -> list[web.AbstractRouteDef]:
@@ -65,6 +60,7 @@ class Api:
             web.post("/v1/ask", self._ask),
             web.get("/v1/agents/{agent:.+}", self._agent),
             web.get("/v1/status", self._status),
+            web.get("/v1/changes", self._changes),
             web.get("/v1/site", self._site),
             *(web.get(f"/v1/schemas/{name}.json", _always(partial(_json, each))) for name, each in SCHEMAS.items()),
         ]
@@ -77,18 +73,23 @@ class Api:
         return web.Response(body=generate_latest(self._metrics.registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _everyone(self, _: web.Request) -> web.Response:
-        posteriors = list[bytes]()
         async with self._queries.everyone() as cache:
-            for names in chunked(cache.agents(), 2_000):
-                posteriors += filter(None, map(cache.json, names))
-                await asyncio.sleep(0)
-        return web.Response(body=b"[%b]" % b",".join(posteriors), content_type="application/json")
+            return web.Response(body=await _array(cache, cache.agents()), content_type="application/json")
+
+    async def _changes(self, request: web.Request) -> web.Response:
+        """What the page polls. It answers at once, so a tab holds none of the six connections that a browser allows."""
+        async with self._queries.everyone() as cache:
+            model, now = self._tracker.model, time.time()
+            cursor, changed, remaining = cache.since(request.query.get("since", ""))
+            news = {"posteriors": Raw(await _array(cache, changed)), "remaining": remaining}
+        return _json({"cursor": cursor, "now": now, "site": model.digest if model else None, **news})
 
     async def _posterior(self, request: web.Request) -> web.Response:
         return await self._look_up("posterior", request)
 
     async def _agent(self, request: web.Request) -> web.Response:
-        return await self._look_up("past" if "past" in request.query else "detail", request)
+        query = request.query
+        return await self._look_up("past" if "past" in query else "paths" if "paths" in query else "detail", request)
 
     async def _look_up(self, about: Subject, request: web.Request) -> web.Response:
         if not (body := await self._queries.look_up(about, request.match_info["agent"])):
@@ -132,16 +133,25 @@ class Api:
         return _json(body, status)
 
     async def _status(self, _: web.Request) -> web.Response:
-        state = {"trouble": self._trouble(), "reloads": self._metrics.totals["reloads"], "llm": self._questions.has_llm}
-        llm = {"llm_status": self._questions.llm_status()}
-        return _json({**state, **llm, **await self._queries.status(), "now": time.time()})
+        reloads = {"reloads": self._metrics.totals["reloads"], "reload_error": self._metrics.reload_error}
+        llm = {"llm": self._questions.has_llm, "llm_status": self._questions.llm_status()}
+        return _json({"trouble": self._trouble(), **reloads, **llm, **await self._queries.status(), "now": time.time()})
 
     async def _site(self, _: web.Request) -> web.Response:
         if not (model := self._tracker.model):
             return _json(None)
         if not self._sketch or self._sketch[0] is not model:
-            self._sketch = model, ENCODERS["json"](await anyio.to_thread.run_sync(views.sketch, model.site))
+            self._sketch = model, ENCODERS["json"](await anyio.to_thread.run_sync(sketch, model))
         return web.Response(body=self._sketch[1], content_type="application/json")
+
+
+async def _array(cache: PosteriorCache, agents: list[str]) -> bytes:
+    """The agents' posteriors as a JSON array."""
+    posteriors = list[bytes]()
+    for names in chunked(agents, 2_000):
+        posteriors += filter(None, map(cache.json, names))
+        await asyncio.sleep(0)
+    return b"[%b]" % b",".join(posteriors)
 
 
 async def _send_news(response: web.StreamResponse, cache: PosteriorCache, watcher: Watcher, only: str | None) -> None:

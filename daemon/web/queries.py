@@ -10,13 +10,15 @@ from tomd.clients.messages import ENCODERS
 from tomd.daemon.inbox import Inbox, Message
 from tomd.daemon.monitoring.grader import Grader, accuracy
 from tomd.daemon.monitoring.metrics import Metrics
+from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.items import Item
 from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache
+from tomd.daemon.web.forecaster import PathForecaster
 from tomd.inference.autotom.questions.live_agent import recent_story
 
-Subject = Literal["posterior", "detail", "past", "story"]
+Subject = Literal["posterior", "detail", "past", "paths", "story"]
 
 
 class QueryService(Protocol):
@@ -37,9 +39,15 @@ class LocalQueryService:
     """Answers from what this daemon holds itself."""
 
     def __init__(
-        self, inbox: Inbox, cache: PosteriorCache, repository: AgentRepository, metrics: Metrics, grader: Grader
+        self,
+        settings: Settings,
+        inbox: Inbox,
+        cache: PosteriorCache,
+        repository: AgentRepository,
+        metrics: Metrics,
+        grader: Grader,
     ) -> None:
-        self._grader = grader
+        self._grader, self._forecaster = grader, PathForecaster(settings)
         self._inbox, self._cache, self._repository, self._metrics = inbox, cache, repository, metrics
 
     async def post(self, topic: str, payload: bytes) -> tuple[Sequence[Item], bool]:
@@ -61,9 +69,13 @@ class LocalQueryService:
         agent = self._repository.agent(name)
         if about == "story":
             return ENCODERS["json"](recent_story(agent.episode)) if agent.episode else None
-        past = await views.past(agent, self._repository.tracker.model) if about == "past" else None
-        # It may have been forgotten meanwhile.
-        return ENCODERS["json"](views.detail(agent) | {"past": past}) if self._repository.is_shown(name) else None
+        model = self._repository.tracker.model
+        if about == "paths":
+            body = await self._forecaster.paths(agent, model)
+        else:
+            past = await views.past(agent, model) if about == "past" else None
+            body = views.detail(agent, model) | {"past": past}
+        return ENCODERS["json"](body) if self._repository.is_shown(name) else None  # it may have been forgotten
 
     async def status(self) -> dict[str, Any]:
         return {"sources": self._metrics.tallies(), "accuracy": accuracy(self._grader.grades)}

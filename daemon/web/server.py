@@ -78,7 +78,9 @@ def _check(request: web.Request, password: str | None) -> None:
         if not _is_local(request.host):
             raise web.HTTPForbidden(text="tomd answers only to localhost, unless http.password_file is set\n")
     elif not hmac.compare_digest(_given_password(request), password.encode()):
-        raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="tomd", charset="UTF-8"'})
+        # A browser meets a Basic challenge with a dialog. Meanwhile the page could not learn that it must clear itself.
+        challenge = 'Bearer realm="tomd"' if "Tomd-Page" in request.headers else 'Basic realm="tomd", charset="UTF-8"'
+        raise web.HTTPUnauthorized(headers={"WWW-Authenticate": challenge})
 
 
 def _is_foreign(request: web.Request) -> bool:

@@ -1,58 +1,45 @@
-"""What the page draws, beside the posteriors: the site, and one agent's trip or episode."""
+"""What the page draws, beside the posteriors: one agent's trip or episode."""
 
 import asyncio
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict
 
 from tomd.inference.autotom.particle_filter import goal_probabilities, posterior, prior
 from tomd.inference.estimator import STEPS_AT_ONCE
 from tomd.inference.hivae.predictor import OpenTrip
 from tomd.inference.hivae.site_model import SiteModel
-from tomd.inference.site.graph import Site
+from tomd.inference.site.frame import Frame
 from tomd.inference.site.steps import Track
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 
 MOMENTS, GOALS_A_MOMENT = 60, 8
+WAITING = 50  # the most actions that are listed of those that wait for the language model
 
 
-def sketch(site: Site) -> dict[str, Any]:
-    """The site, for the page to draw.
-
-    Shapes are flat lists of site metres north and east of `centre`, and `scale` is the site metres in a degree of each.
-    Places and trails are at their inside positions, and `frame` is how the page gets those from a posterior's x and y.
-    """
-    xy, spots = site.xy.round(1), site.projection.to_metres(site.footprints).round(1)
-    footprints = np.split(spots, np.searchsorted(site.footprint_of, np.arange(1, len(site.places))))
+def detail(agent: Agent, model: SiteModel | None) -> dict[str, Any]:
+    episode, steps = agent.episode or Episode(0), agent.journey.steps if model else ()
+    frame = model.site.frame if model else Frame()
     return {
-        "name": site.about.name,
-        "credit": site.about.credit,
-        "centre": site.projection.centre.tolist(),
-        "scale": site.projection.scale.tolist(),
-        "frame": asdict(site.frame),
-        "paths": [xy[site.shape(edge)].ravel().tolist() for edge in range(len(site.edges))],
-        "places": [asdict(place) | {"spots": own.ravel().tolist()} for place, own in zip(site.places, footprints)],
-    }
-
-
-def detail(agent: Agent) -> dict[str, Any]:
-    episode = agent.episode or Episode(0)
-    return {
-        "trail": [(step.t, step.lat, step.lon) for step in agent.journey.steps],
+        "began": steps[0].t + agent.offset if steps else None,
+        "trail": [frame.position(step.lat, step.lon) for step in steps],
         "context": episode.context,
-        "observations": episode.observations[: episode.weighed + 50],
+        "folded": episode.folded,
+        "observations": episode.observations[: episode.weighed + WAITING],
         "weighed": episode.weighed,
+        "pending": episode.pending,
         "particles": goal_probabilities(episode),
+        "by_action": _is_by_action(agent),
     }
 
 
 async def past(agent: Agent, model: SiteModel | None) -> list[tuple[float, dict[str, float]]]:
     """The likeliest goals so far: by the count of actions in an episode, or by the time on a trip."""
-    if (episode := agent.episode) and not episode.is_fused:
+    if (episode := agent.episode) and _is_by_action(agent):
         goals, each = [particle.goal for particle in episode.particles], prior(episode)
-        return [(n, _likeliest(goals, posterior(episode.particles, each, n))) for n in range(episode.weighed + 1)]
+        shares = (posterior(episode.particles, each, n) for n in range(episode.weighed + 1))
+        return [(n, _likeliest(goals, p)) for n, p in enumerate(shares, episode.folded)]
     if not (model and agent.journey.steps):
         return []
     steps, predictor, moments = list(agent.journey.steps), model.predictor(), []
@@ -62,9 +49,13 @@ async def past(agent: Agent, model: SiteModel | None) -> list[tuple[float, dict[
         for step in steps[first : first + stride]:
             seen.append(step)
         p = predictor.predict([OpenTrip(agent.name, agent.memory, seen, step)]).p[0]
-        moments.append((step.t, _likeliest(goals, p)))
+        moments.append((step.t + agent.offset, _likeliest(goals, p)))
         await asyncio.sleep(0)
     return moments
+
+
+def _is_by_action(agent: Agent) -> bool:
+    return agent.episode is not None and not agent.episode.is_fused
 
 
 def _likeliest(goals: list[str], p: Any) -> dict[str, float]:

@@ -2,16 +2,13 @@
 
 import asyncio
 import gc
-import json
 import time
 import weakref
 
 import numpy as np
 import pytest
-from playwright.async_api import expect
 
-from tests.browser import open_page
-from tests.support import HOUR, MONDAY, fixes, program, until_now, walk
+from tests.support import HOUR, MONDAY, eventually, fixes, until_now, walk
 from tomd.daemon.monitoring import grader
 from tomd.daemon.monitoring.grader import MOST_WAITING, WINDOW, Grader, accuracy
 from tomd.daemon.system import background
@@ -85,24 +82,12 @@ def test_the_grades_of_several_daemons_merge_into_those_of_the_latest_trips():
     assert (accuracy(old).tomd.eta_error, accuracy(old[:0]).tomd) == (None, None)
 
 
-async def test_the_status_the_metrics_and_the_page_show_the_grades_and_the_page_a_next_trip(daemon):
-    chromium, service = program("chromium", "Chromium"), daemon().start()
+def test_the_status_and_the_metrics_show_the_grades(daemon):
+    service = daemon().start()
     *events, last = fixes(until_now(walk("0-0 0-8")), agent="lovelace")
     service.post([*events, last | {"end": True}])
-    home = {"id": "own-1", "name": "<b>Home</b>", "p": 0.7, "lat": 48.1, "lon": 11.3}
-    coming = {"goals": [home], "other": 0.3, "leaves": time.time() + 2.5 * HOUR}
-    resting = service.json("/v1/goals/lovelace") | {"goals": [home], "next": coming}
-    async with open_page(chromium, service.http) as page:
-        await expect(page.locator("#graded")).to_have_text("Accuracy on the latest trip", timeout=20_000)
-        status = service.json("/v1/status")["accuracy"]
-        briers = [service.metric("tomd_accuracy_brier", model=name) for name in ("tomd", "planner")]
-        assert briers == [status["tomd"]["brier"], status["planner"]["brier"]]
-        shown = await page.locator("#scores tr:first-child td").all_text_contents()
-        assert list(map(float, shown)) == pytest.approx(briers, abs=1e-3)
-        assert "lovelace" not in service.get("/metrics") + service.get("/v1/status")
-
-        stream = {"content_type": "text/event-stream", "body": f"data: {json.dumps(resting)}\n\n"}
-        await page.route("**/v1/stream", lambda route: route.fulfill(**stream))
-        await page.goto(f"{service.http}/?#lovelace")
-        await expect(page.locator("#leaves")).to_have_text("leaves in about 2 h")
-        await expect(page.locator("#next-goals li")).to_have_text(["<b>Home</b>70%", "Somewhere else30%"])
+    eventually(lambda: service.json("/v1/status")["accuracy"]["trips"] == 1)
+    status = service.json("/v1/status")["accuracy"]
+    briers = [service.metric("tomd_accuracy_brier", model=name) for name in ("tomd", "planner")]
+    assert briers == [status["tomd"]["brier"], status["planner"]["brier"]]
+    assert "lovelace" not in service.get("/metrics") + service.get("/v1/status")

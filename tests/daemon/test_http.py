@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 
 import aiohttp
 import jsonschema
@@ -9,6 +10,7 @@ import trustme
 from tests.support import ROOT, eventually, fixes, retained, until_now, walk
 from tomd.clients.messages import MAX_MESSAGE_BYTES
 from tomd.clients.schemas import SCHEMAS
+from tomd.daemon.web.cache import PosteriorCache
 
 
 async def ask(service, path, method="GET", **options):
@@ -53,6 +55,22 @@ async def test_the_stream_gives_the_latest_then_each_change_and_then_the_clearin
         events = [await stream.content.readuntil(b"\n\n") for _ in range(4)]
     assert [json.loads(event.removeprefix(b"data: "))["status"] for event in events[1:3]] == ["tracking", "lost"]
     assert events[3] == b'event: cleared\ndata: {"agent":"ada"}\n\n'
+
+
+def test_a_reader_that_follows_the_changes_has_what_the_cache_has():
+    rng, cache, known, cursor = random.Random(0), PosteriorCache("json"), {}, "another-7"
+    for step in range(2_000):
+        cache.put(str(rng.randrange(12)), rng.choice([b"", b"%d" % step, b"%d" % step]))
+        if rng.random() < 0.3:
+            cursor, changed, remaining = cache.since(cursor)
+            assert all(known.get(name) != cache.json(name) for name in changed)
+            known |= {name: cache.json(name) for name in changed}
+            known = {name: known[name] for name in (known if remaining is None else remaining)}
+            assert known == {name: cache.json(name) for name in cache.agents()}
+        if rng.random() < 0.005:
+            cache = PosteriorCache("json")  # as after a restart
+    for cursor in ("", "-", cache.since("").cursor + "9" * 5_000, cache.since("").cursor + "²"):
+        assert cache.since(cursor).remaining == cache.agents()
 
 
 async def test_another_origin_or_a_rebound_name_can_neither_read_nor_post(daemon):

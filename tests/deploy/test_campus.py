@@ -49,10 +49,13 @@ async def test_an_installed_wheel_serves_the_demo_without_torch_and_keeps_no_sta
                 walkers.add(posterior.agent)
                 if len(walkers) == 8:
                     break
+        modules = (ROOT / "daemon/web").rglob("*.js")
+        assert all(demo.get(f"/{path.relative_to(ROOT / 'daemon/web')}") for path in modules)
     finally:
         assert demo.stop() == 0
     assert "University of Helsinki" in demo.log
     assert "refused" not in demo.log
+    assert "message old" not in demo.log
     assert demo.log.splitlines()[-1].startswith('{"event": "stopped"')
     assert not (tmp_path / "demo/state").exists()
     train = subprocess.run([installed, "train", CAMPUS], capture_output=True, text=True)

@@ -1,64 +1,42 @@
-// Starts the page. The address after # names the chosen agent.
+// Starts the page, and draws it again whenever there may be something new.
 
-import { setUpAsking } from "./ask.js";
-import { $ } from "./dom.js";
-import { SiteMap } from "./map.js";
-import { showAccuracy, showAgents, showChosen, showSources } from "./panel.js";
-import { World, get } from "./world.js";
+import { chosenName, goTo } from "./address.js";
+import { AskDialog } from "./ask/dialog.js";
+import { Asking } from "./ask/state.js";
+import { $, html, render } from "./html.js";
+import { Legend } from "./map/legend.js";
+import { SiteMap } from "./map/map.js";
+import { Header } from "./panel/header.js";
+import { Panel } from "./panel/panel.js";
+import { World } from "./world.js";
 
-const PANEL_EVERY = 250, STATUS_EVERY = 1000; // milliseconds
+const EVERY = 250; // milliseconds between renderings, since "12 s ago" moves on by itself
 
-const world = new World();
-let map, reloads, clockOffset = 0, shown = { at: -Infinity };
+const world = new World(), map = new SiteMap(world), asking = new Asking(show);
+let shown = {};
 
-function follow() {
-  world.choose(new URLSearchParams(`name=${location.hash.slice(1)}`).get("name"));
-  const position = world.agents.get(world.chosen?.name)?.posterior.position;
-  if (position) map?.view.reveal(position);
-  if (world.chosen) document.querySelector("aside").scrollTo(0, 0);
-}
-
-async function poll() {
-  let trouble;
-  try {
-    const status = await get("status");
-    if (status.reloads !== reloads) useSite(await get("site"));
-    [reloads, trouble, clockOffset] = [status.reloads, status.trouble, status.now - Date.now() / 1000];
-    showSources(status);
-    showAccuracy(status.accuracy);
-    $("open-ask").hidden = !status.llm;
-  } catch {
-    [reloads, trouble] = [undefined, "no daemon"];
-  }
-  trouble ??= world.isLive ? null : "connecting";
-  Object.assign($("state"), { textContent: trouble ?? "live", className: trouble ? "" : "live" });
-  shown.changes = undefined; // "12 s ago" moves on by itself
-  setTimeout(poll, STATUS_EVERY);
-}
-
-function useSite(site) {
-  if (!site) return;
-  $("site").textContent = site.name;
-  if (map) map.use(site);
-  else map = new SiteMap(site, world);
+function show() {
+  const { state } = world.connection;
+  if (state === "refused") asking.clear();
+  shown = { at: performance.now(), state, site: world.site, chosen: world.chosen };
+  document.body.classList.toggle("stale", state !== "live");
+  render(html`<${Header} world=${world} onAsk=${() => asking.open(world.chosen)} />`, $("top"));
+  render(html`<${Panel} world=${world} onAsk=${() => asking.open(world.chosen, true)} />`, $("panel"));
+  render(html`<${Legend} world=${world} />`, $("map-foot"));
+  render(asking.isOpen && html`<${AskDialog} asking=${asking} world=${world} />`, $("ask"));
+  if (asking.isOpen !== $("ask").open) $("ask")[asking.isOpen ? "showModal" : "close"]();
 }
 
 function frame(now) {
   requestAnimationFrame(frame);
-  map?.draw(now);
-  if (shown.changes !== world.changes && now - shown.at > PANEL_EVERY) {
-    showAgents(world);
-    showChosen(world, Date.now() / 1000 + clockOffset);
-    shown = { at: now, changes: world.changes };
-  }
+  const isUrgent = shown.state !== world.connection.state || shown.site !== world.site || shown.chosen !== world.chosen;
+  if (isUrgent || now - shown.at > EVERY) show();
+  map.draw(now);
 }
 
-$("search").oninput = () => showAgents(world);
-$("close").onclick = () => (location.hash = "");
-addEventListener("keydown", (event) => event.key === "Escape" && !$("ask").open && (location.hash = ""));
-addEventListener("hashchange", follow);
-setUpAsking(world);
-follow();
+addEventListener("hashchange", () => chosenName() !== world.chosen?.name && world.choose(chosenName()));
+addEventListener("keydown", ({ key, target }) => key === "Escape" && world.chosen && !asking.isOpen && !target.value && goTo(null));
+$("ask").addEventListener("close", () => asking.close());
+world.choose(chosenName());
 world.connect();
-poll();
 requestAnimationFrame(frame);

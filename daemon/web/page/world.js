@@ -1,93 +1,108 @@
-// What the page knows: everyone's latest posterior from the stream, and more of the one who is chosen.
+// What the page knows: the site, everyone's latest posterior, the daemon's status, and how fresh all that is.
 
-const TRAIL = 40, MOMENTS = 600, COLOURS = 8;
+import { Chosen } from "./chosen.js";
+import { Connection, get } from "./connection.js";
+import { Site } from "./site.js";
 
-export async function get(path) {
-  const response = await fetch(`v1/${path}`);
-  if (!response.ok) throw new Error(response.statusText);
-  return response.json();
-}
+const CHANGES_EVERY = 100, STATUS_EVERY = 1000; // milliseconds
+const TRAIL = 40; // positions
+const BRIEF = { actions: 2, seconds: 3 };
+const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 export class World {
-  agents = new Map();
+  connection = new Connection(() => this.#clear());
+  agents = new Map(); // by name: a `posterior`, and a `trail` of points on the site's plane
+  site = null;
+  status = null;
   chosen = null;
-  isLive = false;
-  changes = 0;
+  swap = null; // the latest change of site: `at` what time, and `from` which name
+  changes = 0; // goes up whenever there is something new to draw
+  #cursor = "";
+  #clock = null; // the daemon's time at the latest answer, and ours
+  #names = null;
 
   connect() {
-    const stream = new EventSource("v1/stream");
-    stream.onopen = () => {
-      this.agents.clear(); // all who remain are sent again
-      this.isLive = true;
-      this.choose(this.chosen?.name);
-    };
-    stream.onerror = () => {
-      this.isLive = false;
-      stream.close();
-      setTimeout(() => this.connect(), 1000);
-    };
-    stream.onmessage = (event) => this.#hear(JSON.parse(event.data));
-    stream.addEventListener("cleared", (event) => {
-      const name = JSON.parse(event.data).agent;
-      this.agents.delete(name);
-      if (name === this.chosen?.name) location.hash = "";
-      this.changes++;
-    });
+    this.connection.poll(CHANGES_EVERY, () => this.#catchUp());
+    this.connection.poll(STATUS_EVERY, async () => (this.status = await get("status")));
+  }
+
+  // In seconds, by the daemon's clock. It runs on while the daemon is silent, so that posteriors still expire.
+  get now() {
+    if (!this.#clock) return Date.now() / 1000;
+    return this.#clock.theirs + (this.isLive ? 0 : (Date.now() - this.#clock.ours) / 1000);
+  }
+
+  get isLive() {
+    return this.connection.state === "live";
+  }
+
+  get names() {
+    return (this.#names ??= [...this.agents.keys()].sort(byName));
+  }
+
+  // How many of an agent's actions its goals leave out. The usual brief wait for the language model does not count.
+  overdue({ pending = 0, t, goals }) {
+    const isBrief = this.status?.llm_status?.state === "ready" && goals.length && pending <= BRIEF.actions && this.now - t < BRIEF.seconds;
+    return isBrief ? 0 : pending;
   }
 
   choose(name) {
-    this.chosen = name ? { name, trail: [], past: null, observations: [], particles: {}, slots: new Map() } : null;
+    this.chosen = name ? new Chosen(name, this) : null;
     this.changes++;
-    if (this.agents.has(name)) this.#refresh(this.chosen);
   }
 
-  // A goal keeps its colour for as long as it stays among the likeliest.
-  colourOf(id) {
-    const { slots, name } = this.chosen, top = this.agents.get(name).posterior.goals.slice(0, COLOURS);
-    if (!slots.has(id) && top.some((goal) => goal.id === id)) {
-      const taken = new Set(top.map((goal) => slots.get(goal.id))), used = new Set(slots.values());
-      const free = [...Array(COLOURS).keys()].filter((slot) => !taken.has(slot));
-      const slot = free.find((slot) => !used.has(slot)) ?? free[0];
-      for (const [other, own] of slots) if (own === slot) slots.delete(other);
-      slots.set(id, slot);
+  async #catchUp() {
+    const { cursor, now, site, posteriors, remaining } = await get(`changes?since=${this.#cursor}`);
+    const hasMissedSome = this.#clock !== null && !this.isLive, isNewSite = site !== (this.site?.digest ?? null);
+    if (isNewSite) this.#useSite(await get("site"));
+    if (remaining) this.#keepOnly(new Set(remaining));
+    if (hasMissedSome || isNewSite) this.#startAfresh();
+    for (const posterior of posteriors) this.#hear(posterior);
+    this.#cursor = cursor;
+    this.#clock = { theirs: now, ours: Date.now() };
+  }
+
+  #useSite(sketch) {
+    if (this.#clock) this.swap = { at: Date.now(), from: this.site?.name };
+    this.site = sketch && new Site(sketch);
+  }
+
+  #keepOnly(names) {
+    for (const name of this.agents.keys()) {
+      if (names.has(name)) continue;
+      this.agents.delete(name);
+      this.#names = null;
+      if (name === this.chosen?.name) this.choose(name);
+      this.changes++;
     }
-    return slots.has(id) ? `goal-${slots.get(id)}` : "lost";
+  }
+
+  // Drops all that the page has pieced together itself, since it may have gaps or belong to another site.
+  #startAfresh() {
+    for (const agent of this.agents.values()) agent.trail = [this.site?.locate(agent.posterior.position)].filter(Boolean);
+    this.choose(this.chosen?.name);
   }
 
   #hear(posterior) {
     const agent = this.agents.get(posterior.agent) ?? { trail: [] }, before = agent.posterior;
-    if (posterior.position && posterior.seq !== before?.seq) {
-      if (posterior.seq < before?.seq) agent.trail = []; // a tracker has given the id to someone else
-      agent.trail.push(posterior.position);
-      if (agent.trail.length > TRAIL) agent.trail.shift();
+    const point = this.site?.locate(posterior.position);
+    // A lower `seq` means that a tracker has given the id to someone else.
+    if (!point || posterior.seq < before?.seq || posterior.position.floor !== before?.position?.floor) agent.trail = [];
+    if (point && (posterior.seq !== before?.seq || !agent.trail.length)) {
+      if (agent.trail.push(point) > TRAIL) agent.trail.shift();
       Object.assign(agent, { interval: performance.now() - agent.movedAt, movedAt: performance.now() });
     }
+    if (!before) this.#names = null;
     this.agents.set(posterior.agent, Object.assign(agent, { posterior }));
+    if (posterior.agent === this.chosen?.name) this.chosen.hear(posterior, before);
     this.changes++;
-    if (posterior.agent !== this.chosen?.name) return;
-    const past = this.chosen.past, shares = Object.fromEntries(posterior.goals.map((goal) => [goal.id, goal.p]));
-    if (before?.engine !== posterior.engine && [before?.engine, posterior.engine].includes("autotom")) this.chosen.past = null;
-    else if (past && posterior.t >= (past.at(-1)?.[0] ?? 0)) past.push([posterior.t, shares]);
-    if (past?.length > MOMENTS) this.chosen.past = past.filter((_, n) => n % 2 === 0);
-    this.#refresh(this.chosen);
   }
 
-  // One request at a time. Whatever is heard meanwhile is covered by the next.
-  async #refresh(chosen) {
-    chosen.isStale = true;
-    if (chosen.isLoading) return;
-    chosen.isLoading = true;
-    while (chosen.isStale && chosen === this.chosen) {
-      chosen.isStale = false;
-      const wantsPast = !chosen.past || this.agents.get(chosen.name)?.posterior.engine === "autotom";
-      const detail = await get(`agents/${encodeURIComponent(chosen.name)}${wantsPast ? "?past" : ""}`).catch(() => null);
-      if (detail) {
-        const began = detail.trail[0]?.[0] ?? 0;
-        Object.assign(chosen, detail, { past: detail.past ?? chosen.past?.filter(([t]) => t >= began) });
-        this.changes++;
-      }
-      await new Promise((resolve) => setTimeout(resolve, 200));
-    }
-    chosen.isLoading = false;
+  #clear() {
+    this.#keepOnly(new Set());
+    Object.assign(this, { site: null, status: null, swap: null });
+    [this.#cursor, this.#clock] = ["", null];
   }
 }
+
+export const statusOf = (posterior, now) => (now >= posterior.expires ? "lost" : posterior.status);

@@ -1,0 +1,57 @@
+// The Ask dialog: the form, how the request is getting on, and the answer.
+
+import { duration } from "../format.js";
+import { html, withCode } from "../html.js";
+import { linkNotice, llmNotice } from "../panel/header.js";
+import { Answer } from "./answer.js";
+
+const EXAMPLE = {
+  story: "Ada puts the key in the basket. Ada leaves. Bo moves the key to the box. Ada returns.",
+  question: "Where does Ada think the key is?",
+  choices: "box\nbasket",
+};
+
+export function AskDialog({ asking, world }) {
+  const { draft, pending, failure } = asking, llm = world.status?.llm_status;
+  const field = (name) => ({ id: name, value: draft[name], dir: "auto", onInput: ({ target }) => asking.type({ [name]: target.value }) });
+  const submit = (event) => {
+    event.preventDefault();
+    asking.ask();
+  };
+  const progress = html`<${Progress} asking=${asking} model=${llm?.model} />`, isCorrection = (pending ?? failure)?.isCorrection;
+  return html`
+    <div class="title">
+      <div class="heading">
+        <h2 id="ask-title">Ask about a mind</h2>
+        <button id="close-ask" class="close" aria-label="Close" onClick=${() => asking.close()}>×</button>
+      </div>
+      ${linkNotice(world, "ask-notice") ?? llmNotice(llm, "ask-notice")}
+    </div>
+    <form onSubmit=${submit}>
+      <p class="quiet">
+        tomd works out what someone believes, wants or will do, and shows its reasoning.${" "}
+        ${!(draft.story || draft.question || draft.isAboutAgent) && html`<button type="button" class="link" onClick=${() => asking.type(EXAMPLE)}>Try an example</button>`}
+      </p>
+      ${draft.agent && html`<label class="tick">
+        <input id="live" type="checkbox" checked=${draft.isAboutAgent} onChange=${({ target }) => asking.type({ isAboutAgent: target.checked })} />
+        <span>About what <b id="live-name" dir="auto">${draft.agent}</b> has done and said</span>
+      </label>`}
+      <label>${draft.isAboutAgent ? "What happened before that, if anything" : "Story"} <textarea rows="3" ...${field("story")} /></label>
+      <label>Question <input required autofocus ...${field("question")} /></label>
+      <label>Choices, one to a line, or none to let tomd propose some <textarea rows="2" ...${field("choices")} /></label>
+      <button id="submit" class="solid">Ask</button>
+      ${!isCorrection && progress}
+    </form>
+    ${asking.run && html`<${Answer} asking=${asking} model=${llm?.model} progress=${isCorrection && progress} />`}`;
+}
+
+function Progress({ asking, model }) {
+  const { pending, failure } = asking;
+  if (failure) {
+    return html`<p id="failure" class="notice bad" role="alert">${withCode(failure.text)}${failure.isCorrection && " The answer is unchanged."}</p>`;
+  }
+  return pending && html`<p id="progress" class="notice info">
+    <span role="status">Waiting for ${model ?? "the language model"}</span>, ${duration((Date.now() - pending.began) / 1000)} so far.${" "}
+    <button id="cancel" type="button" class="link" onClick=${() => asking.cancel()}>Cancel</button>
+  </p>`;
+}
