@@ -4,6 +4,7 @@ import math
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from datetime import tzinfo
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,9 +14,10 @@ from more_itertools import chunked, map_reduce
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
+from tomd.inference.files.positions import COLUMNS
 from tomd.inference.files.recordings import repair_events
 from tomd.inference.files.tables import column_namer
-from tomd.inference.files.tracks import COLUMNS
+from tomd.inference.files.times import heading_zone
 from tomd.inference.inputs import RefusedEventsWarning, read_event, warn_of_refusals
 from tomd.inference.site.frame import Frame
 from tomd.inference.tracking.admission import HELD
@@ -90,7 +92,13 @@ def _replay(tracker: "GoalTracker", runs: list[Run]) -> Iterator[tuple[int, Post
 def _events(tracker: "GoalTracker", fixes: pd.DataFrame) -> Iterator[tuple[int, Event]]:
     """Each row's number and event. As in a trips file, a row with no position is skipped."""
     columns = _columns(fixes, tracker.site.frame if tracker.site else Frame())
-    zone = tracker.site.zone if tracker.site else None
+    zone: tzinfo | None = tracker.site.zone if tracker.site else None
+    name_of = column_namer(COLUMNS)
+    for heading in (str(each) for each in (*fixes.index.names, *fixes) if name_of(str(each)) == "time"):
+        try:
+            zone = heading_zone(heading, zone) or zone
+        except ValueError as error:
+            raise TomdError(f"the frame's column {heading}: {error}") from error
     for row, cells in enumerate(zip(*columns.values())):
         fields = {name: cell for name, cell in zip(columns, cells) if cell is not None}
         if not (fields.get("end") or any(name in fields for name in _POSITION)):

@@ -17,7 +17,7 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event, Posterior, Refusal
 from tomd.inference.estimator import PosteriorEstimator
 from tomd.inference.files.imports import KNOWN, arrivals_of, count_stored, load_past_trips
-from tomd.inference.files.recordings import LeftOut, describe
+from tomd.inference.files.reading import LeftOut, Reading, describe
 from tomd.inference.files.tracks import Trip
 from tomd.inference.hivae.devices import PROVIDERS
 from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
@@ -136,9 +136,10 @@ class GoalTracker:
 
         return track_frame(self, fixes)
 
-    def load_history(self, trips: str | PathLike[str] | Iterable[Trip]) -> int:
+    def load_history(self, trips: str | PathLike[str] | Iterable[Trip], agent: str | None = None) -> int:
         """Teaches habits from a file of past trips or raw tracks. Returns how many trips it stored.
 
+        `agent` says whose the file is, as `--agent` does.
         `left_out` then counts the rows and trips that taught nothing, by reason. A file that has any, other than trips
         that were already known, gives a `RefusedEventsWarning`.
         """
@@ -149,12 +150,13 @@ class GoalTracker:
         if hasattr(trips, "columns"):
             raise TomdError("load_history takes a file; for a frame of past fixes, use track, which teaches habits too")
         path = Path(trips).expanduser() if isinstance(trips, str | PathLike) else None
-        self.left_out, stored = LeftOut(), 0
-        past = load_past_trips(path, segmenter, self._ingest, self.left_out) if path else cast(Iterable[Trip], trips)
+        reading = Reading(agent)
+        self.left_out, stored = reading.left_out, 0
+        past = load_past_trips(path, segmenter, self._ingest, reading) if path else cast(Iterable[Trip], trips)
         for name, arrivals in arrivals_of(past, segmenter, self.left_out).items():
-            before = (agent := self.agents.setdefault(name, self.agents.find(name))).memory
-            self.agents.teach(agent, arrivals)
-            stored += count_stored(arrivals, before, agent, self.left_out)
+            before = (taught := self.agents.setdefault(name, self.agents.find(name))).memory
+            self.agents.teach(taught, arrivals)
+            stored += count_stored(arrivals, before, taught, self.left_out)
         self.left_out = +self.left_out
         if path and self.left_out.keys() - {KNOWN}:
             warnings.warn(f"{path}: {'; '.join(describe(self.left_out))}", RefusedEventsWarning, 2)

@@ -41,6 +41,7 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     settings = {"type": Path, "metavar": "FILE", "help": "settings (default: the bundled campus)"}
+    whose = "whose the file is, or the one to read of several (default: as its rows say, or its name)"
     parser = argparse.ArgumentParser(
         "tomd", description="Tells a robot where the people around it are heading. With no command, runs the daemon."
     )
@@ -97,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--trips", type=Path, metavar="FILE", help="real trips or raw tracks (default: simulated ones only)"
     )
+    sub.add_argument("--agent", help=whose)
     sub.add_argument(
         "--recorded",
         action="store_true",
@@ -114,8 +116,9 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("eval", "evaluation:evaluate", "score the site's model beside the baselines")
     sub.add_argument("site", type=Path)
-    sub.add_argument("--trips", type=Path, required=True, metavar="CSV", help="the trips to score")
-    sub.add_argument("--history", type=Path, metavar="CSV", help="earlier trips: habits and baselines learn from them")
+    sub.add_argument("--trips", type=Path, required=True, metavar="FILE", help="the trips to score")
+    sub.add_argument("--history", type=Path, metavar="FILE", help="earlier trips: habits and baselines learn from them")
+    sub.add_argument("--agent", help=whose)
     sub.add_argument("--json", action="store_true", help="print JSON instead of tables")
     sub.add_argument("--plots", type=Path, metavar="FOLDER", help="also draw the results")
     sub.add_argument("--minutes", type=_positive, default=1, help="to train each baseline (default: %(default)s)")
@@ -127,13 +130,15 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--seed", type=_whole, default=0)
 
     sub = command("history", "commands:history", "teach habits from past trips", configured=True)
-    sub.add_argument("trips", type=Path, metavar="CSV")
+    sub.add_argument("trips", type=Path, metavar="FILE", help="trips, or an app's export: a file, folder or archive")
+    sub.add_argument("--agent", help=whose)
 
     sub = command("export", "training:export", "write the trips that state.record_days has kept", configured=True)
     sub.add_argument("file", type=Path, metavar="FILE")
 
     sub = command("replay", "commands:replay", "publish recorded events", configured=True)
-    sub.add_argument("file", type=Path, help="trips as CSV, GPX or a rosbag, or events as JSON Lines")
+    sub.add_argument("file", type=Path, help="trips, an app's export or a rosbag, or events as JSON Lines")
+    sub.add_argument("--agent", help=whose)
     sub.add_argument("--speed", type=_positive, help="times real time (default: all at once, or 1 with --now)")
     sub.add_argument("--now", action="store_true", help="move the recording's times to the present")
 

@@ -16,8 +16,9 @@ from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
-from tomd.inference.files.recordings import LeftOut, describe, is_future
-from tomd.inference.files.tracks import read_events
+from tomd.inference.files.events import read_events
+from tomd.inference.files.reading import Reading
+from tomd.inference.files.recordings import is_future
 from tomd.inference.site.graph import Site
 
 
@@ -80,7 +81,7 @@ def history(arguments: Namespace) -> None:
     settings, model = load(arguments.config)
     if model is None:
         raise TomdError("trips need a [site] in the settings")
-    past = read_history(arguments.trips, settings, model, left_out := LeftOut())
+    past = read_history(arguments.trips, settings, model, reading := Reading(arguments.agent))
     use_state(arguments, settings)
     if settings.cluster.nats:
         from tomd.daemon.cli import cluster
@@ -89,21 +90,24 @@ def history(arguments: Namespace) -> None:
     else:
         stored = teach(past, settings, model)
     if stored:
-        print(*summary(past, *stored, left_out), sep="\n")
+        print(*summary(past, *stored, reading), sep="\n")
     else:
         queued = f"queued {sum(map(len, past.values()))} trips of {len(past)} agents"
-        print(f"{queued}; a daemon will learn those that are new when one starts", *describe(left_out), sep="\n")
+        print(f"{queued}; a daemon will learn those that are new when one starts", *reading.lines(), sep="\n")
 
 
 def replay(arguments: Namespace) -> None:
     from tomd.clients import replay
 
     settings = load_settings(arguments.config)
-    events = read_events(arguments.file, Site.load(Path(settings.site.path)) if settings.site.path else None)
+    site = Site.load(Path(settings.site.path)) if settings.site.path else None
+    events = read_events(arguments.file, site, reading := Reading(arguments.agent))
     asyncio.run(
         replay.replay(settings.broker(), events, arguments.speed or (1 if arguments.now else math.inf), arguments.now)
     )
-    print(f"published {len(events)} events; the daemon's /v1/status says how many it accepted")
+    print(
+        f"published {len(events)} events; the daemon's /v1/status says how many it accepted", *reading.lines(), sep="\n"
+    )
     now, times = time.time(), [float(event.t) for event in events if event.t is not None]
     if ahead := sum(is_future(t, now) for t in times):
         print(f"{ahead} are dated in the future, and will be refused; see --now", file=sys.stderr)

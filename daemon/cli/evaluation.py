@@ -5,6 +5,7 @@ from argparse import Namespace
 from functools import partial
 
 from tomd.clients.errors import TomdError
+from tomd.inference.files.reading import Reading
 from tomd.inference.files.tracks import load_trips, read_trips, write_trips
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
@@ -47,9 +48,12 @@ def evaluate(arguments: Namespace) -> None:
     read = partial(load_trips, matcher=model.matcher, rules=IngestRules(), segmenter=model.segmenter(TripRules()))
     if arguments.every and not arguments.uncut:
         raise TomdError("--every goes with --uncut")
-    trips, history = read(arguments.trips), read(arguments.history) if arguments.history else []
+    trips = read(arguments.trips, reading=(scored := Reading(arguments.agent)))
+    earlier = Reading(arguments.agent)
+    history = read(arguments.history, reading=earlier) if arguments.history else []
     if arguments.uncut:
-        tracks, past = (read_trips(path, model.site) if path else [] for path in (arguments.trips, arguments.history))
+        paths = arguments.trips, arguments.history
+        tracks, past = (read_trips(path, model.site, Reading(arguments.agent)) if path else [] for path in paths)
         trips = streams.true_trips(trips, tracks)
     plan = evaluate.EvaluationOptions(
         arguments.baselines, arguments.experiments, arguments.ablations, arguments.minutes, arguments.seed
@@ -58,8 +62,9 @@ def evaluate(arguments: Namespace) -> None:
     if arguments.uncut:
         results.uncut = streams.score_streams(model, past, tracks, trips, arguments.every or 0)
         results.models[streams.UNCUT] = results.uncut.goals
+    print(report.as_json(results) if arguments.json else report.as_tables(results), flush=True)
+    print(*scored.lines(), *earlier.lines(), sep="\n", file=sys.stderr)
     if later := len(history) - results.history:
         print(f"{later} trips of the history were left out: they come after scored trips", file=sys.stderr)
-    print(report.as_json(results) if arguments.json else report.as_tables(results))
     if arguments.plots:
         report.plot(results, arguments.plots)

@@ -13,7 +13,7 @@ from tomd.daemon.storage.recovery import settle
 from tomd.daemon.storage.repository import AT_ONCE, AgentRepository
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.inference.files.imports import arrivals_of, count_stored, load_past_trips
-from tomd.inference.files.recordings import LeftOut, describe
+from tomd.inference.files.reading import Reading
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracker import NO_HABITS
 from tomd.inference.tracking.agent import Agent
@@ -26,14 +26,15 @@ History = dict[Identity, list[Arrival]]
 Stored = dict[str, Agent]
 
 
-def read_history(path: Path, settings: Settings, model: SiteModel, left_out: LeftOut) -> History:
+def read_history(path: Path, settings: Settings, model: SiteModel, reading: Reading) -> History:
     if settings.trips.anonymous:
         raise TomdError(NO_HABITS)
     segmenter, policy = model.segmenter(settings.trips), PrivacyPolicy(settings.privacy)
-    trips = load_past_trips(path, segmenter, settings.ingest, left_out)
+    trips = load_past_trips(path, segmenter, settings.ingest, reading)
     allowed = [trip for trip in trips if policy.allows(trip.agent)]
-    left_out["trips of agents outside privacy.allow"] += len(trips) - len(allowed)
-    return {policy.identity(name): own for name, own in arrivals_of(allowed, segmenter, left_out).items()}
+    reading.left_out["trips of agents outside privacy.allow"] += len(trips) - len(allowed)
+    arrivals = arrivals_of(allowed, segmenter, reading.left_out)
+    return {policy.identity(name): own for name, own in arrivals.items()}
 
 
 def lessons(history: History) -> Iterator[tuple[Identity, list[Arrival]]]:
@@ -62,10 +63,11 @@ def teach(history: History, settings: Settings, model: SiteModel) -> tuple[Store
     return stored
 
 
-def summary(history: History, before: Stored, after: Stored, left_out: LeftOut) -> list[str]:
-    """Lines that say what was stored, and what was left out of the file and why."""
+def summary(history: History, before: Stored, after: Stored, reading: Reading) -> list[str]:
+    """Lines that say what was stored, what was read, and what was left out and why."""
+    left_out = reading.left_out
     counts = [count_stored(own, before[name].memory, after[name], left_out) for (name, _), own in history.items()]
-    lines = [f"learned from {sum(counts)} trips of {sum(map(bool, counts))} agents", *describe(left_out)]
+    lines = [f"learned from {sum(counts)} trips of {sum(map(bool, counts))} agents", *reading.lines()]
     if (offered := sum(map(len, history.values()))) > sum(counts):
         lines.append(f"offered {offered} trips of {len(history)} agents in all")
     return lines

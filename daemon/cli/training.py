@@ -17,6 +17,7 @@ from tomd.clients.errors import TomdError
 from tomd.daemon.settings.file import BUNDLED, load_settings
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.storage.location import StateLocator
+from tomd.inference.files.reading import Reading
 from tomd.inference.files.tracks import Trip, ids_return, load_trips, write_trips
 from tomd.inference.site.graph import MODEL_FILE, Site
 from tomd.inference.site.matching import MapMatcher
@@ -28,13 +29,18 @@ SAME_TIME, SAME_DEGREES = 0.1, 1e-6  # what writing a trip to a file may change,
 
 
 def train(arguments: Namespace) -> None:
-    if arguments.recorded:
-        _train_recorded(arguments)
-        return
+    if arguments.agent and not arguments.trips:
+        raise TomdError("--agent goes with --trips")
+    (_train_recorded if arguments.recorded else _train_site)(arguments, reading := Reading(arguments.agent))
+    for line in reading.lines():
+        print(line)
+
+
+def _train_site(arguments: Namespace, reading: Reading) -> None:
     if arguments.site is None:
         raise TomdError("name the site to train, as in `tomd train my-site`, or learn from a daemon with --recorded")
     began, matcher = time.monotonic(), MapMatcher(Site.load(arguments.site))
-    trips = load_trips(arguments.trips, matcher, IngestRules()) if arguments.trips else []
+    trips = load_trips(arguments.trips, matcher, IngestRules(), reading=reading) if arguments.trips else []
     kind = _kind(arguments, matcher, trips)
     loss = _train(arguments, kind, arguments.site, matcher, trips)
     seconds = time.monotonic() - began
@@ -60,7 +66,7 @@ def export(arguments: Namespace) -> None:
     print(f"wrote {len(trips)} trips of {len({trip.agent for trip in trips})} agents to {path}")
 
 
-def _train_recorded(arguments: Namespace) -> None:
+def _train_recorded(arguments: Namespace, reading: Reading) -> None:
     from tomd.daemon.cli.recorded import recorded_trips, request_reload
     from tomd.inference.hivae.site_model import SiteModel
 
@@ -70,7 +76,8 @@ def _train_recorded(arguments: Namespace) -> None:
     serving = SiteModel(folder, "cpu")
     matcher, trips = serving.matcher, _latest(recorded_trips(settings, serving.matcher))
     if arguments.trips:
-        trips = _merged(trips, load_trips(arguments.trips, matcher, settings.ingest, serving.segmenter(settings.trips)))
+        more = load_trips(arguments.trips, matcher, settings.ingest, serving.segmenter(settings.trips), reading)
+        trips = _merged(trips, more)
     from tomd.export.training.retrain import FEWEST_NEW, claimed, retrain, unseen
 
     def train_copy(copy: Path, on: Sequence[Trip]) -> None:

@@ -1,21 +1,21 @@
 """Reads a people tracker's tracks in real metres, for a site that does not exist yet."""
 
-from array import array
-from collections import defaultdict
+import sys
 from datetime import UTC
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import map_reduce
 from scipy.ndimage import uniform_filter1d
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.files.cells import number, unescape_formula
-from tomd.inference.files.tables import open_table
-from tomd.inference.files.tracks import COLUMNS, row_time, unbroken_spans
+from tomd.inference.files.cells import number
+from tomd.inference.files.positions import Cells, read_positions
+from tomd.inference.files.reading import Reading
+from tomd.inference.files.tracks import unbroken_spans
 
-_COLUMNS = {name: COLUMNS[name] for name in ("agent", "trip", "time", "x", "y", "floor", "goal")} | {"date": ("day",)}
 _SMOOTHING = 1.0  # seconds
 
 
@@ -32,30 +32,23 @@ class FloorTrack(NamedTuple):
         return np.asarray(uniform_filter1d(self.xy, max(round(rate * _SMOOTHING), 1), axis=0, mode="nearest"))
 
 
-def read_floor_tracks(path: Path) -> list[FloorTrack]:
+def read_floor_tracks(path: Path, reading: Reading) -> list[FloorTrack]:
     """The tracks of a file, which must all be on one floor."""
-    fixes, floors = defaultdict[tuple[str, str, str], "array[float]"](lambda: array("d")), set()
-    goals = dict[tuple[str, str, str], str]()
-    with open_table(path, _COLUMNS, ["agent", "time, or date", "x and y"]) as table:
-        for agent, trip, time, x, y, floor, goal, date in table:
-            if x or y:  # or the tracker had no fix
-                if not agent:
-                    raise ValueError("a row needs an agent")
-                floors.add(floor)
-                key = agent, trip, "" if trip else goal  # a reused id may have two goals, but a named trip has one
-                if goal:
-                    goals[key] = unescape_formula(goal)
-                fixes[key].extend((row_time(date, time, UTC), number(x, "x"), number(y, "y")))
-    if not fixes:
-        raise TomdError(f"{path} has no tracks: no row has x and y")
+    tracks, floors = [], set()
+
+    def read(row: Cells) -> tuple[str, str, tuple[float, float, float]]:
+        floors.add(row.floor)
+        return row.trip, sys.intern(row.goal), (row.t, number(row.first, "x"), number(row.second, "y"))
+
+    for own in read_positions(path, ("x", "y"), UTC, read, reading).values():
+        # A reused id may have two goals, but a named trip has one.
+        for (trip, _), rows in map_reduce(own, lambda row: (row[0], "" if row[0] else row[1])).items():
+            fixes, goal = np.array([fix for *_, fix in rows]), max(goal for _, goal, _ in rows)
+            fixes = fixes[fixes[:, 0].argsort(kind="stable")]
+            spans = [(0, len(fixes))] if trip else unbroken_spans(fixes[:, 0])
+            tracks += [FloorTrack(fixes[a:b, 0], fixes[a:b, 1:], goal) for a, b in spans]
     if len(floors - {""}) > 1:
         raise TomdError(f"{path} has tracks on several floors; make such a site from a floor plan's nodes and edges")
-    tracks = []
-    for key, values in fixes.items():
-        rows = np.frombuffer(values).reshape(-1, 3)
-        rows[:] = rows[rows[:, 0].argsort(kind="stable")]
-        spans = [(0, len(rows))] if key[1] else unbroken_spans(rows[:, 0])
-        tracks += [FloorTrack(rows[a:b, 0], rows[a:b, 1:], goals.get(key, "")) for a, b in spans]
     return tracks
 
 

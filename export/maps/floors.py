@@ -16,6 +16,7 @@ from tomd.export.maps.lattice import BLOCK, HALF_WIDTH, lay_lattice
 from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import SourceMap
 from tomd.inference.arrays import Array
+from tomd.inference.files.reading import Reading
 from tomd.inference.site.frame import Frame
 
 MAX_SIZE = 2_500.0  # metres across an open floor
@@ -26,7 +27,7 @@ _APPROACH = 1.0  # metres of track on each side of a wall, which tell crossing i
 
 def read_open_floor(path: Path, previous: Frame) -> SourceMap:
     """The floor that a tracks file stands for: the box around its tracks, with nothing in the way."""
-    tracks = read_floor_tracks(path)
+    tracks = read_floor_tracks(path, reading := Reading())
     box = extent(tracks)
     if not 1 <= (size := math.dist(*box)) <= MAX_SIZE:
         raise TomdError(
@@ -39,7 +40,7 @@ def read_open_floor(path: Path, previous: Frame) -> SourceMap:
     x, y = (low * cell + frame.origin).tolist()
     grid = OccupancyGrid(np.ones(high - low + 1, bool), cell, (x, y))
     width, height = np.ptp(box, axis=0)
-    notes = [f"{len(tracks)} tracks cover {width:.1f} by {height:.1f} m"]
+    notes = [f"{len(tracks)} tracks cover {width:.1f} by {height:.1f} m", *reading.lines()]
     if strays := sum(np.count_nonzero((track.xy != track.xy.clip(*box)).any(1)) for track in tracks):
         notes.append(f"{strays} stray fixes lie far outside that, and are not part of the floor")
     return SourceMap(lay_lattice(grid, frame), frame=frame, tracks=tracks, report=Report(*notes))
@@ -47,7 +48,8 @@ def read_open_floor(path: Path, previous: Frame) -> SourceMap:
 
 def mapped_floor(grid: OccupancyGrid, tracks_file: Path | None, previous: Frame) -> SourceMap:
     """The floor that an occupancy grid shows, corrected by the tracks if there are any."""
-    tracks, notes = read_floor_tracks(tracks_file) if tracks_file else [], []
+    reading = Reading()
+    tracks, notes = read_floor_tracks(tracks_file, reading) if tracks_file else [], reading.lines()
     if tracks:
         cells = grid.to_cells(np.vstack([track.xy[:: len(track.xy) // 20 + 1] for track in tracks]))
         inside = cells[grid.contains(cells)]

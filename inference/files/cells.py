@@ -1,16 +1,11 @@
-"""Parses a table's cells as numbers, coordinates and times, in the many ways that people write them."""
+"""Parses a table's cells as numbers and coordinates, in the many ways that people write them."""
 
 import math
 import re
-from datetime import datetime, tzinfo
 from typing import NamedTuple
 
-from dateutil import parser
-
-from tomd.clients.messages import instants, read_time
 from tomd.inference.arrays import Array
 
-_YEAR_5138 = 1e11  # a larger time is in milliseconds
 _MARGIN = 0.005  # degrees; about 500 m
 # Where a spreadsheet could see a formula begin. Some split a row at semicolons and tabs, whatever the quotes.
 _FORMULA = r"(?=[' ]*(?:[=+@]|-(?!\d+$)))"
@@ -53,7 +48,7 @@ def ungrouped(cell: str, decimal: str) -> str:
 
 
 def coordinates(lat: str, lon: str, bounds: Bounds | None = None) -> tuple[float, float]:
-    north, east = number(lat, "lat"), number(lon, "lon")
+    north, east = _degrees(lat, "lat", "NS"), _degrees(lon, "lon", "EW")
     if abs(north) > 90 or abs(east) > 180:
         raise ValueError(f"{lat}, {lon} is not a latitude and a longitude in degrees; are they swapped?")
     if bounds and not bounds.contains(north, east) and bounds.contains(east, north):
@@ -61,33 +56,15 @@ def coordinates(lat: str, lon: str, bounds: Bounds | None = None) -> tuple[float
     return north, east
 
 
-def parse_time(cell: str, zone: tzinfo | None) -> tuple[float, float]:
-    """Reads seconds, milliseconds, ISO 8601, or a date that can be read in only one way.
-
-    Returns Unix seconds, and for a local time that occurs twice, the seconds until it does so again.
-    """
-    if not cell:
-        raise ValueError("a row needs a time")
+def _degrees(cell: str, name: str, sides: str) -> float:
+    """Decimal degrees, which may have a degree sign and the letter of their hemisphere."""
     try:
-        t, fold = read_time(cell.replace(",", "."), zone)
+        return number(cell, name)
     except ValueError:
-        t, fold = instants(_spelled_date(cell), zone)
-    if not 0 <= t < _YEAR_5138 * 1000:
-        raise ValueError(f"time {cell!r} is not a time since 1970")
-    return t / 1000 if t >= _YEAR_5138 else t, fold
-
-
-def _spelled_date(cell: str) -> datetime:
-    try:
-        # Different defaults expose a date with a missing part, as different orders expose an ambiguous one.
-        dotted, year_first = re.match(r"\d\d?\.", cell) is not None, re.match(r"\d{4}\D", cell) is not None
-        first = parser.parse(cell, default=datetime(2000, 1, 1), dayfirst=dotted)
-        second = parser.parse(cell, default=datetime(2004, 3, 3), dayfirst=not year_first)
-    except (ValueError, OverflowError):
-        raise ValueError(f"time {cell!r} is not a date and time; use ISO 8601 or Unix seconds") from None
-    if first != second:
-        raise ValueError(f"time {cell!r} can be read as more than one date; write it as YYYY-MM-DD HH:MM:SS")
-    return first
+        if not (found := re.fullmatch(rf"([{sides}]?) ?([-−]?[\d.,]+) ?°? ?([{sides}]?)", cell.upper())):
+            raise
+        degrees = number(found[2], name)
+        return -abs(degrees) if sides[1] in (found[1], found[3]) else degrees
 
 
 def escape_formula(text: str) -> str:

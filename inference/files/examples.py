@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import MAX_NAME
-from tomd.inference.files.cells import parse_time
+from tomd.inference.files.tables import open_table
+from tomd.inference.files.times import parse_time
 from tomd.inference.tracking.episode_state import PastEpisode, one_line
 from tomd.inference.tracking.episodes import local_hour
 
@@ -33,15 +34,11 @@ class Example(NamedTuple):
 def read_examples(path: Path, zone: tzinfo | None) -> list[Example]:
     """The file's episodes. Each follows the same agent's episode before it, in time if they have times."""
     found = list[tuple[float | None, str | None, str, list[str]]]()
-    with path.open("rb") as file:
-        for number, text in enumerate(file, 1):
-            if len(found) == MAX_EXAMPLES and text.strip():
+    with open_table(path, dict.fromkeys(_Line.__struct_fields__, ())) as table:
+        for record in table.records():
+            if len(found) == MAX_EXAMPLES:
                 raise TomdError(f"{path} has more than {MAX_EXAMPLES} episodes; keep the latest")
-            try:
-                found += [_read(text.decode("utf-8-sig"), zone)] if text.strip() else []
-            except ValueError as error:
-                form = "each line is a map with `actions` and `true_goal`"
-                raise TomdError(f"{path}, line {number}: {str(error).replace('`$.', '`')}; {form}") from error
+            found.append(_read(record, zone))
     if not found:
         raise TomdError(f"{path} has no episodes")
     examples, last_goals = dict[int, Example](), dict[str | None, str]()
@@ -51,8 +48,13 @@ def read_examples(path: Path, zone: tzinfo | None) -> list[Example]:
     return [examples[row] for row in range(len(found))]
 
 
-def _read(text: str, zone: tzinfo | None) -> tuple[float | None, str | None, str, list[str]]:
-    line = msgspec.json.decode(text, type=_Line)
+def _read(record: dict[str, object], zone: tzinfo | None) -> tuple[float | None, str | None, str, list[str]]:
+    try:
+        line = msgspec.convert(record, _Line)
+    except msgspec.ValidationError as error:
+        raise ValueError(
+            f"{str(error).replace('`$.', '`')}; each line is a map with `actions` and `true_goal`"
+        ) from None
     if not ((actions := list(filter(None, map(one_line, line.actions)))) and line.true_goal.strip()):
         raise ValueError("the goal is blank, or there are no actions")
     t = parse_time(str(line.times[0]), zone)[0] if line.times else None

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from tomd.inference.files.recordings import FUTURE, LeftOut, is_future
+from tomd.inference.files.reading import LeftOut, Reading
+from tomd.inference.files.recordings import FUTURE, is_future
 from tomd.inference.files.tracks import Trip, load_trips
 from tomd.inference.tracking.admission import IngestRules
 from tomd.inference.tracking.agent import Agent
@@ -15,10 +16,10 @@ from tomd.inference.tracking.trips import Arrival, TripSegmenter
 KNOWN = "trips that were already known"
 
 
-def load_past_trips(path: Path, segmenter: TripSegmenter, rules: IngestRules, left_out: LeftOut) -> list[Trip]:
+def load_past_trips(path: Path, segmenter: TripSegmenter, rules: IngestRules, reading: Reading) -> list[Trip]:
     """The trips to learn habits from. Unlike a simulation or a test set, none of them may lie in the future."""
-    trips, now = load_trips(path, segmenter.matcher, rules, segmenter, left_out), time.time()
-    left_out[FUTURE] += sum(len(trip.steps) for trip in trips if is_future(trip.steps[-1].t, now))
+    trips, now = load_trips(path, segmenter.matcher, rules, segmenter, reading), time.time()
+    reading.left_out[FUTURE] += sum(len(trip.steps) for trip in trips if is_future(trip.steps[-1].t, now))
     return [trip for trip in trips if not is_future(trip.steps[-1].t, now)]
 
 

@@ -1,17 +1,15 @@
 """Repairs the times and trip names of a recording, in which each row can be judged by those around it."""
 
-import logging
 import time
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import cast
 
 from more_itertools import map_reduce, split_into, split_when
 
 from tomd.clients.messages import MAX_NAME, Event, LocalTimeEvent
+from tomd.inference.files.reading import LeftOut
 from tomd.inference.tracking.clock import CLOCK_SKEW, MAX_OFFSET
 from tomd.inference.tracking.local_time import unfold_recording
 
@@ -20,18 +18,6 @@ SHORTEST_BREAK = 600.0  # the same, if another of the agent's trips lies in betw
 ISOLATED = 30 * 86_400.0  # seconds from every other row of a raw track, past which a row's date must be wrong
 
 FUTURE, STRAY = "rows dated in the future", "rows dated far from the rest of their trip or track"
-
-LeftOut = Counter[str]  # how many rows or trips, by a phrase that says which
-
-
-def describe(left_out: LeftOut) -> list[str]:
-    """A line for each reason for which anything was left out."""
-    return [f"left out {count} {what}" for what, count in left_out.items() if count]
-
-
-def report_left_out(path: Path, left_out: LeftOut) -> None:
-    for line in describe(left_out):
-        logging.getLogger("tomd").warning("%s: %s", path, line)
 
 
 def is_future(t: float, now: float) -> bool:

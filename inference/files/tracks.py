@@ -1,11 +1,10 @@
-"""Reads trips, raw tracks and events from files, and writes trips to CSV."""
+"""Reads trips and raw tracks from files, and writes trips to CSV."""
 
 import csv
 import math
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import tzinfo
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, compress, pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -13,29 +12,16 @@ from pathlib import Path
 import numpy as np
 from more_itertools import map_reduce, split_into
 from msgspec import Struct
-from msgspec.structs import asdict, astuple
+from msgspec.structs import astuple
 
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import AGENT_RULE, Event, LocalTimeEvent, Refusal, is_agent_id, to_event
+from tomd.clients.messages import Event
 from tomd.inference.arrays import Array
-from tomd.inference.files.cells import (
-    Bounds,
-    coordinates,
-    escape_formula,
-    number,
-    parse_time,
-    unescape_formula,
-    ungrouped,
-)
-from tomd.inference.files.recordings import (
-    LeftOut,
-    report_left_out,
-    tidy_events,
-    trip_name,
-    trip_sizes,
-    wrong_times,
-)
-from tomd.inference.files.tables import COORDINATES, JSON_SUFFIXES, is_bag, open_table
+from tomd.inference.files.cells import Bounds, coordinates, escape_formula, number, unescape_formula
+from tomd.inference.files.positions import COLUMNS as COLUMNS
+from tomd.inference.files.positions import Cells, read_positions
+from tomd.inference.files.reading import LeftOut, Reading
+from tomd.inference.files.recordings import trip_name, trip_sizes, wrong_times
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
@@ -47,19 +33,7 @@ from tomd.inference.tracking.trips import Arrival, TripRules, TripSegmenter, Tri
 TRACK_GAP = 2.0  # seconds without a report after which a tracker's id counts as a new track, at the least
 LONGEST_TRACK = 1_800.0  # seconds; someone who is followed for longer has stays, and so several trips
 MANY_TRIPS = 30
-
-COLUMNS = {
-    "agent": ("agent id", "track", "track id", "user", "user id", "person", "device", "device id"),
-    "trip": ("trip id",),
-    "time": ("t", "timestamp", "datetime"),
-    "node": ("node id",),
-    **COORDINATES,
-    "x": ("pos x",),
-    "y": ("pos y",),
-    "floor": ("level",),
-    "accuracy": ("acc",),
-    "goal": ("destination",),
-}
+MEASURED_GAP = 180.0  # seconds between two measured positions, up to which an inferred one between them adds nothing
 
 
 class Trip(Struct):
@@ -132,39 +106,25 @@ def ids_return(trips: Sequence[Trip]) -> bool:
     return len(trips) < MANY_TRIPS or len({trip.agent for trip in trips}) < 0.8 * len(trips)
 
 
-def row_time(date: str, time: str, zone: tzinfo) -> float:
-    """Unix seconds from a row's `time`, and from its `date` if the time has none."""
-    return _row_instants(date, time, zone)[0]
-
-
-def _row_instants(date: str, time: str, zone: tzinfo) -> tuple[float, float]:
-    return parse_time(f"{date} {time}".strip() if ":" in time[:3] or not time else time, zone)
-
-
 class _Row(Struct, gc=False):
     step: Step
     fold: float  # seconds to the second occurrence of its local time
     trip: str
     goal: str | None
+    is_inferred: bool
 
 
-def read_trips(path: Path, site: Site, left_out: LeftOut | None = None) -> list[Trip]:
+def read_trips(path: Path, site: Site, reading: Reading | None = None) -> list[Trip]:
     """Trips in the order in which they began. Node visits have no coordinates yet.
 
-    GPX names nobody, so its agent is the file's name. In a folder of GPX files, it may be a subfolder's. Rows whose
-    time must be wrong are counted in `left_out`, or else logged as a warning.
+    What is read and left out is noted in `reading`. Without one, what is left out is logged as a warning.
     """
-    rows = defaultdict[str, list[_Row]](list)
-    if path.is_dir() and not is_bag(path):
-        for file in sorted(path.rglob("*.[gG][pP][xX]")):
-            _read_rows(file, site, rows, file.with_suffix("").relative_to(path).parts[0])
-    else:
-        _read_rows(path, site, rows, path.stem if path.suffix.lower() == ".gpx" else "")
-    if not rows:
-        raise TomdError(f"{path} has no trips: no row has a node, or {' and '.join(site.frame.axes)}")
-    counts = LeftOut() if left_out is None else left_out
+    account = reading or Reading()
+    rows = read_positions(path, site.frame.axes, site.zone, _row_reader(site), account)
     try:
-        trips = [trip for agent, own in rows.items() for trip in _trips_in(agent, own, site.frame.metric, counts)]
+        trips = [
+            trip for agent, own in rows.items() for trip in _trips_in(agent, own, site.frame.metric, account.left_out)
+        ]
     except ValueError as error:
         raise TomdError(f"{path}: {error}") from error
     lists_goals = site.frame.metric and any(trip.goal for trip in trips)
@@ -174,33 +134,28 @@ def read_trips(path: Path, site: Site, left_out: LeftOut | None = None) -> list[
         raise TomdError(
             f"{path}: every trip lasts under a second; if times are a spreadsheet's days, format them as dates"
         )
-    if left_out is None:
-        report_left_out(path, counts)
+    if not reading:
+        account.log(path)
     return sorted(trips, key=lambda trip: trip.steps[0].t)
 
 
-def _read_rows(path: Path, site: Site, rows: dict[str, list[_Row]], owner: str) -> None:
-    """Adds the file's rows to those of each agent."""
+def _row_reader(site: Site) -> Callable[[Cells], _Row]:
     nodes, bounds, places, frame = set(site.ids.tolist()), Bounds.around(site.latlon), PlaceIds(site), site.frame
-    with open_table(path, COLUMNS | {"date": ("day",)}, ["agent", "node, or {} and {}".format(*frame.axes)]) as table:
-        for agent, name, time, node, lat, lon, x, y, floor, accuracy, goal, date in table:
-            if not (node or (x or y if frame.metric else lat or lon)):
-                continue  # a tracker that had no fix
-            agent, name, node, goal = map(unescape_formula, (agent, name, node, goal))
-            if (agent := agent or owner) not in rows and not is_agent_id(agent):
-                raise ValueError(f"a row needs an agent; {AGENT_RULE}")
-            if (place := places.find(goal) if goal else None) is None and goal:
-                raise ValueError(f"goal {goal!r} is not a place of this site")
-            t, fold = _row_instants(date, time, site.zone)
-            if not node:
-                metres = number(ungrouped(accuracy, lat or x), "accuracy") * frame.zoom if accuracy else 0
-                fix = locate_cells(x, y, floor, frame) if frame.metric else coordinates(lat, lon, bounds)
-                step = Step(t, *fix, metres if metres > 0 else USUAL_ACCURACY)
-            elif node in nodes:
-                step = Step(t, math.nan, math.nan, 0.0, sys.intern(node))
-            else:
-                raise ValueError(f"node {node!r} is not on this site's map")
-            rows[agent].append(_Row(step, fold, sys.intern(name), place))
+
+    def read(cells: Cells) -> _Row:
+        t, fold, trip, node, first, second, floor, metres, goal, is_inferred = cells
+        if (place := places.find(goal) if goal else None) is None and goal:
+            raise ValueError(f"goal {goal!r} is not a place of this site")
+        if not node:
+            fix = locate_cells(first, second, floor, frame) if frame.metric else coordinates(first, second, bounds)
+            step = Step(t, *fix, metres * frame.zoom if metres > 0 else USUAL_ACCURACY)
+        elif node in nodes:
+            step = Step(t, math.nan, math.nan, 0.0, sys.intern(node))
+        else:
+            raise ValueError(f"node {node!r} is not on this site's map")
+        return _Row(step, fold, trip, place, is_inferred)
+
+    return read
 
 
 def _trips_in(agent: str, rows: list[_Row], is_metric: bool, left_out: LeftOut) -> Iterator[Trip]:
@@ -209,6 +164,8 @@ def _trips_in(agent: str, rows: list[_Row], is_metric: bool, left_out: LeftOut) 
         for row, t in zip(rows, unfold_recording([(row.step.t, row.fold) for row in rows])):
             row.step.t = t
     rows.sort(key=attrgetter("step.t"))
+    if any(row.is_inferred for row in rows):
+        rows = _measured_first(rows, left_out)
     times, names = [row.step.t for row in rows], [row.trip for row in rows]
     wrong = wrong_times(times, names)
     left_out.update(wrong.values())
@@ -224,6 +181,19 @@ def _trips_in(agent: str, rows: list[_Row], is_metric: bool, left_out: LeftOut) 
             yield Trip(agent, trip_name(name, use), [row.step for row in part], goals[-1] if goals else None)
 
 
+def _measured_first(rows: list[_Row], left_out: LeftOut) -> list[_Row]:
+    """The rows, less the inferred ones that fall in a measured stretch, since the two kinds seldom agree."""
+    measured = [-math.inf, *(row.step.t for row in rows if not row.is_inferred), math.inf]
+
+    def is_covered(t: float) -> bool:
+        after = bisect_left(measured, t)
+        return measured[after] == t or measured[after] - measured[after - 1] <= MEASURED_GAP
+
+    kept = [row for row in rows if not (row.is_inferred and is_covered(row.step.t))]
+    left_out["positions that an app inferred, where it also has fixes"] += len(rows) - len(kept)
+    return kept
+
+
 def locate_cells(x: str, y: str, floor: str, frame: Frame) -> tuple[float, float]:
     """The inside position that a row gives on a site in metres."""
     floor = unescape_formula(floor)
@@ -237,26 +207,27 @@ def load_trips(
     matcher: MapMatcher,
     rules: IngestRules,
     segmenter: TripSegmenter | None = None,
-    left_out: LeftOut | None = None,
+    reading: Reading | None = None,
 ) -> list[Trip]:
     """Trips on a site, less the rows that the daemon would refuse. Raw tracks are cut as the daemon cuts them.
 
-    What is left out is counted in `left_out`, or else logged as a warning.
+    What is read and left out is noted in `reading`. Without one, what is left out is logged as a warning.
     """
-    counts = LeftOut() if left_out is None else left_out
-    tracks = read_trips(path, matcher.site, counts)
+    account = reading or Reading()
+    tracks, counts = read_trips(path, matcher.site, account), account.left_out
     segmenter = segmenter or TripSegmenter(matcher, matcher.usual_reach, TripRules())
     for track in tracks:
         steps = [(step.node and matcher.visit(step.t, step.node)) or step for step in track.steps]
         track.steps = _acceptable(steps, matcher, rules, counts)
     if not any(track.steps for track in tracks):
-        raise TomdError(f"{path}: no fix is both accurate and near this site's map")
+        raise TomdError(account.explained(f"{path}: no fix is both accurate and near this site's map"))
     found = [_trips_of(track, segmenter) for track in tracks if track.steps]
     if not any(found):
-        raise TomdError(f"{path}: no track stops anywhere, or ends at a place; mark the trips with a trip column")
+        problem = "no track stops anywhere, or ends at a place; mark the trips with a trip column"
+        raise TomdError(account.explained(f"{path}: {problem}"))
     counts["raw tracks with no finished trip"] += found.count([])
-    if left_out is None:
-        report_left_out(path, counts)
+    if not reading:
+        account.log(path)
     return sorted(chain.from_iterable(found), key=lambda trip: trip.steps[0].t)
 
 
@@ -270,42 +241,11 @@ def _trips_of(track: Trip, segmenter: TripSegmenter) -> list[Trip]:
     return [trip for each, short in is_short for trip in ([each] if short else each.cut(segmenter))]
 
 
-def read_events(path: Path, site: Site | None) -> list[Event]:
-    """JSON holds events as they are sent, each naming its agent. Any other file holds trips.
-
-    Rows whose time must be wrong are left out, with a warning in the log.
-    """
-    left_out = LeftOut()
-    if path.suffix.lower() in JSON_SUFFIXES:
-        events = tidy_events(_json_events(path, site), left_out)
-    elif site:
-        events = [event for trip in read_trips(path, site, left_out) for event in trip.events(site.frame)]
-    else:
-        raise TomdError("trips need a [site] in the settings")
-    report_left_out(path, left_out)
-    return events
-
-
-def _json_events(path: Path, site: Site | None) -> list[Event]:
-    events, zone, bounds = list[Event](), site.zone if site else None, Bounds.around(site.latlon) if site else None
-    with open_table(path, dict.fromkeys(set(Event.__struct_fields__) - {"t"}, ()) | COLUMNS) as table:
-        for record in table.records():
-            fold = 0.0
-            if record.get("time") is not None:
-                record["t"], fold = parse_time(str(record["time"]), zone)
-            if record.get("lat") is not None:
-                record["lat"], record["lon"] = coordinates(str(record["lat"]), str(record.get("lon")), bounds)
-            if isinstance(event := to_event(record, "", zone), Refusal):
-                raise ValueError(event.detail)
-            events.append(LocalTimeEvent(**asdict(event), fold=fold) if fold else event)
-    if not events:
-        raise TomdError(f"{path} has no events")
-    return events
-
-
 def _acceptable(steps: list[Step], matcher: MapMatcher, rules: IngestRules, left_out: LeftOut) -> list[Step]:
     if not all(step.node for step in steps):
-        accurate = [step for step in steps if step.accuracy <= rules.max_accuracy]
+        # A logger may have written the same fix to a second file, in a format that has no accuracy.
+        coarse = {(step.t, round(step.lat, 4)) for step in steps if step.accuracy > rules.max_accuracy}
+        accurate = [step for step in steps if (step.t, round(step.lat, 4)) not in coarse] if coarse else steps
         latlon = np.array([(step.lat, step.lon) for step in accurate]).reshape(-1, 2)
         near = list(compress(accurate, ~matcher.off_map(latlon, rules.max_off_map)))
         left_out["rows coarser than ingest.max_accuracy"] += len(steps) - len(accurate)

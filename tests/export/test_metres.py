@@ -23,7 +23,8 @@ from tomd.export.simulation.demo import demo_people
 from tomd.export.simulation.people import community_trips
 from tomd.export.simulation.routing import SiteRoutes
 from tomd.export.simulation.tracks import RATE, simulate_tracks
-from tomd.inference.files.tracks import load_trips, read_events, write_trips
+from tomd.inference.files.events import read_events
+from tomd.inference.files.tracks import load_trips, write_trips
 from tomd.inference.hivae.features.extractor import CONTEXT, FeatureExtractor
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.site.frame import Frame

@@ -10,8 +10,9 @@ from more_itertools import flatten
 
 from tests.support import DAY, HOUR, MONDAY, fixes, walk
 from tomd.inference import GoalTracker, IngestRules, RefusedEventsWarning
+from tomd.inference.files.events import read_events
 from tomd.inference.files.recordings import FUTURE, STRAY
-from tomd.inference.files.tracks import load_trips, read_events
+from tomd.inference.files.tracks import load_trips
 
 YEAR, AUTUMN = 365 * DAY, 1_729_990_800.0
 

@@ -12,8 +12,8 @@ from tests.support import ROOT
 from tomd.clients.errors import TomdError
 from tomd.clients.ros2.definitions import SECOND, TYPES
 from tomd.export.maps.build import build_site, read_source
+from tomd.inference.files.events import read_events
 from tomd.inference.files.tables import open_table
-from tomd.inference.files.tracks import read_events
 
 COLUMNS = dict.fromkeys(("agent", "time", "x", "y"), ())
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support import DAY, MONDAY, fixes, latlon, sit, walk
 from tomd.clients.errors import TomdError
-from tomd.inference.files.tracks import Trip, load_trips, read_events, read_trips, write_trips
+from tomd.inference.files.events import read_events
+from tomd.inference.files.tracks import Trip, load_trips, read_trips, write_trips
 from tomd.inference.tracking.admission import IngestRules
 
 ROWS = [["ada", "1", f"2025-03-14 09:0{n}:00", *map(str, latlon(0, 120 * n)), "station"] for n in range(5)]
@@ -48,6 +49,11 @@ SAVED_OTHERWISE = {
     "UTC": with_times(lambda n: f"2025-03-14T08:0{n}:00Z"),
     "the date and the time apart": with_times(lambda n: f"2025-03-14,9:0{n}").replace("time", "Date,Time"),
     "a row without a fix": text() + "ada,1,2025-03-14 09:02:30,,,\n",
+    "two files joined": text(rows=ROWS[:2]) + "\ufeff" + text(rows=ROWS[2:]),
+    "notes of several lines": text(
+        [*HEADER, "note"], [[*row, '"wet, cold,\nwindy, grey, 5"" of snow"'] for row in ROWS]
+    ),
+    "rows with cells missing": text() + "ada,1,,48.1,11.3,\nada,1,2025-03-14 09:02:30,NaN,NaN,\n",
     "German dates": with_times(lambda n: f"14.03.2025 09:0{n}"),
     "American dates": with_times(lambda n: f"3/14/2025 9:0{n}:00 AM"),
 }
@@ -63,7 +69,7 @@ def test_a_file_reads_like_a_clean_one_with(load, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "needs the column agent"),
+        ("", "needs the column time"),
         (text(rows=[]), "has no trips"),
         (text().replace("lat", "north"), "needs the column node, or lat and lon"),
         (text(["agent", "trip", "time", "lon", "lat", "goal"]), "line 2: .* swapped"),
@@ -79,6 +85,15 @@ def test_a_file_reads_like_a_clean_one_with(load, content):
 def test_a_bad_file_gets_a_message_that_names_the_cause(load, content, message):
     with pytest.raises(TomdError, match=message):
         load(content)
+
+
+@pytest.mark.parametrize("quoted", [[1], [4], [1, 3], [0, 1]])
+@pytest.mark.parametrize("copies", [1, 600])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_unclosed_quote_is_refused_at_its_line(load, quoted, copies, order):
+    rows = [[*row, '"late' if n in quoted else "fine"][::order] for n, row in enumerate(ROWS * copies)]
+    with pytest.raises(TomdError, match=f"line {quoted[0] + 2}: a quote is never closed"):
+        load(text([*HEADER, "note"][::order], rows))
 
 
 @pytest.mark.parametrize("row", ['48.1;11.3;"1,200"', "48,1;11,3;1.200", "48.1;11.3;1\xa0200", "48,1;11,3;1200,000"])
@@ -161,11 +176,11 @@ def test_a_raw_track_is_cut_as_the_daemon_cuts_it(load, engine):
     [
         ("a.csv", text() + "ada,1,2025-03-14 09:09:00,11.3,48.1,\n", "line 7: lat 11.3 and lon 48.1 are swapped"),
         ("a.jsonl", '\n{"agent": "ada", "t": 5, "lat": 11.3, "lon": 48.1}', "line 2: .* swapped"),
-        ("a.jsonl", '{"agent": "ada", "node": "0-0"}', "line 1: a row needs a time"),
+        ("a.jsonl", '{"agent": "ada", "node": "0-0"}', "has no trips.*left out 1 rows with no time"),
         ("a.jsonl", "[7]", "line 1: expected a JSON object"),
         ("a.jsonl", "[" * 100_000, "cannot be read"),
-        ("a.json", '[{"t": 5, "node": "0-0"}]', "item 1: a row needs an agent"),
-        ("a.gpx", gpx(walk("0-0 0-8")).replace("time>", "when>"), "point 1: a row needs a time"),
+        ("a.json", '[{"t": 5, "node": "0-0"}, {"t": "noon", "node": "0-0"}]', "item 2: time 'noon'"),
+        ("a.gpx", gpx(walk("0-0 0-8")).replace("Z<", "?<"), "point 2: time .* is not a date"),
         ("a.gpx", gpx(walk("0-0 0-8"))[:-9], "cannot be read"),
         ("a.gpx", gpx(walk("0-0 0-2")), "no track stops anywhere"),
     ],
