@@ -27,8 +27,7 @@ from tomd.export.maps.places import MAX_OFF_PATH, choose_places, is_near, outlin
 from tomd.export.maps.ros_map import read_ros_map
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.arrays import Array
-from tomd.inference.files.tables import columns_of, is_bag
-from tomd.inference.files.tracks import COLUMNS
+from tomd.inference.files.positions import holds_tracks
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import FORMAT, Place, Site, SiteInfo
 
@@ -55,7 +54,7 @@ def read_source(
     suffix = path.suffix.lower()
     is_table = suffix in (".csv", ".tsv") and not path.is_dir()
     is_grid = suffix in (".yaml", ".yml")
-    is_tracks = suffix in (".jsonl", ".ndjson") or is_bag(path) or (is_table and _holds_tracks(path))
+    is_tracks = holds_tracks(path)
     if tracks and not is_grid:
         raise TomdError("--tracks goes with a ROS map's .yaml; for an open floor, give the tracks as the source")
     if (is_grid or is_tracks) and (edges or origin):
@@ -156,12 +155,6 @@ def assemble(about: SiteInfo, paths: PathGraph, places: list[PlaceOnPaths]) -> S
         np.vstack([each.footprint for each in places]),
         np.repeat(np.arange(len(places), dtype=np.int32), [len(each.footprint) for each in places]),
     )
-
-
-def _holds_tracks(path: Path) -> bool:
-    """Whether a CSV file is one of tracks. A floor plan's nodes have an id, and no time."""
-    columns = columns_of(path, COLUMNS | {"id": ()})
-    return "time" in columns or ("agent" in columns and columns.isdisjoint({"id", "node"}))
 
 
 def _exits(source_map: SourceMap) -> list[MapFeature]:

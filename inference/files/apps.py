@@ -67,6 +67,8 @@ def _owntracks(message: dict[str, Any], agent: str | None) -> Item:
         return "OwnTracks messages that are not locations"
     time, lat, lon, accuracy, trigger = map(message.get, ("tst", "lat", "lon", "acc", "t"))
     topic = "/".join(str(message.get("topic", "")).split("/")[1:][-2:])
+    if "username" in message and "device" in message:  # as Recorder's API adds them
+        agent = f"{message['username']}/{message['device']}"
     return point(time, lat, lon, accuracy, inferred=trigger == "p") | {"agent": topic or agent}
 
 

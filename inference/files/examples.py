@@ -3,6 +3,7 @@
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, NamedTuple
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Meta, Struct
@@ -58,4 +59,5 @@ def _read(record: dict[str, object], zone: tzinfo | None) -> tuple[float | None,
     if not ((actions := list(filter(None, map(one_line, line.actions)))) and line.true_goal.strip()):
         raise ValueError("the goal is blank, or there are no actions")
     t = parse_time(str(line.times[0]), zone)[0] if line.times else None
-    return t, None if line.agent is None else str(line.agent), line.true_goal, actions
+    agent, goal, *actions = (normalize("NFC", str(text)) for text in (line.agent, line.true_goal, *actions))
+    return t, None if line.agent is None else agent, goal, actions

@@ -14,7 +14,7 @@ from tomd.inference.files.points import Item, point, spread
 _METRES_AS_HDOP = re.compile("osmand|locus", re.IGNORECASE)  # these apps write Android's accuracy in that element
 
 
-def elements(file: File, tags: Container[str]) -> Iterator[tuple[Element, Element]]:
+def _elements(file: File, tags: Container[str]) -> Iterator[tuple[Element, Element]]:
     """Each element with one of the tags, after the root. Only a few are in memory at once.
 
     Tags lose their prefixes. Namespaces are not resolved, since loggers often use a prefix that they never declare.
@@ -42,17 +42,17 @@ def elements(file: File, tags: Container[str]) -> Iterator[tuple[Element, Elemen
             raise UnreadableError(f"{file.path} cannot be read as XML: {error}") from error
 
 
-def leaves(element: Element) -> dict[str, Any]:
+def _leaves(element: Element) -> dict[str, Any]:
     """The text under each tag in an element, at any depth, and its attributes. Of two, the first counts."""
     return {each.tag: each.text.strip() for each in list(element.iter())[:0:-1] if each.text} | element.attrib
 
 
 def read_gpx(file: File) -> Iterator[Item]:
-    for root, element in elements(file, ("trkpt", "rtept", "wpt")):
+    for root, element in _elements(file, ("trkpt", "rtept", "wpt")):
         if element.tag != "trkpt":
             yield "GPX waypoints and route points, which are not part of a track"
             continue
-        fields = leaves(element)
+        fields = _leaves(element)
         row = {name: value for name, value in fields.items() if name in ("lat", "lon", "hdop") or "acc" in name.lower()}
         if "hdop" in row and _METRES_AS_HDOP.search(root.get("creator", "")):
             row.setdefault("accuracy", row["hdop"])
@@ -60,21 +60,21 @@ def read_gpx(file: File) -> Iterator[Item]:
 
 
 def read_tcx(file: File) -> Iterator[Item]:
-    for _, element in elements(file, ("Trackpoint",)):
-        fields = leaves(element)
+    for _, element in _elements(file, ("Trackpoint",)):
+        fields = _leaves(element)
         yield point(_in_utc(fields.get("Time")), fields.get("LatitudeDegrees"), fields.get("LongitudeDegrees"))
 
 
 def read_kml(file: File) -> Iterator[Item]:
     """A track gives each point its time. Google's Timeline gives a place or a line the span of time spent on it."""
-    for _, placemark in elements(file, ("Placemark",)):
+    for _, placemark in _elements(file, ("Placemark",)):
         for track in (tracks := list(placemark.iter("Track"))):
             accuracies = track.iterfind(".//SimpleArrayData[@name='accuracy_horizontal']/value")
             for when, coord, metres in zip_longest(track.iterfind("when"), track.iterfind("coord"), accuracies):
                 lon, lat, *_ = *_text(coord).split(), None, None
                 yield point(_text(when), lat, lon, _text(metres))
         if not tracks:
-            fields = leaves(placemark)
+            fields = _leaves(placemark)
             tuples = re.findall(r"([^\s,]+), ?([^\s,]+)(?:, ?\S+)?", fields.get("coordinates", ""))
             line = [(lat, lon) for lon, lat in tuples]
             if "begin" in fields and "end" in fields:

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, is_agent_id
 from tomd.inference.files.apps import READERS
-from tomd.inference.files.archives import File, UnreadableError, files_in, is_collection
+from tomd.inference.files.archives import File, UnreadableError, files_in, is_bag, is_collection
 from tomd.inference.files.cells import number, unescape_formula, ungrouped
 from tomd.inference.files.owners import checked, owner_of, renamed
 from tomd.inference.files.points import NO_POSITION, NO_TIME
@@ -126,6 +126,16 @@ def read_positions(
     count, of_others = (sum(map(len, each.values())) for each in (agents, named))
     reading.note(f"{count} positions", agents, source, unnamed, of_others)
     return agents
+
+
+def holds_tracks(path: Path) -> bool:
+    """Whether a file that is given as a map is one of tracks. A floor plan's nodes have an id, and no time."""
+    suffix = File(path).suffix
+    if suffix not in (".csv", ".tsv", *WORKBOOK_SUFFIXES) or path.is_dir():
+        return suffix in (".jsonl", ".ndjson") or is_bag(path)
+    with open_table(path, COLUMNS | {"id": ()}, fallbacks=FALLBACKS) as table:
+        columns = table.header()
+    return "time" in columns or ("agent" in columns and columns.isdisjoint({"id", "node"}))
 
 
 class _FileReader(Generic[Row]):

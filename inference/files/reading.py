@@ -19,9 +19,10 @@ class Reading:
 
     def note(self, what: str, agents: Collection[str], source: object, guessed: Collection[str], others: int) -> None:
         """Notes what was read. The `guessed` agents were named by no row, and `others` rows were not `agent`'s."""
-        self.notes.append(f"read {what} of {some(agents)} from {source}")
+        whose = f"agent {some(agents)}" if len(agents) == 1 else f"{len(agents)} agents ({some(agents)})"
+        self.notes.append(f"read {what} of {whose} from {source}")
         if guessed and not self.agent:
-            self.notes.append(f"took {some(guessed)} from the name of a file or folder; --agent gives another id")
+            self.notes.append(f"named {some(guessed)} after a file or folder; --agent gives another id")
         self.left_out[f"rows of agents other than {self.agent}"] += others
 
     def lines(self) -> list[str]:

@@ -17,10 +17,8 @@ from unicodedata import normalize
 import msgspec
 
 from tomd.clients.errors import TomdError
-from tomd.inference.files.archives import File, UnreadableError
-from tomd.inference.files.archives import is_bag as is_bag
+from tomd.inference.files.archives import File, UnreadableError, is_bag
 from tomd.inference.files.documents import JSON_SUFFIXES, flat_feature, values_in
-from tomd.inference.files.markup import elements, leaves
 from tomd.inference.files.points import NO_POSITION, Item
 from tomd.inference.files.reading import LeftOut
 from tomd.inference.files.sheets import HEADER_WITHIN, sheets_of
@@ -51,7 +49,7 @@ class Table:
 
     def __iter__(self) -> Iterator[list[str]]:
         """Stripped cells in the order of the columns, with "" for one that is missing."""
-        has_records = self.file.suffix in (*JSON_SUFFIXES, ".gpx") or is_bag(self.file.path)
+        has_records = self.file.suffix in JSON_SUFFIXES or is_bag(self.file.path)
         return self.rows(self._records()) if has_records else self._tidied(self._sheets())
 
     def rows(self, items: Iterable[Item]) -> Iterator[list[str]]:
@@ -89,8 +87,6 @@ class Table:
         return f"{self.file.path}{self.where and ', '}{self.where}: {problem}"
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        if self.file.suffix == ".gpx":
-            return (leaves(waypoint) for _, waypoint in elements(self.file, ("wpt",)))
         if not is_bag(self.file.path):
             return map(flat_feature, self.objects())
         if not find_spec("rosbags"):
@@ -186,12 +182,6 @@ def open_table(
         raise UnreadableError(f"{table.file.path} cannot be read: {error}") from error
     except ValueError as error:
         raise TomdError(table.locate(error)) from error
-
-
-def columns_of(path: Path, columns: Columns) -> set[str]:
-    """Which of the columns a CSV file or a workbook has."""
-    with open_table(path, columns) as table:
-        return table.header()
 
 
 def column_namer(columns: Columns) -> Callable[[str], str]:

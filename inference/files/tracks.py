@@ -28,7 +28,7 @@ from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import USUAL_ACCURACY, Step
 from tomd.inference.tracking.admission import IngestRules, PlaceIds
 from tomd.inference.tracking.local_time import unfold_recording
-from tomd.inference.tracking.trips import Arrival, TripRules, TripSegmenter, TripState
+from tomd.inference.tracking.trips import FIRST_FIX, MAX_STEPS, Arrival, TripRules, TripSegmenter, TripState
 
 TRACK_GAP = 2.0  # seconds without a report after which a tracker's id counts as a new track, at the least
 LONGEST_TRACK = 1_800.0  # seconds; someone who is followed for longer has stays, and so several trips
@@ -80,17 +80,20 @@ class Trip(Struct):
             arrival = Arrival(arrival.steps, self.goal or None, named=True)
         return steps, known, arrival
 
-    def cut(self, segmenter: TripSegmenter) -> list["Trip"]:
-        """Splits a raw track into the trips that the daemon would find in it."""
-        state = TripState()
-        arrivals = [
-            arrival
-            for step in self.steps
-            for arrival in (segmenter.expire(state, step.t), segmenter.observe(state, step))
-            if arrival
-        ]
-        if last := segmenter.fall_silent(state):
-            arrivals.append(last)
+    def cut(self, segmenter: TripSegmenter, left_out: LeftOut | None = None) -> list["Trip"]:
+        """Splits a raw track into the trips that the daemon would find in it, and counts those that break off."""
+        state, arrivals, projection = TripState(), list[Arrival](), segmenter.matcher.site.projection
+        for step in (*self.steps, None):
+            walked = state.steps
+            if step:
+                ends = segmenter.expire(state, step.t), segmenter.observe(state, step)
+            else:
+                ends = segmenter.fall_silent(state), None
+            if any(ends):
+                arrivals += filter(None, ends)
+            elif state.steps is not walked and 1 < len(walked) < MAX_STEPS and left_out is not None:
+                first, last = projection.to_metres(np.array([(at.lat, at.lon) for at in (walked[0], walked[-1])]))
+                left_out["trips that break off away from any place"] += math.dist(first, last) > FIRST_FIX
         return [Trip(self.agent, f"{steps[0].t:.3f}", steps) for steps, *_ in arrivals]
 
 
@@ -221,7 +224,7 @@ def load_trips(
         track.steps = _acceptable(steps, matcher, rules, counts)
     if not any(track.steps for track in tracks):
         raise TomdError(account.explained(f"{path}: no fix is both accurate and near this site's map"))
-    found = [_trips_of(track, segmenter) for track in tracks if track.steps]
+    found = [_trips_of(track, segmenter, counts) for track in tracks if track.steps]
     if not any(found):
         problem = "no track stops anywhere, or ends at a place; mark the trips with a trip column"
         raise TomdError(account.explained(f"{path}: {problem}"))
@@ -231,14 +234,14 @@ def load_trips(
     return sorted(chain.from_iterable(found), key=lambda trip: trip.steps[0].t)
 
 
-def _trips_of(track: Trip, segmenter: TripSegmenter) -> list[Trip]:
+def _trips_of(track: Trip, segmenter: TripSegmenter, left_out: LeftOut) -> list[Trip]:
     """A named trip is one trip, and so is a people tracker's unbroken track. Anything else is cut at its stays."""
     if track.name:
         return [track]
     if not segmenter.matcher.site.frame.metric or any(step.node for step in track.steps):
-        return track.cut(segmenter)
+        return track.cut(segmenter, left_out)
     is_short = [(each, each.steps[-1].t - each.steps[0].t <= LONGEST_TRACK) for each in track.split()]
-    return [trip for each, short in is_short for trip in ([each] if short else each.cut(segmenter))]
+    return [trip for each, short in is_short for trip in ([each] if short else each.cut(segmenter, left_out))]
 
 
 def _acceptable(steps: list[Step], matcher: MapMatcher, rules: IngestRules, left_out: LeftOut) -> list[Step]:

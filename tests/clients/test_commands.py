@@ -27,8 +27,10 @@ def watch(service, *options):
 
 def test_a_replayed_trip_is_watched_to_its_end(daemon, tmp_path):
     service, steps = daemon(ingest={"max_age": math.inf}).start(), walk("0-0 0-8")
-    write_trips(tmp_path / "trips.csv", [Trip("ada", "1", steps)])
-    assert f"published {len(steps)} events" in tomd("replay", tmp_path / "trips.csv", "--config", service.config).stdout
+    write_trips(tmp_path / "trips.csv", [Trip("7", "1", steps)])
+    said = tomd("replay", tmp_path / "trips.csv", "--agent", "ada", "--config", service.config).stdout
+    assert f"published {len(steps)} events" in said
+    assert f"read {len(steps)} positions of agent ada" in said
     eventually(lambda: service.metric("tomd_posteriors_published_total"))
     assert watch(service).split()[1:7] == ["ada", "arrived", "Station", "100%", "then", "leaves"]
 

@@ -125,7 +125,7 @@ def check_a_phones_faults(service, tmp_path):
     write_trips(tmp_path / "past.csv", [Trip("ada", "1", steps) for steps in days])
     assert tomd("history", tmp_path / "past.csv", "--config", service.config).stdout.splitlines() == [
         "learned from 2 trips of 1 agents",
-        f"read {sum(map(len, days))} positions of ada from {tmp_path / 'past.csv'}",
+        f"read {sum(map(len, days))} positions of agent ada from {tmp_path / 'past.csv'}",
         "left out 1 trips that were already known",
         "offered 3 trips of 1 agents in all",
     ]

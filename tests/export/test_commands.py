@@ -72,6 +72,7 @@ def test_eval_will_not_learn_from_the_trips_that_it_scores(trained, files):
     honest, leaky = table("history.csv"), table("all.csv")
     assert "Brier score" in honest.stdout
     assert leaky.stdout == honest.stdout
+    assert honest.stderr.count(" positions of ") == 2
     assert "150 trips of the history were left out" in leaky.stderr
 
 

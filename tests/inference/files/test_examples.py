@@ -7,7 +7,7 @@ import pytest
 
 from tomd.inference.files.examples import read_examples
 
-EPISODES = [{"agent": "ada", "actions": ["takes a mug"], "true_goal": goal} for goal in ("make tea", "wash up")]
+EPISODES = [{"agent": "A\u030ake", "actions": ["takes a mug"], "true_goal": goal} for goal in ("make tea", "wash up")]
 LINES = list(map(json.dumps, EPISODES))
 SAVED = {
     "carriage-returns.jsonl": "\r".join(LINES).encode(),
@@ -21,4 +21,4 @@ SAVED = {
 def test_examples_read_alike(tmp_path, name):
     (tmp_path / name).write_bytes(SAVED[name])
     read = [(agent, each.goal, each.actions, each.after) for agent, each in read_examples(tmp_path / name, None)]
-    assert read == [("ada", "make tea", ["takes a mug"], None), ("ada", "wash up", ["takes a mug"], "make tea")]
+    assert read == [("\xc5ke", "make tea", ["takes a mug"], None), ("\xc5ke", "wash up", ["takes a mug"], "make tea")]

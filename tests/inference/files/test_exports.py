@@ -422,7 +422,7 @@ def test_a_strava_archive_is_one_agents_and_says_what_was_left_out(write, load, 
     agents, reading = load(tmp_path / given)
     said = "\n".join(reading.lines()).replace("ada/", "")
     assert agents == ["ada"] * 3
-    assert f"read {3 * len(WALK)} positions of ada from 3 files" in said
+    assert f"read {3 * len(WALK)} positions of agent ada from 3 files" in said
     assert "left out 1 rows with no position" in said
     assert "4.fit.gz cannot be read: Compressed file ended" in said
     assert "left out 3 files with no timed position: activities.csv, profile.jpg, routes/1.gpx" in said
@@ -471,6 +471,11 @@ def test_agent_names_a_file_renames_its_only_agent_or_picks_one(write, load, mod
         load(write("walk #1.gpx", gpx()))
     events = write("a.jsonl", '{"agent": "bo", "action": "sits"}\n{"agent": "cy", "action": "stands"}')
     assert [event.action for event in read_events(events, None, Reading("cy"))] == ["stands"]
+
+
+def test_a_trip_that_breaks_off_is_counted(write, load):
+    agents, reading = load(write("ada.gpx", gpx([*WALK[:6], *stroll(1), *stroll(2)[:6]])))
+    assert (agents, +reading.left_out) == (["ada"], {"trips that break off away from any place": 2})
 
 
 def test_several_people_are_not_taken_for_one(write, load):
