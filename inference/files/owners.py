@@ -4,10 +4,17 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
+
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, is_agent_id
+from tomd.inference.arrays import Array
 from tomd.inference.files.archives import File
 from tomd.inference.files.reading import Reading, some
+from tomd.inference.site.graph import Projection
+
+JUMP, MAX_JUMPS = 100.0, 0.25  # metres, and the share of one person's fixes that may be followed by such a jump
+_RETURN_WITHIN = 5  # fixes
 
 # Names that an app gives the files and folders of one person's export.
 _APP_NAMES = (
@@ -32,6 +39,18 @@ def owner_of(file: File, root: Path) -> str:
     if _APP_NAME.match(inside) or _DATE.match(inside) or _APP_NAME.match(root.name):
         return _name(root.resolve().name if root.name in ("", "..") else root.name, root.is_dir())
     return _name(parts[0], len(parts) > 1 and not File(Path(parts[0])).is_archive)
+
+
+def holds_several(fixes: Array) -> bool:
+    """Whether [fix, (t, lat, lon)] are of several people: in order of time, they often jump away and soon come back."""
+    if len(fixes) <= _RETURN_WITHIN:
+        return False
+    fixes = fixes[fixes[:, 0].argsort(kind="stable")]
+    xy, count = Projection(fixes[:, 1:]).to_metres(fixes[:, 1:]), len(fixes) - _RETURN_WITHIN
+    away, *later = (np.hypot(*(xy[lag : lag + count] - xy[:count]).T) for lag in range(1, _RETURN_WITHIN + 1))
+    seconds = np.diff(fixes[: count + 1, 0])
+    jumps = (away > JUMP) & ((seconds == 0) | ((seconds < 120) & (np.min(later, axis=0) < away / 3)))
+    return bool(jumps.mean() > MAX_JUMPS)
 
 
 def checked(agent: str, path: Path) -> str:

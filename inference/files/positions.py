@@ -2,18 +2,21 @@
 
 import re
 import sys
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import AGENT_RULE, is_agent_id
 from tomd.inference.files.apps import READERS
 from tomd.inference.files.archives import File, UnreadableError, files_in, is_bag, is_collection
-from tomd.inference.files.cells import number, unescape_formula, ungrouped
-from tomd.inference.files.owners import checked, owner_of, renamed
+from tomd.inference.files.cells import coordinates, number, unescape_formula, ungrouped
+from tomd.inference.files.owners import JUMP, checked, holds_several, owner_of, renamed
 from tomd.inference.files.points import NO_POSITION, NO_TIME
 from tomd.inference.files.reading import LeftOut, Reading, some
 from tomd.inference.files.sheets import WORKBOOK_SUFFIXES
@@ -60,7 +63,6 @@ FALLBACKS = {
     ),
 }
 METRES_AN_HDOP = 5.0  # a phone's or a watch's usual error in the range to a satellite
-MAX_SHARED_TIMES = 0.3  # the share of one agent's rows that may put it in a second place at the same time
 
 _MORE_COLUMNS = {"date": ("day",), "zone": ("time zone", "tz"), "valid": (), "hdop": (), "inferred": ()}
 _TABLES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
@@ -103,10 +105,11 @@ def read_positions(
         except (UnreadableError, WrongTableError) as error:
             if not is_many:
                 raise
-            rows, left_out = {}, LeftOut()
             if isinstance(error, UnreadableError):
                 reading.left_out[f"file: {error}"] += 1
-                continue
+            else:
+                others.append(str(inside))
+            continue
         if is_many and not rows:
             others.append(str(inside))
             continue
@@ -144,27 +147,26 @@ class _FileReader(Generic[Row]):
 
     def read(self, file: File) -> tuple[dict[str, list[Row]], LeftOut]:
         """The rows under the agent that they name, or under ""."""
-        rows, places, shared, blank = defaultdict[str, list[Row]](list), dict[float, str](), 0, ""
+        rows, fixes, blank = defaultdict[str, list[Row]](list), array("d"), ""
         is_table, required = file.suffix not in READERS, ["time, or date", "node, or {} and {}".format(*self._axes)]
         with open_table(file, COLUMNS | _MORE_COLUMNS, required, FALLBACKS) as table:
             for agent, cells in self._cells(table):
                 if agent not in rows and agent and not is_agent_id(agent):
                     raise ValueError(AGENT_RULE)
                 rows[agent].append(self._convert(cells))
-                if not agent:
-                    blank = blank or table.where
-                    place = cells.node or cells.first
-                    shared += is_table and places.setdefault(cells.t, place) != place
+                blank = blank or ("" if agent else table.where)
+                if is_table and not (agent or self._agent or cells.node) and cells.accuracy < JUMP / 2:
+                    if self._axes[0] == "x":
+                        raise ValueError("a row needs an agent, which is its track's id, in the column agent")
+                    fixes.extend((cells.t, *coordinates(cells.first, cells.second)))
             if "" in rows and len(rows) > 1:
                 if is_table or len(rows) > 2:
                     table.where = blank
                     raise ValueError("a row needs an agent, since others have one")
                 rows[max(rows)] += rows.pop("")  # the app was given its device's name later on
-        if shared > MAX_SHARED_TIMES * len(rows.get("", ())) and not self._agent:
-            raise TomdError(
-                f"{file.path}: it needs the column agent, since {shared} rows put someone in two places at once; "
-                "if it is one person's, give --agent"
-            )
+        if holds_several(np.frombuffer(fixes).reshape(-1, 3)):
+            problem = "it needs the column agent, since its rows jump to and fro as several people's would"
+            raise TomdError(f"{file.path}: {problem}; if they are one person's, give --agent")
         return rows, table.left_out
 
     def _cells(self, table: Table) -> Iterator[tuple[str, Cells]]:
@@ -190,10 +192,8 @@ class _FileReader(Generic[Row]):
                 t, fold = row_time(joined(date, time), zone, table.headings, self._zone)
                 agent, trip, node, goal = map(unescape_formula, (agent, trip, node, goal))
                 metres *= units.get("accuracy", 1)
-                yield (
-                    agent,
-                    Cells(t, fold, sys.intern(trip), node, first, second, floor, metres, goal, inferred == "true"),
-                )
+                is_inferred = inferred.lower() == "true"
+                yield agent, Cells(t, fold, sys.intern(trip), node, first, second, floor, metres, goal, is_inferred)
 
 
 def row_time(time: str, zone: str, headings: dict[str, str], local: tzinfo | None) -> tuple[float, float]:

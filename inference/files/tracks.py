@@ -80,7 +80,7 @@ class Trip(Struct):
             arrival = Arrival(arrival.steps, self.goal or None, named=True)
         return steps, known, arrival
 
-    def cut(self, segmenter: TripSegmenter, left_out: LeftOut | None = None) -> list["Trip"]:
+    def cut(self, segmenter: TripSegmenter, left_out: LeftOut) -> list["Trip"]:
         """Splits a raw track into the trips that the daemon would find in it, and counts those that break off."""
         state, arrivals, projection = TripState(), list[Arrival](), segmenter.matcher.site.projection
         for step in (*self.steps, None):
@@ -91,7 +91,7 @@ class Trip(Struct):
                 ends = segmenter.fall_silent(state), None
             if any(ends):
                 arrivals += filter(None, ends)
-            elif state.steps is not walked and 1 < len(walked) < MAX_STEPS and left_out is not None:
+            elif state.steps is not walked and 1 < len(walked) < MAX_STEPS:
                 first, last = projection.to_metres(np.array([(at.lat, at.lon) for at in (walked[0], walked[-1])]))
                 left_out["trips that break off away from any place"] += math.dist(first, last) > FIRST_FIX
         return [Trip(self.agent, f"{steps[0].t:.3f}", steps) for steps, *_ in arrivals]

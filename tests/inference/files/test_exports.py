@@ -478,8 +478,9 @@ def test_a_trip_that_breaks_off_is_counted(write, load):
     assert (agents, +reading.left_out) == (["ada"], {"trips that break off away from any place": 2})
 
 
-def test_several_people_are_not_taken_for_one(write, load):
-    rows = each(lambda s: f"ada,{s.t},{s.lat},{s.lon}\nbo,{s.t},{s.lat + 0.001},{s.lon}\n")
+@pytest.mark.parametrize("later", [0, 20])
+def test_several_people_are_not_taken_for_one(write, load, later):
+    rows = each(lambda s: f"ada,{s.t},{s.lat},{s.lon}\nbo,{s.t + later},{s.lat + 0.003},{s.lon}\n")
     with pytest.raises(TomdError, match="needs the column agent"):
         load(write("a.csv", "who,time,lat,lon\n" + rows))
     with pytest.raises(TomdError, match="line 3: a row needs an agent"):
