@@ -10,8 +10,9 @@ from shapely import Point
 from tomd.clients.errors import TomdError
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.files.cells import coordinates, number
+from tomd.inference.files.positions import COLUMNS
 from tomd.inference.files.tables import COORDINATES, open_table
-from tomd.inference.files.tracks import COLUMNS, locate_cells
+from tomd.inference.files.tracks import locate_cells
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Projection
 

@@ -14,8 +14,9 @@ from tomd.export.maps.layers import is_layer_file, read_features, to_degrees
 from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.files.cells import Bounds, coordinates, number, unescape_formula
+from tomd.inference.files.positions import COLUMNS
 from tomd.inference.files.tables import COORDINATES, column_namer, open_table
-from tomd.inference.files.tracks import COLUMNS, locate_cells
+from tomd.inference.files.tracks import locate_cells
 
 Row = dict[str, str]
 

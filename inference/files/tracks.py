@@ -18,7 +18,6 @@ from tomd.clients.errors import TomdError
 from tomd.clients.messages import Event
 from tomd.inference.arrays import Array
 from tomd.inference.files.cells import Bounds, coordinates, escape_formula, number, unescape_formula
-from tomd.inference.files.positions import COLUMNS as COLUMNS
 from tomd.inference.files.positions import Cells, read_positions
 from tomd.inference.files.reading import LeftOut, Reading
 from tomd.inference.files.recordings import trip_name, trip_sizes, wrong_times

@@ -98,7 +98,9 @@ def test_ctrl_c_cannot_fall_between_the_files_of_a_training(site, trainer, tmp_p
 
 
 def arguments(**given):
-    return Namespace(**{"recorded": True, "site": None, "trips": None, "model": None, "config": None} | given)
+    return Namespace(
+        **{"recorded": True, "site": None, "trips": None, "agent": None, "model": None, "config": None} | given
+    )
 
 
 def test_the_command_says_what_it_lacks(daemon, site, monkeypatch):

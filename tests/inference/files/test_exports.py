@@ -18,6 +18,7 @@ import pytest
 
 from tests.support import DAY, MONDAY, latlon, walk
 from tomd.clients.errors import TomdError
+from tomd.daemon.cli import main
 from tomd.inference import GoalTracker
 from tomd.inference.files.events import read_events
 from tomd.inference.files.reading import Reading
@@ -499,3 +500,25 @@ def test_archives_have_limits(write, load, monkeypatch):
 def test_a_frames_heading_gives_its_zone(model):
     frame = pd.DataFrame({"agent": "ada", "Time (UTC)": iso(s)[:-1], "lat": s.lat, "lon": s.lon} for s in WALK[:2])
     assert GoalTracker(model).track(frame)["time"].iloc[0].timestamp() == MONDAY
+
+
+def test_train_and_map_end_by_saying_what_they_read(write, trained, tmp_path, monkeypatch, capsys):
+    def said(*arguments):
+        monkeypatch.setattr("sys.argv", ["tomd", *map(str, arguments)])
+        main()
+        return capsys.readouterr().out
+
+    monkeypatch.setattr("tomd.daemon.cli.training._kind", lambda *_: "personal")
+    monkeypatch.setattr("tomd.daemon.cli.training._train", lambda *_: 0.0)
+    assert said("train", trained, "--trips", path := write("a.fit", fit()), "--agent", "ada").splitlines()[-2:] == [
+        f"read {len(WALK)} positions of agent ada from {path}",
+        "left out 1 rows with no position",
+    ]
+    rows = "".join(f"{track},{n / 2},{n * 50},{track * 10}\n" for track in range(4) for n in range(20))
+    tracks = write("hall.csv.gz", gzip.compress(f"track,time,x (cm),y (cm)\n{rows}3,11,,\n".encode()))
+    monkeypatch.setattr("tomd.export.maps.picture.draw", lambda *_: None)
+    report = said("map", tracks, "--out", tmp_path / "hall")
+    assert "4 tracks cover 9.5 by 0.3 m\nread 80 positions of 4 agents (0, 1, 2 and 1 more)" in report
+    assert "left out 1 rows with no position" in report
+    with pytest.raises(SystemExit, match="line 2: a row needs an agent"):
+        said("map", write("ids.csv", f"id,time,x,y\n{rows}"), "--out", tmp_path / "hall")
