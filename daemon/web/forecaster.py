@@ -16,6 +16,7 @@ from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.tracking.agent import Agent
 
 STRIDE = 15.0  # seconds between the points of a path on a campus
+ARRIVED = 10.0  # site metres from the end of a path
 LINGER = 5.0  # seconds for which an agent's trip stays cached after the last look
 
 
@@ -74,5 +75,7 @@ def _ahead(goal: Goal, start: float, model: SiteModel) -> list[Waypoint]:
     path = goal.path or []
     spots = np.array([(each.lat, each.lon) if each.x is None else (each.x, each.y) for each in path])
     end = (goal.x, goal.y) if model.past else spots[-1]
-    count = int(np.hypot(*(spots - end).T).argmin()) + 1
+    site_metres = model.site.frame.zoom if model.site.frame.metric else model.site.projection.scale
+    gaps = np.hypot(*((spots - end) * site_metres).T)
+    count = int(np.argmax(gaps < gaps.min() + ARRIVED)) + 1
     return [replace(each, t=round(each.t - start, 2)) for each in path[:count]]

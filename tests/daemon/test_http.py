@@ -105,6 +105,9 @@ async def test_with_a_password_only_health_is_open(daemon, tmp_path):
         ("/", "Basic YW55OnPDqXNhbWU=", 200),
     ]:
         assert (await ask(service, path, headers={"Authorization": given}, connector=tls))[0] == status, path
+    for headers, scheme in (({}, "Basic"), ({"Tomd-Page": "1"}, "Bearer")):  # a browser prompts only for the first
+        async with aiohttp.request("GET", f"{service.http}/v1/status", headers=headers, connector=tls) as refused:
+            assert refused.headers["WWW-Authenticate"].startswith(scheme)
     await tls.close()
     assert "sésame" not in service.log
 

@@ -2,7 +2,7 @@
 
 import { get, pause } from "./connection.js";
 
-const EVERY = 200; // the fewest milliseconds between two requests
+const EVERY = 200, RETRY = 1000; // the fewest milliseconds between two requests
 const MOMENTS = 600, COLOURS = 8;
 
 export class Chosen {
@@ -11,11 +11,15 @@ export class Chosen {
   paths = new Map(); // waypoints by the goal's id
   #slots = new Map();
   #world;
+  #refreshers;
 
   constructor(name, world) {
     this.name = name;
     this.#world = world;
-    this.#refreshers = [() => this.#loadDetail(), () => this.#loadPaths()].map((load) => this.#refresher(load));
+    this.#refreshers = [
+      this.#refresher(() => this.#loadDetail(), { detail: null, past: null }),
+      this.#refresher(() => this.#loadPaths(), { paths: new Map() }),
+    ];
     if (this.posterior) this.#refresh();
   }
 
@@ -45,14 +49,13 @@ export class Chosen {
     return slots.has(id) ? `goal-${slots.get(id)}` : "lost";
   }
 
-  #refreshers;
-
   #refresh() {
     for (const refresh of this.#refreshers) refresh();
   }
 
   // One request at a time, until one succeeds. Whatever is heard meanwhile is covered by the next.
-  #refresher(load) {
+  // What fails to load while all else is live becomes `blank`, or it would pass for current.
+  #refresher(load, blank) {
     let isDue = false, isLoading = false;
     return async () => {
       isDue = true;
@@ -60,9 +63,11 @@ export class Chosen {
       isLoading = true;
       do {
         isDue = false;
-        await load().catch(() => (isDue = true));
+        const hasFailed = await load().then(() => false, () => true);
+        if (hasFailed && this.#world.isLive) Object.assign(this, blank);
+        isDue ||= hasFailed;
         this.#world.changes++;
-        await pause(EVERY);
+        await pause(hasFailed ? RETRY : EVERY);
       } while (isDue && this.#world.chosen === this && this.posterior);
       isLoading = false;
     };

@@ -40,7 +40,7 @@ async def test_a_walker_is_chosen_followed_to_a_place_and_graded_and_names_stay_
         for canvas in ("ground", "trails", "people"):  # the spread is all that is drawn of trails here
             await inked(page, canvas)
         path = service.json(f"/v1/agents/{quote(MARKUP)}?paths")["bakery"]
-        assert [path[-1]["lat"], path[-1]["lon"]] == pytest.approx(latlon(0, 0), abs=2e-5)
+        assert [path[-1]["lat"], path[-1]["lon"]] == pytest.approx(latlon(0, 0), abs=1e-4)
         assert [each["t"] for each in path[:2]] == [15, 30]
         assert len(path) < 6
 
