@@ -6,6 +6,7 @@ import fcntl
 import os
 import sqlite3
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -14,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
+from more_itertools import side_effect
 
 from tomd.clients.errors import TomdError
 from tomd.clients.watch import printable
@@ -25,8 +27,10 @@ from tomd.daemon.storage.location import StateLocator
 from tomd.export.maps.report import Report
 from tomd.export.maps.suggestions import MIN_VISITORS, suggest_places
 from tomd.inference.files.cells import escape_formula
+from tomd.inference.files.reading import describe
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.site_model import SiteModel, UntrainedSite
+from tomd.inference.inputs import RefusedEventsWarning
 from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.tracker import GoalTracker
@@ -82,11 +86,14 @@ def suggest(arguments: Namespace) -> None:
     reach = PopulationPrior.load(prior)[0].reach if prior.exists() else matcher.usual_reach
     if arguments.trips:
         tracker = GoalTracker(UntrainedSite(matcher, PopulationPrior.empty(matcher, reach)))
-        tracker.load_history(arguments.trips)
+        with warnings.catch_warnings(action="ignore", category=RefusedEventsWarning):  # it is said below
+            tracker.load_history(arguments.trips)
         histories: Histories = ((name, agent.memory) for name, agent in tracker.agents.items())
+        left_out = describe(tracker.left_out)
     else:
-        histories = _stored_histories(arguments.config)
-    found = suggest_places(histories, matcher, reach)
+        histories, left_out = _stored_histories(arguments.config), []
+    trip_counts = list[int]()
+    found = suggest_places(side_effect(lambda each: trip_counts.append(len(each[1].trips)), histories), matcher, reach)
     free = (place for n in range(1, sys.maxsize) if (place := f"spot-{n}") not in matcher.columns)
     rows = [
         {
@@ -102,6 +109,7 @@ def suggest(arguments: Namespace) -> None:
         csv.writer(sys.stdout, lineterminator="\n").writerows(_cells(rows))
     else:
         print(f"no unlisted spot is used by {MIN_VISITORS} or more people who do not sleep there", file=sys.stderr)
+    print(f"read {sum(trip_counts)} trips of {len(trip_counts)} agents", *left_out, sep="\n", file=sys.stderr)
 
 
 def _edit(folder: Path, change: Callable[[Site], Site], report: Report) -> None:

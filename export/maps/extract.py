@@ -4,10 +4,6 @@ Every format is first mapped to the elements of Overpass's JSON. osmium reads th
 XML, because it passes over JOSM's deletions, Overpass's error remarks and the geometry inside relations.
 """
 
-import bz2
-import gzip
-import lzma
-import zlib
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -18,12 +14,12 @@ import osmium
 
 from tomd.clients.errors import TomdError
 from tomd.export.maps.tags import Tags
+from tomd.inference.files.archives import File, files_in
 
 MAX_OBJECTS = 10_000_000
 _MAX_BINARY = 20 * MAX_OBJECTS  # bytes; an object takes about 10
 _BINARY = (".pbf", ".o5m")
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_DAMAGE = (EOFError, ElementTree.ParseError, RuntimeError, ValueError, lzma.LZMAError, zlib.error)
+_SUFFIXES = (".osm", *_BINARY)
 _TOO_LARGE = f"it has over {MAX_OBJECTS:,} objects; cut your area out of it, as `osmium extract --bbox` does"
 
 Element = dict[str, Any]
@@ -95,25 +91,19 @@ class Extract:
 
 
 def is_osm(path: Path) -> bool:
-    """Goes by the content too, since Overpass's downloads are called `map`, `interpreter` or `export.json`."""
-    if _format(path) in (".osm", ".xml", *_BINARY):
-        return True
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(1_000)
-    return b"<osm" in head or b'"elements"' in head or path.name.lower().endswith(".json.gz")
+    """Whether the path is an extract, or an archive with one in it."""
+    return any(map(_is_osm, files_in(path))) if path.is_file() else File(path).suffix in _SUFFIXES
 
 
 def read_extract(path: Path) -> Extract:
-    extract, size = Extract(), path.stat().st_size
-    try:
-        if _format(path) in _BINARY and size > _MAX_BINARY:
-            raise ValueError(_TOO_LARGE)
-        with _DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb") as file:
-            extract.add(_binary(file, _format(path)) if _format(path) in _BINARY else text_elements(file))
-    except (*_DAMAGE, OSError) as error:
-        raise TomdError(f"{path} cannot be read as OpenStreetMap data: {error}") from error
+    """The objects of an extract, or of all those in an archive."""
+    extract = Extract()
+    for file in filter(_is_osm, files_in(path)):
+        with file.open() as stream:
+            try:
+                extract.add(_binary(stream, file.suffix) if file.suffix in _BINARY else text_elements(stream))
+            except (ElementTree.ParseError, RuntimeError, ValueError) as error:
+                raise TomdError(f"{file.path} cannot be read as OpenStreetMap data: {error}") from error
     return extract
 
 
@@ -125,8 +115,14 @@ def text_elements(file: Any) -> Iterator[Element]:
     return _json(file) if start.startswith(b"{") else _xml(file)
 
 
-def _format(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in _DECOMPRESSORS else path).suffix.lower()
+def _is_osm(file: File) -> bool:
+    """Goes by the content too, since Overpass's downloads are called `map`, `interpreter` or `export.json`."""
+    if file.stem.startswith("._"):  # macOS adds these to archives
+        return False
+    if file.suffix in _SUFFIXES:
+        return True
+    with file.open() as stream:
+        return b"<osm" in (head := stream.read(1_000)) or b'"elements"' in head
 
 
 def _position(point: Element) -> Position:
@@ -170,7 +166,9 @@ def _from_xml(item: ElementTree.Element) -> Element:
 
 
 def _binary(file: IO[bytes], suffix: str) -> Iterator[Element]:
-    for item in osmium.FileProcessor(osmium.io.FileBuffer(file.read(), suffix[1:])):
+    if len(content := file.read(_MAX_BINARY)) == _MAX_BINARY:
+        raise ValueError(_TOO_LARGE)
+    for item in osmium.FileProcessor(osmium.io.FileBuffer(content, suffix[1:])):
         element: Element = {"id": item.id, "tags": dict(item.tags) if item.tags else {}}
         if isinstance(item, osmium.osm.Node) and (location := item.location).valid():
             yield element | {"type": "node", "lat": location.lat, "lon": location.lon}

@@ -11,6 +11,7 @@ from tomd.clients.errors import TomdError
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.files.cells import coordinates, number
 from tomd.inference.files.positions import COLUMNS
+from tomd.inference.files.reading import describe
 from tomd.inference.files.tables import COORDINATES, open_table
 from tomd.inference.files.tracks import locate_cells
 from tomd.inference.site.frame import Frame
@@ -44,6 +45,7 @@ def read_floor_plan(nodes: Path, edges: Path, origin: tuple[float, float] | None
             source_map.paths.add_node(node, lat=north, lon=east, junction=True, floor=floor)
             if name:
                 source_map.features.append(MapFeature(node, name, Point(east, north), node=node))
+    source_map.report.note(*describe(table.left_out))
     if not frame.metric and len({floor for _, floor in source_map.paths.nodes(data="floor")} - {""}) > 1:
         source_map.report.note("the floors lie on top of each other; only x and y without --origin keep them apart")
     _read_edges(edges, nodes, source_map)
@@ -88,5 +90,6 @@ def _read_edges(edges: Path, nodes: Path, source_map: SourceMap) -> None:
                 paths.add_edge(a, b, **edge)
             else:
                 source_map.report.leave_out("edges from a node to itself", a)
+    source_map.report.note(*describe(table.left_out))
     if apart := [floor for floor in frame.floors if not nx.has_path(stairs, frame.floors[0], floor)]:
         raise TomdError(f"{edges}: no edge leads from floor {frame.floors[0]} to floor {apart[0]}; add the stairs")

@@ -15,6 +15,7 @@ from tomd.export.maps.report import Report
 from tomd.export.maps.source_map import MapFeature, SourceMap
 from tomd.inference.files.cells import Bounds, coordinates, number, unescape_formula
 from tomd.inference.files.positions import COLUMNS
+from tomd.inference.files.reading import describe
 from tomd.inference.files.tables import COORDINATES, column_namer, open_table
 from tomd.inference.files.tracks import locate_cells
 
@@ -38,8 +39,7 @@ def read_places(source: Path | list[Row], source_map: SourceMap) -> list[MapFeat
         places.add_table(source)
     if not places.by_id:
         raise TomdError("; ".join([f"{source} lists no places", *places.report]))
-    for line in (f"read {len(places.by_id)} places from {source}", *places.report):
-        source_map.report.note(line)
+    source_map.report.note(f"read {len(places.by_id)} places from {source}", *places.report)
     return list(places.by_id.values())
 
 
@@ -63,6 +63,7 @@ class _PlaceList:
         with open_table(path, self._columns, ["id, or name", position]) as table:
             for cells in table:
                 self._add(dict(zip(self._columns, cells)))
+        self.report.note(*describe(table.left_out))
 
     def rows_of_layers(self, path: Path) -> Iterator[tuple[str, Row]]:
         """A GIS file often holds more than places, so its lines and its unnamed features are left out."""

@@ -10,8 +10,8 @@ class Report:
     def __init__(self, *notes: str) -> None:
         self._notes, self._left_out = list(notes), defaultdict[str, list[str]](list)
 
-    def note(self, line: str) -> None:
-        self._notes.append(line)
+    def note(self, *lines: str) -> None:
+        self._notes += lines
 
     def leave_out(self, what: str, name: str = "") -> None:
         """Counts one of `what`, which is a plural that gives the reason, such as "features with no name"."""

@@ -1,6 +1,8 @@
 """Small OpenStreetMap files, drawn in metres north and east."""
 
+import io
 import json
+import zipfile
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tests.support import latlon
@@ -64,6 +66,13 @@ class Drawing:
     def _add(self, kind, tags, **fields):
         self.elements.append({"type": kind, "id": self._sign * (len(self.elements) + 1), "tags": tags, **fields})
         return self.elements[-1]
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, body in files.items():
+            archive.writestr(name, body)
+    return content.getvalue()
 
 
 def as_json(elements, **more):

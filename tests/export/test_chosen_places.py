@@ -8,7 +8,7 @@ import shapely
 from pyogrio.raw import write
 from pyproj import CRS, Transformer
 
-from tests.export.osm_files import Drawing, box, metres_to, names
+from tests.export.osm_files import Drawing, box, metres_to, names, zipped
 from tests.support import latlon
 from tomd.clients.errors import TomdError
 from tomd.export.maps import picture
@@ -117,6 +117,15 @@ def test_places_may_be_any_file_that_qgis_writes(street, tmp_path, name):
     assert set(tmp_path.iterdir()) == before
 
 
+def test_places_may_be_in_a_folder_of_an_archive(street, tmp_path):
+    write_layer(tmp_path / "doors.shp", shapely.points([SPOT]), name=["Door"])
+    files = {f"../estate/{path.name}": path.read_bytes() for path in tmp_path.glob("doors.*")}
+    waypoint = '<wpt lat="{}" lon="{}"><name>Gate</name></wpt>'.format(*latlon(5, 40))
+    files |= {"gates.gpx": f'\n <?xml version="1.0"?><gpx>{waypoint}</gpx>', "notes.json": "{}"}
+    (path := tmp_path / "estate.zip").write_bytes(zipped(files))
+    assert metres_to(street.build(tmp_path, path)[0], 1) == pytest.approx({"Door": 100, "Gate": 40}, abs=6)
+
+
 def test_all_layers_are_read_and_what_is_no_place_is_reported(street, tmp_path):
     path, gates = tmp_path / "estate.gpkg", shapely.MultiPoint([(2, 20), (2, 280)])
     write_layer(path, [gates] * 3, options={"layer": "doors"}, id=[7, np.nan, 9], name=["Gates", "", ""])
@@ -163,6 +172,7 @@ def feature(coordinates, **properties):
         ("a.geojson", "{", "cannot be read"),
         ("a.geojson", "5", "cannot be read"),
         ("a.gpkg", "text", "cannot be read"),
+        ("a.zip", "text", "cannot be read"),
         ("a.csv", "name,X,Y\nA,48.1,11.3", "swapped"),
         ("a.csv", 'name,WKT\nA,"LINESTRING (11.3 48.1, 11.3 48.2)"', "a point or a polygon"),
     ],

@@ -13,7 +13,7 @@ import osmium
 import osmnx
 import pytest
 
-from tests.export.osm_files import Drawing, as_json, as_xml, box, build, metres_to, names
+from tests.export.osm_files import Drawing, as_json, as_xml, box, build, metres_to, names, zipped
 from tests.support import latlon
 from tomd.clients.errors import TomdError
 
@@ -48,6 +48,7 @@ def skeletons(drawing):
         ("export.json", lambda: as_json(campus().with_geometry())),
         ("map.osm.gz", lambda: gzip.compress(as_xml(campus().elements))),
         ("MAP.OSM.BZ2", lambda: bz2.compress(as_xml(campus().elements))),
+        ("map.zip", lambda: zipped({"readme.txt": b"", "__MACOSX/._a.osm": b"?", "a.osm": as_xml(campus().elements)})),
         ("map.osm.xz", lambda: lzma.compress(as_xml(campus().elements))),
     ],
 )

@@ -30,7 +30,8 @@ def run(monkeypatch, capsys):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["tomd", *map(str, arguments)])
         main()
-        return capsys.readouterr().out
+        output, run.errors = capsys.readouterr()
+        return output
 
     return run
 
@@ -165,6 +166,7 @@ def test_suggestions_come_from_a_file_or_the_state_folder_and_can_be_added(run, 
     (config := tmp_path / "tomd.toml").write_text('state.dir = "state"\nsite.path = "town"')
     stored = (tmp_path / "state/state.db").read_bytes()
     found = run("places", site, "suggest", "--trips", tmp_path / "trips.csv")
+    assert "read 42 trips of 7 agents" in run.errors
     assert run("places", site, "suggest", "--config", config) == found
     assert (tmp_path / "state/state.db").read_bytes() == stored
     (row,) = csv.DictReader(io.StringIO(found))
