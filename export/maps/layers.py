@@ -49,7 +49,8 @@ def read_features(path: Path, report: Report) -> list[Feature]:
     path.stat()  # a missing file is reported as any other is
     with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):  # on what GDAL has put right
         try:
-            layers = [(each, *layer) for each in _data_sets(path, Path(folder)) for layer in list_layers(each)]
+            data_sets = _data_sets(path, Path(folder))
+            layers = [(each, name, kind) for each in data_sets for name, kind in list_layers(each)]
             layers = [layer for layer in layers if layer[2] and layer[1] not in _GPX_REPEATS] or layers
             return [
                 feature

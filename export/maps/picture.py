@@ -61,8 +61,8 @@ def _view(site: Site, xy: Array) -> tuple[Array, Array]:
     if site.frame.metric:
         return xy.min(0), xy.max(0)
     spots = _on_paper(site, site.footprints)
-    size = np.ptp(spots, axis=0).max()
-    margin = max(0.05 * size, (_MIN_VIEW - size) / 2)
+    size = np.ptp(spots, axis=0)
+    margin = np.maximum(0.05 * size.max(), (_MIN_VIEW - size) / 2)
     return spots.min(0) - margin, spots.max(0) + margin
 
 
