@@ -4,10 +4,11 @@ import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 LOCAL = "mqtt://127.0.0.1:1883"
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+_USUAL_PATH = "/mqtt"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Address:
     tls: ssl.SSLContext | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    websocket_path: str | None = field(default=None, repr=False)  # with its query, which may hold a secret
 
     @classmethod
     def parse(
@@ -30,22 +32,34 @@ class Address:
         cert_file: str | None = None,
         key_file: str | None = None,
     ) -> "Address":
-        """Reads an mqtt:// or mqtts:// URL, which may hold the account. Raises ValueError if it is unusable."""
+        """Reads an mqtt, mqtts, ws or wss URL, which may hold the account. Raises ValueError if it is unusable."""
         parts = urlsplit(url)
         try:
             port = parts.port or _PORTS[parts.scheme]
         except (ValueError, KeyError):
             port = 0
         if parts.scheme not in _PORTS or not parts.hostname or not port:
-            raise ValueError("a broker's url is mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS")
-        if parts.scheme == "mqtt" and (ca_file or cert_file):
-            raise ValueError("certificates are used only with an mqtts:// url")
-        tls = tls_context(ssl.Purpose.SERVER_AUTH, ca_file, cert_file, key_file) if parts.scheme == "mqtts" else None
+            raise ValueError(
+                "a broker's url is mqtt://HOST[:PORT], or ws://HOST[:PORT][/PATH] for WebSockets; "
+                "for TLS, write mqtts:// or wss://"
+            )
+        has_tls = parts.scheme in ("mqtts", "wss")
+        if not has_tls and (ca_file or cert_file):
+            raise ValueError("certificates are used only with an mqtts:// url, or a wss:// one")
+        tls = tls_context(ssl.Purpose.SERVER_AUTH, ca_file, cert_file, key_file) if has_tls else None
         username, password = username or unquote(parts.username or ""), password or unquote(parts.password or "")
-        return cls(parts.hostname, port, tls, username or None, password or None)
+        path = quote(parts.path or _USUAL_PATH, safe="/%") + (parts.query and f"?{parts.query}")
+        websocket_path = path if parts.scheme.startswith("ws") else None
+        return cls(parts.hostname, port, tls, username or None, password or None, websocket_path)
 
     def __str__(self) -> str:
-        return f"{'mqtts' if self.tls else 'mqtt'}://{self.host}:{self.port}"
+        """The URL without its account or path, so that it is safe to log."""
+        scheme = ("ws" if self.websocket_path else "mqtt") + ("s" if self.tls else "")
+        return f"{scheme}://{joined(self.host, self.port)}"
+
+
+def joined(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def tls_context(

@@ -46,6 +46,8 @@ class Connection:
             username=address.username,
             password=address.password,
             tls_context=address.tls,
+            transport="websockets" if address.websocket_path else "tcp",
+            websocket_path=address.websocket_path,
             keepalive=15,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )

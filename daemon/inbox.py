@@ -23,6 +23,7 @@ class Message(Struct, frozen=True):
     acknowledge: Callable[[], object] | None = None  # called once its events are committed
     attached: int = 0  # bytes that are kept beside it until then
     reply: asyncio.Future[list[Item]] | None = None  # for an HTTP post, which is told what became of each event
+    queued: bool = False  # whether it waited at the broker while the daemon was away
 
     @property
     def size(self) -> int:

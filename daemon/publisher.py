@@ -1,8 +1,10 @@
 """The pipeline's last stage: sending posteriors to the broker and to HTTP."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
-from tomd.clients.messages import COMBINED, ENCODERS, GOALS, Posterior
+from msgspec.structs import replace
+
+from tomd.clients.messages import COMBINED, DIGITS, ENCODERS, GOALS, Format, Posterior
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker import Broker
 from tomd.daemon.settings.sections import PublishSettings
@@ -18,12 +20,10 @@ class Publisher:
         self._withheld, self._pending_clearings = set[str](), set[str]()
 
     def publish(self, posteriors: list[Posterior]) -> None:
-        encode, send, put = ENCODERS[self._settings.format], self._broker.publish, self.cache.put
         for posterior in posteriors:
-            send(f"{GOALS}/{posterior.agent}", payload := encode(posterior))
-            put(posterior.agent, payload)
+            self.cache.put(posterior.agent, self._send(f"{GOALS}/{posterior.agent}", posterior, self._settings.format))
             if self._settings.combined:
-                send(COMBINED, ENCODERS["json"](posterior), retain=False)
+                self._send(COMBINED, posterior, "json", retain=False)
         self._metrics.totals["posteriors_published"] += len(posteriors)
 
     def clear(self, name: str) -> None:
@@ -58,3 +58,23 @@ class Publisher:
         self.cache.put(name, b"")
         self._withheld.discard(name)
         self._pending_clearings.discard(name)
+
+    def _send(self, topic: str, posterior: Posterior, format: Format, retain: bool = True) -> bytes:
+        """Sends as much of the posterior as the broker takes, and returns the encoding of all of it."""
+        broker, encode = self._broker, ENCODERS[format]
+        payload = whole = encode(posterior)
+        if not broker.fits(topic, whole):
+            # If no form fits, an empty message at least clears the posterior that this one supersedes.
+            payload = next((each for each in map(encode, _shortened(posterior)) if broker.fits(topic, each)), b"")
+            self._metrics.failed("broker_errors", "posterior shortened", "it is past the broker's limit on packets")
+        broker.publish(topic, payload, retain)
+        return whole
+
+
+def _shortened(posterior: Posterior) -> Iterator[Posterior]:
+    """Ever shorter forms of a posterior: without its goals' paths, without all that is optional, with fewer goals."""
+    goals = [replace(goal, path=None) for goal in posterior.goals]
+    yield replace(posterior, goals=goals)
+    for count in range(len(goals), 0, -1):
+        other = round(posterior.other + sum(goal.p for goal in goals[count:]), DIGITS)
+        yield replace(posterior, goals=goals[:count], other=other, waypoints=None, beliefs=None, next=None)

@@ -65,7 +65,8 @@ class StandaloneService(Service):
         demo: Demo | None,
     ) -> None:
         metrics = metrics_for(settings)
-        broker = ExternalBroker(settings.broker()) if settings.mqtt.url else EmbeddedBroker(settings.mqtt, metrics)
+        mqtt = settings.mqtt
+        broker = ExternalBroker(settings.broker(), metrics=metrics) if mqtt.url else EmbeddedBroker(mqtt, metrics)
         super().__init__(settings, config, repository, broker, metrics)
         self._store, self._demo, self._lag_monitor = store, demo, LagMonitor(broker)
         self._reloads = store.note("reloads")
@@ -128,9 +129,9 @@ class StandaloneService(Service):
     async def _on_connect(self) -> None:
         with suppress(Unwritable):
             await self._confirm_erasures()
-        if self._settings.trips.anonymous and isinstance(self._broker, ExternalBroker):
+        if self._settings.trips.anonymous:
             # Nothing is stored about tracks, so only the broker knows which ones a crash has left there.
-            names = [topic.removeprefix(f"{GOALS}/") for topic in await self._broker.retained(f"{GOALS}/+/#")]
+            names = [each.topic.removeprefix(f"{GOALS}/") for each in await self._broker.retained(f"{GOALS}/+/#")]
             self._pipeline.clear(name for name in names if not self._repository.is_shown(name))
         await super()._on_connect()
 

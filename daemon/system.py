@@ -27,7 +27,7 @@ def configure_logging() -> None:
         logger_factory=lambda: _Logger(sys.stderr),
     )
     # These log topics, URLs and payloads, which are people's movements. The daemon reports what matters itself.
-    for name in ("aiohttp", "gmqtt", "mqtt", "nats"):
+    for name in ("aiohttp", "mqtt", "nats"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns whenever a server ends a TLS stream
 

@@ -1,7 +1,6 @@
 """The manual's commands and examples, as they are written but for their ports."""
 
 import asyncio
-import getpass
 import json
 import os
 import re
@@ -41,7 +40,7 @@ def test_the_guide_leads_from_a_download_to_a_subscribed_robot(tmp_path):
     mqtt, http, (lat, lon) = free_port(), free_port(), latlon(0, 100)
     folders = [Path(sys.executable).parent, Path(program("mosquitto")).parent, os.environ["PATH"]]
     variables = {"CLONE": ROOT, "LAT": lat, "LON": lon, "XDG_STATE_HOME": tmp_path, "PATH": ":".join(map(str, folders))}
-    loopback = f"user {getpass.getuser()}\\nlistener {mqtt} 127.0.0.1"
+    loopback = f"listener {mqtt} 127.0.0.1"
     changes = {
         "1883": str(mqtt),
         "train my-site": "train my-site --minutes 0.03",

@@ -57,7 +57,8 @@ class ClusterService(Service):
         self._lease, self._event_log, address = Lease(settings.cluster), EventLog(jetstream), settings.broker()
         self._store = store = ClusterStore(jetstream, self._event_log, self._lease)
         repository, event_log = AgentRepository(store, model, settings), self._event_log
-        super().__init__(settings, config, repository, ExternalBroker(address, self._lease), metrics_for(settings))
+        metrics = metrics_for(settings)
+        super().__init__(settings, config, repository, ExternalBroker(address, self._lease, metrics), metrics)
         self._membership = Membership(jetstream, self._lease, address, self._heartbeat)
         self._mirror, self._capacity, pipeline = PosteriorMirror(address), event_log.capacity, self._pipeline
         maintenance = PartitionMaintenance(jetstream, event_log, store, repository, pipeline, settings)
@@ -152,7 +153,7 @@ class ClusterService(Service):
         if not (name in assignment.members or self._is_leaving):
             self._lease.give_up()
         if assignment.session == name and not (self._gateway or self._is_leaving):
-            broker = ExternalBroker(self._settings.broker(), self._lease)
+            broker = ExternalBroker(self._settings.broker(), self._lease, self._metrics)
             broker.on_question = questions.receive
             self._gateway = Gateway(broker, self._event_log, self._lease, self._pipeline, self._metrics)
             tasks.start_soon(self._hold_session, self._gateway, assignment.epoch)

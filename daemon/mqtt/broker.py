@@ -53,6 +53,10 @@ class Broker(ABC):
     async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]]) -> None:
         """Serves until cancelled. `on_connect` is awaited whenever the broker may have lost what it retained."""
 
+    def fits(self, topic: str, payload: bytes) -> bool:
+        """Whether the message is within the broker's limit on packets. `publish` drops and counts one that is not."""
+        return True
+
     @abstractmethod
     def publish(self, topic: str, payload: bytes, retain: bool = True) -> None:
         """Sends at QoS 0. While offline the message is dropped, since everything is sent again afterwards."""
@@ -75,6 +79,10 @@ class Broker(ABC):
             return echo.done() and echo.result()
         finally:
             echo.cancel()
+
+    async def retained(self, topics: str) -> list[Message]:
+        """What the broker has retained on these topics, if it outlives the daemon. They must not be a source's."""
+        return []
 
     @abstractmethod
     async def drain(self) -> None:

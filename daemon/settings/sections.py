@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from tomd.clients.address import Address, tls_context
+from tomd.clients.address import joined as joined
 from tomd.clients.messages import EVENTS, Format
 from tomd.daemon.privacy.policy import Privacy, PrivacyPolicy
 from tomd.daemon.sources.source import Source, check_topics
@@ -157,10 +158,6 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
-
-
-def joined(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _listener(listen: str, section: str, lacks: str | None) -> tuple[str, int]:

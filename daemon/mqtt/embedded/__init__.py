@@ -1,6 +1,6 @@
 """The embedded MQTT broker. It acknowledges a message only after the daemon has committed its events.
 
-`packets` turns bytes into packets and back. A `Connection` speaks the protocol with one client, and writes through its
-`Outbox`. The `Router` knows the sessions, subscriptions and retained messages. `EmbeddedBroker` listens, and is what
-the daemon sees.
+`decoding` and `encoding` turn bytes into packets and back. A `Connection` speaks the protocol with one client, and
+writes through its `Outbox`. The `Router` knows the sessions, subscriptions and retained messages. `EmbeddedBroker`
+listens, and is what the daemon sees.
 """

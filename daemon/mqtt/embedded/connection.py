@@ -9,13 +9,14 @@ from functools import partial
 from typing import Protocol, cast
 
 from tomd.daemon.inbox import OVERHEAD, Inbox
+from tomd.daemon.mqtt import packets
 from tomd.daemon.mqtt.broker import MAX_PACKET_BYTES, new_client_id
-from tomd.daemon.mqtt.embedded import decoding, encoding, packets
-from tomd.daemon.mqtt.embedded.encoding import encode_property
+from tomd.daemon.mqtt.embedded import decoding, encoding
 from tomd.daemon.mqtt.embedded.outbox import Outbox
-from tomd.daemon.mqtt.embedded.packets import Property, ProtocolError, Reason
 from tomd.daemon.mqtt.embedded.router import Router
 from tomd.daemon.mqtt.embedded.sessions import MAX_EXPIRY, ClientSession, Sessions
+from tomd.daemon.mqtt.framing import acknowledgement, encode_property, frame
+from tomd.daemon.mqtt.packets import Property, ProtocolError, Reason
 
 MAX_CONNECT_BYTES = 2**14
 MAX_FILTER_BYTES = 2**18  # of a SUBSCRIBE or an UNSUBSCRIBE
@@ -146,10 +147,10 @@ class Connection(asyncio.Protocol):
         header = self._unread[at]
         if self._session:
             is_publish = header & 0xF0 == packets.PUBLISH
-            return decoding.frame(self._unread, at, MAX_PACKET_BYTES if is_publish else MAX_FILTER_BYTES)
+            return frame(self._unread, at, MAX_PACKET_BYTES if is_publish else MAX_FILTER_BYTES)
         if header != packets.CONNECT:
             raise ProtocolError("it did not begin with a CONNECT; is it using TLS or WebSockets?")
-        return decoding.frame(self._unread, at, MAX_CONNECT_BYTES)
+        return frame(self._unread, at, MAX_CONNECT_BYTES)
 
     def _handle(self, packet: packets.Packet) -> None:
         if not (session := self._session):
@@ -160,7 +161,7 @@ class Connection(asyncio.Protocol):
                 self._publish(packet, session)
             case packets.PubRel(packet_id):
                 session.unreleased &= ~(1 << packet_id)
-                self.outbox.send(encoding.acknowledgement(packets.PUBCOMP, packet_id))
+                self.outbox.send(acknowledgement(packets.PUBCOMP, packet_id))
             case packets.PingReq():
                 self.outbox.send(encoding.pingresp())
             case packets.Subscribe():
@@ -205,7 +206,7 @@ class Connection(asyncio.Protocol):
 
     def _acknowledge(self, qos: int, packet_id: int, size: int) -> None:
         if qos and self._is_open:
-            self.outbox.send(encoding.acknowledgement(packets.PUBACK if qos == 1 else packets.PUBREC, packet_id))
+            self.outbox.send(acknowledgement(packets.PUBACK if qos == 1 else packets.PUBREC, packet_id))
         self._uncommitted -= size
         if self._is_paused and self._is_open and not self._uncommitted:
             self._server.hold_back(self)

@@ -5,8 +5,9 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable
 
-from tomd.daemon.mqtt.embedded import encoding, packets
-from tomd.daemon.mqtt.embedded.packets import Publish
+from tomd.daemon.mqtt import packets
+from tomd.daemon.mqtt.embedded import encoding
+from tomd.daemon.mqtt.packets import Publish
 
 WRITE_AT = 2**16  # bytes gathered, after which they are written without waiting for more
 SOCKET_BUFFER = 2**17  # bytes that the socket has not taken, after which messages are queued instead

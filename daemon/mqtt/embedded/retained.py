@@ -5,7 +5,7 @@ from itertools import takewhile
 from paho.mqtt.matcher import MQTTMatcher
 from sortedcontainers import SortedDict
 
-from tomd.daemon.mqtt.embedded.packets import Publish
+from tomd.daemon.mqtt.packets import Publish
 
 MAX_BYTES = 128 * 2**20  # of clients' messages; the daemon's posteriors are bounded by the number of agents
 _OVERHEAD = 400  # bytes that even a small message takes up

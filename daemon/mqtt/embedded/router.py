@@ -6,8 +6,8 @@ from functools import lru_cache
 from paho.mqtt.matcher import MQTTMatcher
 
 from tomd.daemon.mqtt.embedded.outbox import Outbox
-from tomd.daemon.mqtt.embedded.packets import Publish, Reason, Subscription
 from tomd.daemon.mqtt.embedded.retained import RetainedMessages
+from tomd.daemon.mqtt.packets import Publish, Reason, Subscription
 from tomd.daemon.mqtt.topics import is_filter
 
 MAX_LEVELS = 64  # of a filter

@@ -14,6 +14,7 @@ from functools import partial
 import anyio
 import structlog
 
+from tomd.clients.address import joined
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import STATUS
 from tomd.clients.questions import ASK
@@ -22,10 +23,10 @@ from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker import SYNC, Broker, MqttSession
 from tomd.daemon.mqtt.embedded.connection import Connection
 from tomd.daemon.mqtt.embedded.outbox import ENTRY
-from tomd.daemon.mqtt.embedded.packets import Connect, ProtocolError, Publish, Reason
 from tomd.daemon.mqtt.embedded.router import Router
 from tomd.daemon.mqtt.embedded.sessions import ClientSession, Sessions
-from tomd.daemon.settings.sections import MqttSettings, joined
+from tomd.daemon.mqtt.packets import Connect, ProtocolError, Publish, Reason
+from tomd.daemon.settings.sections import MqttSettings
 
 MAX_CONNECTIONS = 20_000
 SPARE_FILES = 512  # that the store and HTTP can always open

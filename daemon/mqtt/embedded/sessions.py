@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tomd.daemon.mqtt.embedded.packets import Connect, Publish, Reason
 from tomd.daemon.mqtt.embedded.router import Router, Subscriber
+from tomd.daemon.mqtt.packets import Connect, Publish, Reason
 
 MAX_OFFLINE = 20_000  # sessions; past it, the one that has been offline longest ends
 MAX_EXPIRY = 7 * 86_400  # seconds

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from tests.fuzzing import fuzz_broker
 from tests.wire import packet, publish, subscribe, wire
 from tomd.daemon import inbox
-from tomd.daemon.mqtt.embedded import connection, decoding, encoding, packets, retained, router, server
+from tomd.daemon.mqtt import framing, packets
+from tomd.daemon.mqtt.embedded import connection, decoding, encoding, retained, router, server
 
 
 async def test_senders_are_held_back_while_the_disk_is_stuck_and_then_all_counts(served, version, monkeypatch):
@@ -99,9 +100,9 @@ def test_what_the_broker_writes_is_what_another_encoder_writes_and_reads_back(to
     message = packets.Publish(topic, payload * 30**power, retain)
     written = encoding.publish(version, message, retain)
     assert written == publish(version, topic, message.payload, retain=retain)
-    start, end = decoding.frame(written + packet(0xC0), 0, len(written))
+    start, end = framing.frame(written + packet(0xC0), 0, len(written))
     assert decoding.decode(written[0], written[start:end], version) == message
-    assert decoding.frame(written[: random.Random(0).randrange(len(written))], 0, len(written)) is None
+    assert framing.frame(written[: random.Random(0).randrange(len(written))], 0, len(written)) is None
 
 
 async def test_mutated_conversations_never_raise_and_leave_nothing_behind():

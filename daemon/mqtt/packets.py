@@ -1,4 +1,4 @@
-"""The packets of MQTT 3.1.1 and MQTT 5 that a server reads, with section numbers of the MQTT 5.0 standard."""
+"""The packets of MQTT 3.1.1 and MQTT 5, with section numbers of the MQTT 5.0 standard."""
 
 import math
 from enum import IntEnum
@@ -21,7 +21,9 @@ class Reason(IntEnum):
     UNSUPPORTED_PROTOCOL_VERSION = 0x84
     CLIENT_IDENTIFIER_NOT_VALID = 0x85
     BAD_USER_NAME_OR_PASSWORD = 0x86
+    NOT_AUTHORIZED = 0x87
     SERVER_BUSY = 0x89
+    BANNED = 0x8A
     SERVER_SHUTTING_DOWN = 0x8B
     BAD_AUTHENTICATION_METHOD = 0x8C
     KEEP_ALIVE_TIMEOUT = 0x8D
@@ -32,8 +34,22 @@ class Reason(IntEnum):
     PACKET_TOO_LARGE = 0x95
     QUOTA_EXCEEDED = 0x97
     ADMINISTRATIVE_ACTION = 0x98
+    RETAIN_NOT_SUPPORTED = 0x9A
+    USE_ANOTHER_SERVER = 0x9C
+    SERVER_MOVED = 0x9D
     SHARED_SUBSCRIPTIONS_NOT_SUPPORTED = 0x9E
     SUBSCRIPTION_IDENTIFIERS_NOT_SUPPORTED = 0xA1
+    WILDCARD_SUBSCRIPTIONS_NOT_SUPPORTED = 0xA2
+
+
+V311_CONNACK_REASONS = [  # by their codes in MQTT 3.1.1
+    Reason.SUCCESS,
+    Reason.UNSUPPORTED_PROTOCOL_VERSION,
+    Reason.CLIENT_IDENTIFIER_NOT_VALID,
+    Reason.SERVER_BUSY,
+    Reason.BAD_USER_NAME_OR_PASSWORD,
+    Reason.NOT_AUTHORIZED,
+]
 
 
 class Property(IntEnum):
@@ -47,24 +63,29 @@ class Property(IntEnum):
     SUBSCRIPTION_IDENTIFIER = 0x0B
     SESSION_EXPIRY = 0x11
     ASSIGNED_CLIENT_IDENTIFIER = 0x12
+    SERVER_KEEP_ALIVE = 0x13
     AUTHENTICATION_METHOD = 0x15
     AUTHENTICATION_DATA = 0x16
     REQUEST_PROBLEM_INFORMATION = 0x17
     WILL_DELAY = 0x18
     REQUEST_RESPONSE_INFORMATION = 0x19
+    RESPONSE_INFORMATION = 0x1A
     SERVER_REFERENCE = 0x1C
     REASON_STRING = 0x1F
     RECEIVE_MAXIMUM = 0x21
     TOPIC_ALIAS_MAXIMUM = 0x22
     TOPIC_ALIAS = 0x23
+    MAXIMUM_QOS = 0x24
+    RETAIN_AVAILABLE = 0x25
     USER_PROPERTY = 0x26
     MAXIMUM_PACKET_SIZE = 0x27
+    WILDCARD_SUBSCRIPTIONS_AVAILABLE = 0x28
     SUBSCRIPTION_IDENTIFIERS_AVAILABLE = 0x29
     SHARED_SUBSCRIPTIONS_AVAILABLE = 0x2A
 
 
 class ProtocolError(Exception):
-    """A reason to close a connection. Its text quotes nothing that the client sent, so it is safe to log."""
+    """A reason to close a connection. Its text quotes nothing that the other side sent, so it is safe to log."""
 
     def __init__(self, detail: str, reason: Reason = Reason.MALFORMED_PACKET) -> None:
         super().__init__(detail)
@@ -100,6 +121,22 @@ class Connect(Struct):
     will_delay: int  # seconds
     username: str | None
     password: bytes | None
+
+
+class Connack(Struct, frozen=True):
+    """A broker's answer to a CONNECT, with what it offers. The defaults are what holds if it says nothing."""
+
+    reason: int = Reason.SUCCESS
+    has_session: bool = False
+    session_expiry: int | None = None  # seconds, if not as the client asked
+    keep_alive: int | None = None  # the same
+    receive_maximum: int = 65_535  # unacknowledged messages at QoS 1
+    max_qos: int = 2
+    max_packet_size: float = math.inf
+    has_retain: bool = True
+    has_wildcards: bool = True
+    explanation: str = ""
+    other_server: str = ""
 
 
 class Subscription(Struct, frozen=True, gc=False):
