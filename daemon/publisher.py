@@ -1,10 +1,11 @@
-"""The pipeline's last stage: sending posteriors to the broker and to HTTP."""
+"""The pipeline's last stage: sending posteriors to the broker, to HTTP and to Home Assistant."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from tomd.clients.messages import COMBINED, DIGITS, ENCODERS, GOALS, Format, Posterior
+from tomd.daemon.home_assistant import Announcer
 from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.mqtt.broker import Broker
 from tomd.daemon.settings.sections import PublishSettings
@@ -18,12 +19,16 @@ class Publisher:
         self._broker, self._settings, self._metrics = broker, settings, metrics
         self.cache = PosteriorCache(settings.format)
         self._withheld, self._pending_clearings = set[str](), set[str]()
+        prefix = settings.discovery_prefix()
+        self._announcer = Announcer(broker, prefix) if prefix else None
 
     def publish(self, posteriors: list[Posterior]) -> None:
         for posterior in posteriors:
             self.cache.put(posterior.agent, self._send(f"{GOALS}/{posterior.agent}", posterior, self._settings.format))
             if self._settings.combined:
                 self._send(COMBINED, posterior, "json", retain=False)
+            if self._announcer:
+                self._announcer.publish(posterior)
         self._metrics.totals["posteriors_published"] += len(posteriors)
 
     def clear(self, name: str) -> None:
@@ -31,6 +36,8 @@ class Publisher:
         self.cache.put(name, b"")
         if self._broker.online and name not in self._withheld:
             self._broker.publish(f"{GOALS}/{name}", b"")
+            if self._announcer:
+                self._announcer.clear(name)
         else:
             self._pending_clearings.add(name)
 
@@ -58,6 +65,13 @@ class Publisher:
         self.cache.put(name, b"")
         self._withheld.discard(name)
         self._pending_clearings.discard(name)
+        if self._announcer:
+            self._announcer.drop(name)
+
+    def announce_anew(self) -> None:
+        """Makes each agent's next posterior announce it to Home Assistant again."""
+        if self._announcer:
+            self._announcer.drop_all()
 
     def _send(self, topic: str, posterior: Posterior, format: Format, retain: bool = True) -> bytes:
         """Sends as much of the posterior as the broker takes, and returns the encoding of all of it."""

@@ -12,7 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from tomd.clients.errors import TomdError, fault
-from tomd.daemon import system
+from tomd.daemon import home_assistant, system
 from tomd.daemon.housekeeper import Housekeeper
 from tomd.daemon.monitoring.lag import BEHIND
 from tomd.daemon.monitoring.metrics import Metrics
@@ -83,6 +83,7 @@ class Service(ABC):
             tasks = await stack.enter_async_context(system.background())
             for task in (self._pipeline.run_background, self._housekeeper.run, system.feed_watchdog):
                 tasks.start_soon(task)
+            tasks.start_soon(self._clear_former_announcements)
             tasks.start_soon(questions.run, self._broker.publish)
             await stack.enter_async_context(self._taking_events(questions))
             while await anext(signals) == signal.SIGHUP:
@@ -94,8 +95,15 @@ class Service(ABC):
         return self._trouble() or (f"{lag:.0f} s behind" if (lag := self._lag()) > BEHIND else None)
 
     async def _on_connect(self) -> None:
-        self._pipeline.republish(self._repository.shown_names())  # the broker may have lost what it retained
+        # The broker may have lost what it retained.
+        self._pipeline.publisher.announce_anew()
+        self._pipeline.republish(self._repository.shown_names())
         system.notify("READY=1")
+
+    async def _clear_former_announcements(self) -> None:
+        while not self._broker.is_ready:
+            await anyio.sleep(0.05)
+        await home_assistant.clear_former(self._broker, self._settings.publish.discovery_prefix())
 
     async def _on_hang_up(self) -> None:
         await self._reload()

@@ -31,6 +31,7 @@ ODD += [[], {}, [[]], "0001-01-01", "9999-12-31T23:59:59-23:59", "1970-01-01T00:
 
 def samples(place, node, t):
     fix = {"latitude": place.lat, "longitude": place.lon, "accuracy": 5}
+    blurred = {"latitude_i": place.lat * 1e7, "longitude_i": place.lon * 1e7, "precision_bits": 20, "time": t}
     near = {"lat": place.lat, "lon": place.lon}
     return [
         ("tomd/events", near | {"agent": "a", "t": t, "accuracy": 5, "trip": "1", "end": False, "id": t}),
@@ -40,6 +41,8 @@ def samples(place, node, t):
         ("v3/a/devices/b/up", {"end_device_ids": {"device_id": "d"}, "uplink_message": {"decoded_payload": fix}}),
         ("application/a/device/b/event/up", {"deviceInfo": {"devEui": "e"}, "time": t, "object": {"gps": fix}}),
         ("location/f", fix),
+        *((f"homeassistant/person/i/{name}", value) for name, value in fix.items()),
+        ("msh/a/2/json/b/c", {"type": "position", "from": 1, "payload": blurred}),
         ("gpsd/g", near | {"class": "TPV", "mode": 3, "time": t, "eph": 5}),
         (f"espresense/devices/h/{node}", {"distance": 2}),
     ]

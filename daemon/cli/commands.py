@@ -65,7 +65,7 @@ def check(arguments: Namespace) -> None:
         print(f"text    {_describe_text(settings)}")
     print(f"broker  {settings.broker()}{'' if settings.mqtt.url else ' (embedded)'}")
     for source in settings.source:
-        print(f"source  {source.name}, on {source.topic}")
+        print(f"source  {source.name}, on {', '.join(source.topics)}")
     if settings.cluster.nats:
         from tomd.daemon.cli import cluster
 

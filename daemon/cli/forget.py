@@ -1,26 +1,18 @@
 """`tomd forget`: erases a person from memory, the store and the broker, whether or not the daemon is running."""
 
-import asyncio
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import aiomqtt
-
-from tomd.clients.connection import Connection
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import GOALS
-from tomd.daemon.mqtt.broker import SYNC
+from tomd.daemon.cli.forget_retained import clear_retained
 from tomd.daemon.privacy.policy import Identity, PrivacyPolicy, owners
 from tomd.daemon.settings.sections import Settings
-from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.storage.eraser import FolderEraser
 from tomd.daemon.storage.sqlite_store import SqliteStore
 from tomd.inference.hivae.site_model import SiteModel
 
-PATIENCE = 30.0  # seconds
 MANY = 10  # agents under one name, past which it is more likely a group than a person
 
 
@@ -77,9 +69,8 @@ def forget(person: str | None, settings: Settings, others: list[Path], even_many
         erased |= names
         matches = search(eraser.identities(), person, policy)
         names, found = matches.agents.keys() - erased, found | matches.agents
-    if eraser.has_broker:
-        _clear_broker(person, erased, settings)
-    notes = list(eraser.finish(erased))
+    notes = clear_retained(person, erased, settings) if eraser.has_broker else []
+    notes += eraser.finish(erased)
     if person is None:
         yield f"forgotten: {len(erased)} agents that no key explains"
     else:
@@ -124,35 +115,3 @@ def _check_nothing_remains(person: str, unidentified: set[str], others: list[Pat
                 )
     if remains:
         raise TomdError(f"whatever these settings know of {person} is erased, but {'; and '.join(remains)}")
-
-
-def _clear_broker(person: str | None, names: set[str], settings: Settings) -> None:
-    try:
-        asyncio.run(_clear(person, names, settings))
-    except (TomdError, aiomqtt.MqttError, TimeoutError) as error:
-        later = "its retained messages remain; run this again, and tomd clears the posterior when it next connects"
-        raise TomdError(f"the agent's state is erased, but {later}: {error}") from error
-
-
-async def _clear(person: str | None, names: set[str], settings: Settings) -> None:
-    """Clears the posteriors, and whatever senders have retained that is about the person alone."""
-    decoder, token, topics = Decoder(settings, None), secrets.token_hex(8).encode(), set[str]()
-
-    def is_theirs(agent: str | None) -> bool:
-        return agent is not None and (person in owners(agent) or decoder.policy.name(agent) in names)
-
-    async with Connection(settings.broker()) as connection, asyncio.timeout(PATIENCE):
-        client = connection.client
-        posteriors = [*(f"{GOALS}/{name}" for name in names), *([f"{GOALS}/{person}/#"] if person else [])]
-        for topic in (*settings.topics(), *posteriors, SYNC):
-            await client.subscribe(topic)
-        await client.publish(SYNC, token)  # it comes back after all that is retained
-        async for message in client.messages:
-            if message.payload == token:
-                break
-            if message.retain and message.topic.matches(f"{GOALS}/#"):
-                topics.add(message.topic.value)
-            elif message.retain and (agents := decoder.agents(message.topic.value, message.payload)):
-                topics.update([message.topic.value] if all(map(is_theirs, agents)) else [])
-        for topic in topics:
-            await client.publish(topic, b"", qos=1, retain=True)

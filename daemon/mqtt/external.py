@@ -251,7 +251,7 @@ class ExternalBroker(Broker):
         self.inbox.put(message)
         if topic == SYNC:
             self.inbox.put(Message(SYNC, b"", acknowledge=partial(self._settle, payload, True)))
-            if payload == self._backlog_end:
+            if payload == self._backlog_end or payload in self._echoes:  # a full queue may have dropped the first
                 self._backlog_end = None
 
     def _settle(self, token: bytes, result: bool) -> None:

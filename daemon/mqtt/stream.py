@@ -66,7 +66,9 @@ async def _websocket(address: Address, timeout: float) -> AsyncIterator[Stream]:
                 socket = await session.ws_connect(url, protocols=["mqtt"], ssl=address.tls or True, max_msg_size=0)
         except aiohttp.WSServerHandshakeError as error:  # its own text has the URL, which may hold a secret
             raise ConnectionError(f"it answers HTTP {error.status}; is the url's path right?") from None
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientResponseError, aiohttp.InvalidURL):
+        except aiohttp.ClientError as error:
+            if isinstance(error, OSError):
+                raise
             raise ConnectionError("it does not answer as a WebSocket; is the url right?") from None
         yield Stream(read, write)
     finally:

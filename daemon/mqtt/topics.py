@@ -20,6 +20,11 @@ def is_filter(text: str) -> bool:
     return "#" not in levels[:-1] and not any(len(each) > 1 and {"+", "#"} & set(each) for each in levels)
 
 
+def is_topic(text: str) -> bool:
+    """Whether it can be published to."""
+    return is_filter(text) and not {"+", "#"} & set(text)
+
+
 def overlap(a: str, b: str) -> bool:
     """Whether some topic matches both filters. A topic is a filter too."""
     for one, other in zip_longest(a.split("/"), b.split("/")):

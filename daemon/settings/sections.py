@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 from tomd.clients.address import Address, tls_context
 from tomd.clients.address import joined as joined
 from tomd.clients.messages import EVENTS, Format
+from tomd.daemon.mqtt.topics import is_topic
 from tomd.daemon.privacy.policy import Privacy, PrivacyPolicy
 from tomd.daemon.sources.source import Source, check_topics
 from tomd.inference.llm.settings import LlmSettings
@@ -87,6 +88,14 @@ class PublishSettings(Struct):
     waypoints: bool | list[float] = False
     combined: bool = False
     clear_after: Positive = 3_600.0
+    home_assistant: bool | str = False
+
+    def discovery_prefix(self) -> str | None:
+        """Where agents are announced to Home Assistant, if they are."""
+        prefix = "homeassistant" if self.home_assistant is True else self.home_assistant
+        if prefix is not False and not is_topic(prefix):
+            raise ValueError("publish.home_assistant is true, false, or Home Assistant's discovery prefix")
+        return prefix or None
 
 
 class ClusterSettings(_Login):
@@ -142,6 +151,10 @@ class Settings(Struct):
             read()
         PrivacyPolicy(self.privacy)
         check_topics(self.source)
+        if self.publish.discovery_prefix() and self.trips.anonymous:
+            raise ValueError(
+                "publish.home_assistant does not go with trips.anonymous: each track would be a new device"
+            )
         if cluster.nats and not self.mqtt.url:
             raise ValueError("a [cluster] needs mqtt.url, since an embedded broker would stop with its daemon")
         if cluster.nats and self.trips.anonymous:
@@ -150,7 +163,7 @@ class Settings(Struct):
             raise ValueError("cluster.username goes with cluster.password_file, or TOMD_NATS_PASSWORD")
 
     def topics(self) -> list[str]:
-        return list(dict.fromkeys([f"{EVENTS}/#", *(source.topic for source in self.source)]))
+        return list(dict.fromkeys([f"{EVENTS}/#", *(topic for source in self.source for topic in source.topics)]))
 
 
 def is_loopback(host: str) -> bool:

@@ -8,7 +8,6 @@ from msgspec.structs import astuple
 from tomd.clients.errors import fault
 from tomd.clients.messages import EVENTS, Event, Refusal, decode_events, is_agent_id
 from tomd.daemon.inbox import Message
-from tomd.daemon.mqtt.topics import overlap
 from tomd.daemon.privacy.policy import PSEUDONYM_LENGTH, PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.items import Cleared, Decoded, Ignored, Item
@@ -64,7 +63,7 @@ class Decoder:
             mapping.empty_caches()
 
     def _matching(self, topic: str) -> list[SourceMapping]:
-        return [mapping for mapping in self._mappings if overlap(mapping.source.topic, topic)]
+        return [mapping for mapping in self._mappings if mapping.takes(topic)]
 
     def _under_policy(self, item: Item) -> Item:
         """The item under its agent's stored name, or the reason that privacy gives for refusing it."""

@@ -11,19 +11,24 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import msgspec
 from cachetools import LRUCache
 from msgspec.structs import asdict
 
 from tomd.clients.errors import TomdError
-from tomd.clients.messages import Event, Refusal, bounded, decode_items, to_event
+from tomd.clients.messages import MAX_TEXT, Event, Refusal, bounded, decode_items, to_event
 from tomd.daemon.inbox import Message
+from tomd.daemon.mqtt.topics import overlap
 from tomd.daemon.sources.items import Cleared, Ignored, Item
 from tomd.daemon.sources.receivers import Receivers
 from tomd.daemon.sources.report import Report, listed
 from tomd.daemon.sources.source import PLACEHOLDER, Conditions, Paths, Source
+from tomd.daemon.sources.updates import UpdateAssembler
 from tomd.inference.site.graph import Site
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_METRES_A_DEGREE = 111_195
+_AT_ONCE = 1.0  # seconds within which an update's fields come, unless only the next update ends it
 _AT_A_DOOR = 2.0  # site metres of accuracy
 _LOOKS_STRUCTURED = re.compile(rb"\s*[{\[\x80-\xdf]")
 MAX_SENSORS = 50_000
@@ -34,6 +39,7 @@ class SourceMapping:
 
     def __init__(self, source: Source, site: Site | None) -> None:
         self.source, self.receivers = source, Receivers()
+        self._updates = UpdateAssembler(source)
         self._template = source.agent if PLACEHOLDER.search(source.agent) else f"{{{source.agent}}}"
         paths = [path.split(".") for path in PLACEHOLDER.findall(self._template)]
         self._collections = [keys[:n] for keys in paths for n, key in enumerate(keys) if key == "*"]
@@ -44,8 +50,13 @@ class SourceMapping:
         self._is_sensor = any(map(_is_template, listed(source.action)))
         self._latest = LRUCache[object, object](MAX_SENSORS)  # the text that each topic last gave, for `on_change`
 
+    def takes(self, topic: str) -> bool:
+        return any(overlap(each, topic) for each in self.source.topics)
+
     def read(self, message: Message, now: float) -> list[Item]:
         levels = message.topic.split("/")
+        if self._updates.is_field(levels):
+            return [self._read_field(levels, message, now)]
         if not message.payload:
             agent = not self._is_sensor and self._agent(Report(levels, None))  # one sensor does not speak for the rest
             return [Cleared(agent) if agent else Ignored("an empty message")]
@@ -60,23 +71,40 @@ class SourceMapping:
             return [reports]
         if bodies and not reports:
             return [self._filter(Report(levels, bodies[0])) or Ignored("a frame with no tracks")]
-        items = [self._read(report, message.retained, now) for report in reports]
+        items = [self._read(report, message, now) for report in reports]
         return self._if_changed(message.topic, items) if self.source.on_change else items
 
     def empty_caches(self) -> None:
         """Drops what is remembered of earlier messages."""
         self.receivers.clear()
+        self._updates.clear()
         self._latest.clear()
 
     def agents(self, topic: str, payload: bytes) -> set[str | None]:
         """Whom a message is about, whether or not it is an event."""
+        if self._updates.is_field(levels := topic.split("/")):
+            return {self._agent(Report(levels[:-1], None))}
         bodies = decode_items(payload)
-        return set(map(self._agent, self._reports(topic.split("/"), bodies if isinstance(bodies, list) else [0])))
+        return set(map(self._agent, self._reports(levels, bodies if isinstance(bodies, list) else [0])))
 
     def _reports(self, levels: list[str], bodies: list[Any]) -> Iterator[Report]:
         return (report for body in bodies for report in Report(levels, body).split(self._collections))
 
-    def _read(self, report: Report, retained: bool, now: float) -> Item:
+    def _read_field(self, levels: list[str], message: Message, now: float) -> Item:
+        """Reads an update, once it is whole, as one message on the topic above its fields."""
+        *subject, name = levels
+        if message.retained:
+            return Ignored("a retained field, which may be of any earlier update")
+        if not message.payload and name in listed(self.source.lat) and (agent := self._agent(Report(subject, None))):
+            return Cleared(agent)
+        if not (update := self._updates.add("/".join(subject), name, _field_value(message.payload), now)):
+            return Ignored(f"one field of an update; a new fix takes {', '.join(self.source.gather.fields)}")
+        item = self._read(Report(subject, update.fields), message, now)
+        if isinstance(item, Event) and item.t is None and now - update.began > _AT_ONCE:
+            item.t = update.began
+        return item
+
+    def _read(self, report: Report, message: Message, now: float) -> Item:
         source = self.source
         if verdict := self._filter(report):
             return verdict
@@ -94,8 +122,10 @@ class SourceMapping:
                 return Refusal("off_map", "a receiver or node is not on the map; add it to the source's `nodes`")
             fields |= self._spots[str(node)]
         event = to_event(fields | {"t": self._time(report), "id": report.find(source.id)}, agent, self._zone)
-        if isinstance(event, Event) and source.distance and not retained:
-            return self._nearest(event, str(node), _number(report.find(source.distance)), now)
+        if isinstance(event, Event) and source.distance and not message.retained:
+            if message.queued and event.t is None:
+                return Ignored("a reading with no time, which waited at the broker while tomd was away")
+            return self._nearest(event, str(node), report, now)
         return event
 
     def _text(self, report: Report, paths: Paths) -> Any:
@@ -143,7 +173,10 @@ class SourceMapping:
                 return point
             lat, lon = _number(within.find(source.lat), source.scale), _number(within.find(source.lon), source.scale)
             if lat not in (None, 0) or lon not in (None, 0):  # trackers say 0, 0 when they have no fix
-                return {"lat": lat, "lon": lon, "accuracy": _number(within.find(source.accuracy))}
+                accuracy, bits = (_number(within.find(paths)) for paths in (source.accuracy, source.precision_bits))
+                if isinstance(lat, float) and abs(lat) <= 90 and isinstance(bits, float) and 0 < bits < 32:
+                    accuracy = max(_blur(lat, bits), accuracy if isinstance(accuracy, float) else 0)
+                return {"lat": lat, "lon": lon, "accuracy": accuracy}
         return {}
 
     def _point(self, within: Report, whole: Report) -> dict[str, Any]:
@@ -170,12 +203,26 @@ class SourceMapping:
             return prefix + hashlib.blake2b(agent.encode(), digest_size=6).hexdigest()
         return agent
 
-    def _nearest(self, event: Event, receiver: str, metres: object, now: float) -> Item:
+    def _nearest(self, event: Event, receiver: str, report: Report, now: float) -> Item:
+        metres, rssi = (_number(report.find(paths)) for paths in (self.source.distance, self.source.rssi))
         if not (isinstance(metres, float) and 0 <= metres < math.inf):
             return Refusal("malformed", f"{self.source.distance} is not a distance")
         t = now if event.t is None else float(event.t)
-        is_visit = self.receivers.is_visit(str(event.agent), receiver, metres, t)
-        return event if is_visit else Ignored("the nearest receiver has not changed")
+        why = self.receivers.why_no_visit(str(event.agent), receiver, metres, rssi if isinstance(rssi, float) else 0, t)
+        return Ignored(why) if why else event
+
+
+def _blur(lat: float, bits: float) -> float:
+    """The metres from the centre of a grid cell to its corner, if so many of 32 bits of 1e-7 degrees were kept."""
+    return math.pow(2, 31 - bits) * 1e-7 * _METRES_A_DEGREE * math.hypot(1, math.cos(math.radians(lat)))
+
+
+def _field_value(payload: bytes) -> Any:
+    """A message that holds one value, in JSON or as plain text."""
+    try:
+        return msgspec.json.decode(payload[:MAX_TEXT], type=int | float | str | bool | None)
+    except ValueError:
+        return payload[:MAX_TEXT].decode(errors="replace")
 
 
 def _is_template(text: str) -> bool:

@@ -41,7 +41,9 @@ class Report(NamedTuple):
         return None if None in words.values() else PLACEHOLDER.sub(lambda match: str(words[match[1]]), template)
 
     def meets(self, conditions: Conditions) -> Iterator[bool]:
-        return (self.find(path) in listed(wanted) for path, wanted in conditions.items())
+        """Whether each condition holds. The value `*` is met by whatever is present."""
+        for path, wanted in conditions.items():
+            yield self.find(path) is not None if wanted == "*" else self.find(path) in listed(wanted)
 
     def split(self, collections: list[list[str]]) -> Iterator["Report"]:
         """A report for each element of the maps or arrays that these keys lead to, the outermost first."""

@@ -1,21 +1,26 @@
 """Other senders' messages. Each is made up, in the format that the sender documents."""
 
 import json
+import random
+import re
 import time
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.fuzzing import fuzz
-from tests.support import MONDAY, eventually, failure, latlon, publish, retained
+from tests.support import MONDAY, ROOT, eventually, failure, latlon, publish, retained
 from tomd.clients.messages import Event, Refusal
 from tomd.daemon.inbox import Message
 from tomd.daemon.mqtt.topics import overlap
 from tomd.daemon.settings.file import load_settings
 from tomd.daemon.sources.decoder import Decoder
 from tomd.daemon.sources.items import Cleared, Ignored
+from tomd.daemon.sources.report import listed
 from tomd.daemon.sources.source import PRESETS
+from tomd.inference.site.graph import Projection
 
 LAT, LON = latlon(60, 120)
 ISO, GATEWAY = "2024-12-30T00:00:00Z", {"location": {"latitude": 48.104, "longitude": 11.305}}
@@ -81,6 +86,12 @@ def mesh(**data):
     return {"kind": "where", "from": 17, "received": MONDAY * 1000 + 500, "data": {"fixes": fixes, **data}}
 
 
+def radio(**fields):
+    payload = {"latitude_i": round(LAT * 1e7), "longitude_i": round(LON * 1e7), "time": MONDAY} | fields
+    return {"from": 17, "sender": "!00000022", "timestamp": MONDAY + 9, "type": "position", "payload": payload}
+
+
+RADIO = "msh/EU_868/2/json/Campus/!00000022"
 TTS, CHIRP = "v3/app@ttn/devices/tag/up", "application/1/device/00ff/event/up"
 
 
@@ -101,6 +112,9 @@ TTS, CHIRP = "v3/app@ttn/devices/tag/up", "application/1/device/00ff/event/up"
             {"class": "TPV", "mode": 3, "time": ISO, "lat": LAT, "lon": LON, "epx": 4},
             fix("van", accuracy=4),
         ),
+        (RADIO, radio(precision_bits=32), fix("17")),
+        (RADIO, radio(time=0), fix("17", MONDAY + 9)),
+        ("msh/US/CA/2/json/Campus/!00000022", radio(timestamp=MONDAY - 5), fix("17", MONDAY - 5)),
         ("mesh/gate/json", mesh(at=MONDAY * 1000), fix("radio-17")),
         ("mesh/gate/json", mesh(at=0), fix("radio-17", MONDAY + 0.5)),
         ("mesh/cy/json", {"kind": "chat", "text": "Lunch?"}, Event("cy", utterance="Lunch?")),
@@ -126,6 +140,9 @@ def test_a_message_becomes_an_event(read, topic, body, event):
         (TTS, things({"battery": 3.1})),
         (TTS, things({"latitude": 0, "longitude": 0})),
         (CHIRP, chirp(None)),
+        (RADIO, radio(name="Camp", expire=0, locked_to=0)),
+        (RADIO, radio(latitude_i=0, longitude_i=0)),
+        (RADIO, radio() | {"type": "waypoint"}),
         ("location/bo", b"Work"),
         ("location/bo", b'"home"'),
         ("gpsd/van", {"class": "TPV", "mode": 1, "lat": LAT, "lon": LON}),
@@ -178,6 +195,71 @@ def test_a_beacon_moves_only_to_a_receiver_that_is_clearly_nearer(read):
         assert item == Event("badge", node=node) if node else isinstance(item, Ignored)
 
 
+@pytest.mark.parametrize("bits", range(10, 32, 3))
+def test_a_blurred_fix_has_the_accuracy_that_holds_the_true_position(read, bits):
+    rng, cell, misses = random.Random(bits), 2 ** (32 - bits), []
+    for _ in range(100):
+        true = [round(degrees * 1e7) + rng.randrange(cell) for degrees in (LAT, LON)]
+        north, east = (each // cell * cell + cell // 2 for each in true)
+        event = read(RADIO, radio(latitude_i=north, longitude_i=east, precision_bits=bits))
+        offset = Projection(np.array([[event.lat, event.lon]])).to_metres(np.array(true) / 1e7)
+        misses.append(np.hypot(*offset.ravel()) / event.accuracy)
+    assert 0.8 < max(misses) < 1.01
+
+
+def test_a_mapping_written_for_meshtastic_believes_no_blurred_fix_either(tmp_path):
+    paths = 'agent = "from"\nlat = "payload.latitude_i"\nlon = "payload.longitude_i"\nscale = 1e-7'
+    (tmp_path / "tomd.toml").write_text(f'[[source]]\ntopic = "msh/#"\n{paths}')
+    decoder = Decoder(settings := load_settings(tmp_path / "tomd.toml"), None)
+    (event,) = decoder.decode(Message(RADIO, json.dumps(radio(precision_bits=16)).encode()), MONDAY).items
+    assert event.accuracy > settings.ingest.max_accuracy
+
+
+def visits(read, badge, seconds, **rooms):
+    """The time and node of each visit. `rooms` give each receiver's reading at a time, or None."""
+    readings = [(t, room, reading(t)) for t in range(0, seconds, 5) for room, reading in rooms.items()]
+    items = [(t, read(f"espresense/devices/{badge}/{room}", body, MONDAY + t)) for t, room, body in readings if body]
+    return [(t, item.node) for t, item in items if isinstance(item, Event)]
+
+
+def test_a_frozen_receiver_loses_to_one_whose_readings_vary_until_its_own_change(read):
+    def hall(t):
+        return {"distance": 0.8 if t < 300 else 0.8 + t / 1e4, "rssi": -60, "int": t}
+
+    def shop(t):
+        return {"distance": 4 + t % 3 / 10, "rssi": -80} if 50 <= t < 200 else None
+
+    assert visits(read, "moved", 320, hall=hall, shop=shop) == [
+        *((t, "0-1") for t in (0, 45)),
+        *((t, "0-0") for t in (55, 100, 145, 190)),
+        (300, "0-1"),
+    ]
+
+
+@pytest.mark.parametrize("varying", ["rssi", "nothing"])
+def test_a_steady_distance_is_believed_while_its_signal_varies_or_no_other_does(read, varying):
+    def reading(metres, key):
+        return lambda t: {"distance": metres, "rssi": -70} | {key: -70 - t % 3}
+
+    found = visits(read, varying, 1_000, hall=reading(1, varying), shop=reading(5, varying))
+    assert {node for _, node in found} == {"0-1"}
+    assert found[-1][0] == (990 if varying == "rssi" else 585)
+
+
+def test_a_reading_that_waited_at_the_broker_is_not_taken_for_the_present(matcher, tmp_path):
+    (tmp_path / "tomd.toml").write_text(ROOMS)
+    decoder = Decoder(load_settings(tmp_path / "tomd.toml"), matcher.site)
+    messages = [Message("espresense/devices/a/hall", b'{"distance": 1}', queued=each) for each in (True, False)]
+    assert [type(decoder.decode(each, MONDAY).items[0]) for each in messages] == [Ignored, Event]
+
+
+def test_the_shipped_access_rules_let_tomd_read_every_preset():
+    rules = (ROOT / "deploy/mosquitto/acl").read_text().split("\nuser ")[1]
+    readable = re.findall(r"topic readwrite (.*)", rules)
+    for topic in (topic for preset in PRESETS.values() for topic in listed(preset["topic"])):
+        assert any(overlap(rule, re.sub("[+#]", "a", topic)) for rule in readable), topic
+
+
 def test_an_identity_key_is_never_an_agents_name(read):
     assert "00112233" not in read("espresense/devices/irk:00112233445566778899/hall", {"distance": 1}).agent
 
@@ -201,6 +283,7 @@ SAMPLES = {
     "positions": traccar(),
     TTS: things({"lat": LAT, "lon": LON}),
     "mesh/a/json": mesh(at=5),
+    RADIO: radio(precision_bits=20),
     "espresense/devices/a/hall": {"distance": 1},
 }
 anything = st.recursive(

@@ -32,6 +32,8 @@ from tomd.daemon.settings.file import load_settings
         ("[[source]]\npreset = 'gpsd'\ntopik = 'a'", "did you mean source.topic?"),
         ("[[source]]\ntopic = 'a'", "missing required field `agent`"),
         ("[[source]]\npreset = 'gpsd'\ntopic = 'a/#/b'", "not an MQTT topic filter"),
+        ('[[source]]\npreset = "gpsd"\ntopic = ["a", "b\\t"]', "no control code"),
+        ("[[source]]\npreset = 'gpsd'\ntopic = '$share/a/gpsd/#'", "shared subscription"),
         ("[[source]]\npreset = 'gpsd'\ntopic = '#'", "takes in tomd's own topics"),
         ("[[source]]\npreset = 'gpsd'\n[[source]]\npreset = 'traccar'\ntopic = 'gpsd/a'", "can match both"),
         ("top = ", "Invalid value"),
