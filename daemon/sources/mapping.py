@@ -4,6 +4,7 @@ If the agent's path has a `*`, a message is a frame, with one event for each ele
 """
 
 import hashlib
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -47,6 +48,9 @@ class SourceMapping:
         self._position = source.position or [*(".".join([*keys, "*"]) for keys in self._collections[-1:]), ""]
         self._zone, self._is_metric = site.zone if site else None, bool(site and site.frame.metric)
         self._spots = _spots(source, site) if site and source.node else {}
+        self._unwanted = Ignored(f"the source takes only messages in which {_spelled(source.only, 'and')}")
+        rule = f"the source skips messages in which {_spelled(source.skip, 'or')}"
+        self._skipped = Ignored(f"{source.skip_reason}; {rule}" if source.skip_reason else rule)
         self._is_sensor = any(map(_is_template, listed(source.action)))
         self._latest = LRUCache[object, object](MAX_SENSORS)  # the text that each topic last gave, for `on_change`
 
@@ -158,8 +162,8 @@ class SourceMapping:
             if all(report.meets(hint.when)):
                 return Refusal("unsupported", hint.say)
         if not all(report.meets(self.source.only)):
-            return Ignored(f"not {_spelled(self.source.only, 'and')}")
-        return Ignored(_spelled(self.source.skip, "or")) if any(report.meets(self.source.skip)) else None
+            return self._unwanted
+        return self._skipped if any(report.meets(self.source.skip)) else None
 
     def _fix(self, report: Report) -> dict[str, Any]:
         """The message's fix.
@@ -238,7 +242,8 @@ def _number(value: Any, scale: float = 1.0) -> Any:
 
 
 def _spelled(conditions: Conditions, joint: str) -> str:
-    return f" {joint} ".join(f"{path} = {wanted}" for path, wanted in conditions.items())
+    values = ("present" if each == "*" else " or ".join(map(json.dumps, listed(each))) for each in conditions.values())
+    return f" {joint} ".join(f"`{path}` is {value}" for path, value in zip(conditions, values))
 
 
 def _spots(source: Source, site: Site) -> dict[str, dict[str, Any]]:

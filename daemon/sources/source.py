@@ -47,6 +47,7 @@ class Source(Struct):
     name: str = ""
     only: Conditions = field(default_factory=dict)
     skip: Conditions = field(default_factory=dict)
+    skip_reason: str = ""
     hints: list[Hint] = field(default_factory=list)
     gather: Gather = field(default_factory=Gather)
     secret_prefix: str = ""
@@ -98,7 +99,8 @@ class Source(Struct):
 def with_preset(table: dict[str, Any]) -> dict[str, Any]:
     if "preset" in table and str(table["preset"]) not in PRESETS:
         raise ValueError(f"unknown preset {table['preset']!r}; use {', '.join(PRESETS)}")
-    return {**PRESETS.get(table.get("preset", ""), {}), **table}
+    unexplained = {"skip_reason": ""} if "skip" in table else {}  # the preset's reason is for its own `skip`
+    return {**PRESETS.get(table.get("preset", ""), {}), **unexplained, **table}
 
 
 def check_topics(sources: Sequence[Source]) -> None:

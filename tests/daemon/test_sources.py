@@ -358,3 +358,10 @@ def test_no_mutated_message_makes_anything_throw(model):
     assert outcomes["accepted"] > 1_000
     assert outcomes["malformed"] > 1_000
     assert outcomes["failed"] == 0
+
+
+def test_an_ignored_message_says_why_in_words(read):
+    ping = read("owntracks/ada/phone", {"_type": "location", "t": "p", "lat": LAT, "lon": LON})
+    assert re.fullmatch('a ping, .*; the source skips messages in which `t` is "p"', ping.why)
+    sky = read("gpsd/ada", {"class": "SKY"})
+    assert sky.why == 'the source takes only messages in which `class` is "TPV" and `mode` is 2 or 3'

@@ -51,9 +51,12 @@ function Outcome({ outcome, count, hint, last, now }) {
       <b title=${outcome}>${count.toLocaleString()} ${isRefused ? `refused: ${REASONS[outcome] ?? outcome}` : OUTCOMES[outcome]}</b>
       <span class="quiet">${ago(now - last)}</span>
     </div>
-    ${hint && html`<p class="quiet"><span class="hint">${withCode(hint)}</span> <${Copy} key=${hint} text=${`${outcome}: ${hint}`} /></p>`}
+    ${hint && html`<p class="quiet"><span class="hint">${withCode(fieldFirst(hint))}</span> <${Copy} key=${hint} text=${`${outcome}: ${hint}`} /></p>`}
   </li>`;
 }
+
+// The decoder says "Expected `float` <= 90.0 - at `$.lat`".
+const fieldFirst = (hint) => hint.replace(/^Expected (.*) - at `\$\.(.+)`$/, "`$2` should be $1").replace(", got ", ", and not ");
 
 // A page that is neither local nor on HTTPS has no clipboard. The hint can still be selected there.
 class Copy extends Component {
