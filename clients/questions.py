@@ -30,6 +30,7 @@ class Question(Struct, omit_defaults=True):
         default_factory=dict
     )
     search: Search = field(default_factory=Search)
+    story_id: Annotated[str, Meta(pattern=r"^[0-9]{1,6}-[0-9a-f]{16}$")] | None = None  # from an answer about `agent`
 
 
 class Variable(Struct):
@@ -50,6 +51,14 @@ class Timestep(Struct):
 
     state: list[str]
     deed: str | None
+
+
+class Sentence(Struct, omit_defaults=True):
+    """One sentence of a story, and whether the agent knows of it."""
+
+    text: str
+    witnessed: float | None  # a probability; None if the story was too long, and this sentence was left out
+    sight: str | None = None  # what the action let the agent see, which no sentence tells
 
 
 class Trial(Struct):
@@ -82,6 +91,12 @@ class Answer(Struct):
     utility: float
     tried: list[Trial]
     cost: Cost
+    story: list[Sentence] = field(default_factory=list)
+    premise: str = ""  # what the question says to suppose
+    inverted: bool = False  # whether it asks for the least likely choice
+    forgotten: int = 0  # how many of a live agent's actions were no longer kept
+    story_id: str | None = None  # of a live agent's story, to ask about the same one again
+    llm: str = ""  # the model's name
 
 
 class Failure(Struct):

@@ -1,12 +1,13 @@
-"""Keeps a language model open between the calls of a library user."""
+"""Keeps a language model open between calls, from its first use onwards."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from tomd.clients.errors import TomdError, first_error
 from tomd.inference.autotom.backends import Backend, open_backend
 from tomd.inference.autotom.refusals import Report
+from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.settings import LlmSettings
 
 Result = TypeVar("Result")
@@ -22,10 +23,18 @@ class BackgroundModel:
     def __init__(self, settings: LlmSettings, key: str | None, report: Report) -> None:
         self._settings, self._key, self._report = settings, key, report
         self._task: asyncio.Task[None] | None = None
+        self.progress = Progress()
+
+    @property
+    def state(self) -> Literal["idle", "loading", "ready"]:
+        if self._task is None or self._task.done():
+            return "idle"
+        return "ready" if self._opened.done() else "loading"
 
     async def use(self, work: Callable[[Backend], Awaitable[Result]]) -> Result:
         """Runs `work` on the model. It raises, and does not wait for ever, if the model stops meanwhile."""
         if self._task is None or self._task.done():
+            self.progress = Progress()
             self._opened: asyncio.Future[Backend] = asyncio.get_running_loop().create_future()
             self._task = asyncio.create_task(self._run(self._opened))
         task, opened = self._task, self._opened
@@ -44,16 +53,20 @@ class BackgroundModel:
             raise first_error(error)
         raise TomdError("the language model was closed during this call")
 
-    async def close(self) -> None:
-        """Drops the model and its caches. The next use opens it again."""
+    def drop(self) -> asyncio.Task[None] | None:
+        """Drops the model and its caches, and returns the task that is winding up. The next use opens it again."""
         task, self._task = self._task, None
         if task:
             task.cancel()
+        return task
+
+    async def close(self) -> None:
+        if task := self.drop():
             await asyncio.wait([task])
 
     async def _run(self, opened: asyncio.Future[Backend]) -> None:
         try:
-            async with open_backend(self._settings, self._key, self._report) as backend:
+            async with open_backend(self._settings, self._key, self._report, self.progress) as backend:
                 opened.set_result(backend)
                 await asyncio.Event().wait()
         except ModuleNotFoundError as error:

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 
 from tomd.clients.errors import TomdError
-from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings
+from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.text_tracker import AsyncTextTracker
 
 Arguments = ParamSpec("Arguments")
@@ -40,7 +40,7 @@ class TextTracker:
     an event loop is already running, as in a notebook. The model is opened at once. Use it in `with`, or call `close`.
     """
 
-    def __init__(self, llm: str | PathLike[str] | LlmSettings = DEFAULT_MODEL, **options: Any) -> None:
+    def __init__(self, llm: str | PathLike[str] | LlmSettings = "", **options: Any) -> None:
         self._inner = AsyncTextTracker(llm, **options)
         self.tracker, self.set_aside = self._inner.tracker, self._inner.set_aside
         with ExitStack() as stack:

@@ -21,11 +21,12 @@ from tomd.clients.questions import Answer, Question
 from tomd.inference.autotom.backends import Backend
 from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.questions.discovery import answer
-from tomd.inference.autotom.questions.live_agent import recent_story, with_agent_story
+from tomd.inference.autotom.questions.live_agent import LiveQuestions, LiveStory
+from tomd.inference.autotom.questions.story import read_story
 from tomd.inference.background_model import BackgroundModel
 from tomd.inference.files.examples import read_examples
 from tomd.inference.llm.concurrency import gather_or_cancel
-from tomd.inference.llm.settings import DEFAULT_MODEL, LlmSettings, checked_key
+from tomd.inference.llm.settings import LlmSettings, checked_key
 from tomd.inference.tracker import GoalTracker
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episodes import EpisodeDefaults
@@ -40,7 +41,7 @@ class AsyncTextTracker:
 
     def __init__(
         self,
-        llm: str | PathLike[str] | LlmSettings = DEFAULT_MODEL,
+        llm: str | PathLike[str] | LlmSettings = "",
         *,
         model: str | None = None,
         key: str | None = None,
@@ -51,6 +52,7 @@ class AsyncTextTracker:
     ) -> None:
         """`llm` is a Hugging Face model's name or folder, the URL of an OpenAI-compatible server, or whole settings.
 
+        If it is left out, a small model scores actions, and a larger one is loaded for the first question.
         With a URL, `model` is the server's name for the model, and `key` defaults to TOMD_LLM_KEY. `discovery` and
         `examples` are the settings of those names. With a `site`, text is fused with movement. Other options go to
         `GoalTracker`.
@@ -60,9 +62,12 @@ class AsyncTextTracker:
             if examples:
                 read_examples(Path(examples).expanduser(), None)  # so that a bad file is found now
                 settings = replace(settings, examples=os.fspath(examples))
-            self._model = BackgroundModel(settings, _key(settings, key), self._report)
+            self._model = BackgroundModel(settings, key := _key(settings, key), self._report)
         except (ValueError, OSError) as error:
             raise TomdError(str(error)) from error
+        own = settings.for_questions()
+        self._question_model = BackgroundModel(own, key, self._report) if own else self._model
+        self._question_model_name, self._live = settings.question_model, LiveQuestions()
         self._discovery, self._locks = discovery or settings.discovery, WeakValueDictionary[str, asyncio.Lock]()
         self.tracker, self.set_aside = (
             GoalTracker(site, text=EpisodeDefaults(list(settings.goals), settings.context), **options),
@@ -88,8 +93,9 @@ class AsyncTextTracker:
             raise
 
     async def close(self) -> None:
-        """Releases the language model."""
+        """Releases the language models."""
         await self._model.close()
+        await self._question_model.close()
 
     async def update(self, events: Iterable[Event | Mapping[str, Any]]) -> list[Posterior]:
         """Takes events as `GoalTracker.update` does, and returns each agent's posterior once every action is scored.
@@ -106,20 +112,24 @@ class AsyncTextTracker:
     async def ask(self, /, question: str | Question, **fields: Any) -> Answer:
         """Answers a question about a `story`, or about what a tracked `agent` has lately done and said.
 
-        `fields` are those of a `Question`: `story`, `agent`, `choices`, `corrections`, `search` and `id`.
+        `fields` are those of a `Question`: `story`, `agent`, `choices`, `corrections`, `search`, `story_id` and `id`.
         """
         asked = _question(question, fields)
-        if asked.agent is not None:
-            if not (episode := self._agent(asked.agent).episode):
-                raise TomdError("that agent has done and said nothing lately")
-            asked = with_agent_story(asked, recent_story(episode))
-        return await self._model.use(lambda backend: backend.consult(partial(answer, asked)))
+        if asked.agent is None:
+            read_story(asked.story)  # before a model is fetched for nothing
+            work = partial(answer, asked)
+        elif episode := self._agent(asked.agent).episode:
+            work = partial(self._live.answer, asked, LiveStory.of(episode))
+        else:
+            raise TomdError("that agent has done and said nothing lately")
+        answered = await self._question_model.use(lambda backend: backend.consult(work))
+        return replace(answered, llm=self._question_model_name)
 
     async def forget(self, agent: str) -> None:
         """Drops all that is known of an agent. The model's caches hold its text too, so the model is opened afresh."""
         self.tracker.forget(agent)
         self._filter = None
-        await self._model.close()
+        await self.close()
 
     async def save(self) -> bytes:
         """Everyone's episodes, habits and open trips. These hold what people did and said, so keep them private."""
@@ -161,7 +171,7 @@ def _settings(llm: str | PathLike[str] | LlmSettings, model: str | None, key: st
             llm = LlmSettings(str(Path(name).expanduser()) if name.startswith("~") else name)
     if not llm.url and (model or key):
         raise TomdError("`model` and `key` go with a server's URL; give a local model's name as the first argument")
-    return replace(llm, model=model or llm.model or DEFAULT_MODEL)
+    return replace(llm, model=model or llm.model).with_models()
 
 
 def _key(settings: LlmSettings, key: str | None) -> str | None:

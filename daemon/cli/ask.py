@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
+from textwrap import shorten
 
 import msgspec
 from msgspec.structs import replace
@@ -16,8 +17,10 @@ from tomd.clients.questions import Answer, Question, Search
 from tomd.clients.watch import printable
 from tomd.daemon.privacy.policy import PrivacyPolicy
 from tomd.daemon.settings.sections import Settings
-from tomd.inference.autotom.questions.extraction import read_story
+from tomd.inference.autotom.questions.story import read_story
 from tomd.inference.files.tables import open_table
+
+WIDTH = 400  # characters of a list of sentences
 
 _FIELDS = dict.fromkeys(Question.__struct_fields__, ()) | {"story": ("context",), "choices": ("options",)}
 
@@ -59,7 +62,8 @@ async def answers(questions: list[Question], settings: Settings) -> AsyncGenerat
         read_story(story)
     async with AsyncExitStack() as stack:
         if stories:
-            tracker = await stack.enter_async_context(inference.AsyncTextTracker(settings.llm))
+            tracker = inference.AsyncTextTracker(settings.llm)  # not opened, since only the question model is needed
+            stack.push_async_callback(tracker.close)
         if len(stories) < len(questions):
             daemon = await stack.enter_async_context(Asker(settings.broker()))
         for question in questions:
@@ -73,9 +77,17 @@ def describe(answer: Answer) -> str:
     cost, label = answer.cost, "" if answer.id is None else f"{answer.id}: "
     lines = [f"{label}{answer.choices[answer.answer]} ({answer.p[answer.answer]:.0%})"]
     lines.append(f"  {'asked':21} {answer.asked}{' of ' * bool(answer.agents)}{' > '.join(answer.agents)}")
+    notes = {
+        "supposing": answer.premise,
+        "looking for": "the least likely choice" * answer.inverted,
+        "missed": " ".join(each.text for each in answer.story if each.witnessed is not None and each.witnessed < 0.5),
+        "left out": " ".join(each.text for each in answer.story if each.witnessed is None),
+        "no longer kept": f"{answer.forgotten} actions" * bool(answer.forgotten),
+    }
+    lines += [f"  {name:21} {shorten(text, WIDTH, placeholder=' ...')}" for name, text in notes.items() if text]
     for variable in answer.model:
         p, likeliest = max(zip(variable.posterior, variable.hypotheses))
         lines.append(f"  {variable.name:15} {p:4.0%}  {' '.join(likeliest.split()) or 'nothing'}")
-    spent = f"{cost.tokens} tokens, {cost.depth} calls deep, {cost.seconds:.1f} s"
+    spent = f"{cost.tokens} tokens, {cost.depth} calls deep, {cost.seconds:.1f} s on {answer.llm}"
     lines.append(f"  utility {answer.utility:.3f}, with {len(answer.tried)} models tried; {spent}")
     return "\n".join(map(printable, lines))

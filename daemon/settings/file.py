@@ -12,7 +12,6 @@ from msgspec.structs import fields
 from tomd.clients.errors import TomdError
 from tomd.daemon.settings.sections import Settings
 from tomd.daemon.sources.source import Source, with_preset
-from tomd.inference.llm.settings import DEFAULT_MODEL
 
 BUNDLED = Path(str(files("tomd.deploy")), "campus.toml")
 _SECTIONS: dict[str, Any] = {entry.name: entry.type for entry in fields(Settings)} | {"source": Source}
@@ -51,7 +50,7 @@ def _turn_on_sections(settings: Settings, table: dict[str, Any]) -> None:
     if "site" in table or "llm" not in table:
         settings.site.path = settings.site.path or str(BUNDLED.parent / "campus")
     if "llm" in table:
-        settings.llm.model = settings.llm.model or DEFAULT_MODEL
+        settings.llm = settings.llm.with_models()
     if "cluster" in table:
         settings.cluster.nats = settings.cluster.servers() or "nats://127.0.0.1:4222"
 
@@ -62,10 +61,9 @@ def _resolve_paths(settings: Settings, path: Path) -> None:
 
     settings.state.dir = settings.state.dir and beside(settings.state.dir)
     settings.site.path = settings.site.path and beside(settings.site.path)
-    if settings.llm.model and not settings.llm.url and Path(beside(settings.llm.model)).is_dir():
-        settings.llm.model = beside(settings.llm.model)
-    if settings.llm.embeddings and Path(beside(settings.llm.embeddings)).is_dir():
-        settings.llm.embeddings = beside(settings.llm.embeddings)
+    for key in ("embeddings",) if settings.llm.url else ("embeddings", "model", "question_model"):
+        if (name := getattr(settings.llm, key)) and Path(beside(name)).is_dir():
+            setattr(settings.llm, key, beside(name))
     settings.llm.examples = settings.llm.examples and beside(settings.llm.examples)
     for section in (settings.mqtt, settings.http, settings.llm, settings.privacy, settings.cluster):
         for key in section.__struct_fields__:

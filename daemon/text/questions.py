@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 import anyio
 import msgspec
+from msgspec.structs import replace
 
 from tomd.clients.errors import TomdError, Unavailable, fault
 from tomd.clients.messages import ENCODERS, Refusal, decode_items
@@ -14,7 +16,8 @@ from tomd.daemon.monitoring.metrics import Metrics
 from tomd.daemon.text.worker import LlmStatus, TextWorker
 from tomd.daemon.web.queries import QueryService
 from tomd.inference.autotom.questions.discovery import answer
-from tomd.inference.autotom.questions.live_agent import with_agent_story
+from tomd.inference.autotom.questions.live_agent import LiveQuestions, LiveStory
+from tomd.inference.autotom.questions.story import read_story
 from tomd.inference.llm.errors import LlmError
 
 MAX_QUESTIONS = 32  # at once
@@ -29,6 +32,7 @@ class QuestionService:
     def __init__(self, text_worker: TextWorker | None, queries: QueryService, metrics: Metrics) -> None:
         self._text_worker, self._queries, self._metrics = text_worker, queries, metrics
         self._asking, self._requests = 0, asyncio.Queue[Message](2 * MAX_QUESTIONS)
+        self._live = LiveQuestions()
 
     @property
     def has_llm(self) -> bool:
@@ -74,18 +78,17 @@ class QuestionService:
             raise TomdError("questions need an [llm] in the settings")
         if self._asking > MAX_QUESTIONS:
             raise Unavailable(f"{MAX_QUESTIONS} questions are being answered already")
-        if question.agent is not None:
-            question = await self._about(question.agent, question)
-        if (answered := await self._text_worker.consult(lambda scorer: answer(question, scorer))) is None:
+        work = partial(answer, question)
+        if question.agent is None:
+            read_story(question.story)  # before a model is fetched for nothing
+        elif told := await self._queries.look_up("story", question.agent):
+            work = partial(self._live.answer, question, msgspec.json.decode(told, type=LiveStory))
+        else:
+            raise TomdError("that agent is not being followed, or has done and said nothing lately")
+        if (answered := await self._text_worker.consult(work)) is None:
             raise Unavailable("the LLM was restarted; ask again")
         self._metrics.totals["questions_answered"] += 1
-        return answered
-
-    async def _about(self, name: str, question: Question) -> Question:
-        """The question, with the live agent's episode as its story. A story that was given too comes first."""
-        if not (told := await self._queries.look_up("story", name)):
-            raise TomdError("that agent is not being followed, or has done and said nothing lately")
-        return with_agent_story(question, msgspec.json.decode(told))
+        return replace(answered, llm=self._text_worker.question_model_name)
 
 
 def _decode(payload: bytes) -> Question:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, repeat
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -19,6 +19,7 @@ from tomd.daemon.storage.store import Unwritable
 from tomd.inference.autotom.backends import Backend, open_backend
 from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.questions.scorers import LlmScorer
+from tomd.inference.background_model import BackgroundModel
 from tomd.inference.llm.errors import LlmError, LlmState, UnsupportedCall
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.tracking.agent import Agent
@@ -31,6 +32,15 @@ Result = TypeVar("Result")
 log = structlog.get_logger()
 
 
+class QuestionModelStatus(Struct):
+    """How the separate model for questions is doing. It is `idle` until the first question."""
+
+    model: str
+    state: Literal["idle", "loading", "ready"]
+    stage: str  # of loading: starting, downloading or loading
+    share: float  # of that stage which is done
+
+
 class LlmStatus(Struct):
     """How the language model is doing. Nothing here quotes an event, a reply or a key."""
 
@@ -40,6 +50,7 @@ class LlmStatus(Struct):
     method: str | None  # until the model has been opened
     pending: int  # actions that wait to be scored
     set_aside: int  # texts that the model has refused
+    questions: QuestionModelStatus | None = None  # unless `model` answers them too
 
 
 class TextWorker:
@@ -56,12 +67,19 @@ class TextWorker:
         self._backend: Backend | None = None
         self._error: LlmError | None = None  # why the model is not ready, once it has been tried
         self._tried, self._failed, self._consulting = asyncio.Event(), asyncio.Event(), set[anyio.CancelScope]()
+        self.question_model_name, own = settings.question_model or settings.model, settings.for_questions()
+        self._question_model = own and BackgroundModel(own, None, self._report)
         metrics.add_gauge("llm_ready", "1 while the LLM is ready", lambda: self._state()[0] == "ready")
         metrics.add_gauge("llm_pending", "Actions that wait for the LLM", self._pending)
 
     def status(self) -> LlmStatus:
         method, set_aside = self._backend.method if self._backend else None, self._metrics.totals["texts_set_aside"]
-        return LlmStatus(*self._state(), self._settings.model, method, self._pending(), set_aside)
+        status = LlmStatus(*self._state(), self._settings.model, method, self._pending(), set_aside)
+        if own := self._question_model:
+            status.questions = QuestionModelStatus(
+                self.question_model_name, own.state, own.progress.stage, own.progress.share
+            )
+        return status
 
     def submit(self, agents: Iterable[Agent]) -> None:
         """Queues those of the agents that have text to weigh."""
@@ -74,12 +92,16 @@ class TextWorker:
         """Drops the back end with all its caches, which hold what agents did and said."""
         self._scope.cancel()
         self._drop_backend()
+        if self._question_model:
+            self._question_model.drop()
 
     async def consult(self, work: Callable[[LlmScorer], Awaitable[Result]]) -> Result | None:
         """Runs the work with the language model, or raises if that is not ready. None if it is restarted meanwhile."""
         self._consulting.add(scope := anyio.CancelScope())
         try:
             with scope:
+                if self._question_model:
+                    return await self._question_model.use(lambda backend: backend.consult(work))
                 if not self._error:
                     with anyio.move_on_after(LOADING_PATIENCE):
                         await self._tried.wait()
@@ -88,7 +110,7 @@ class TextWorker:
                 return await self._backend.consult(work)
             return None
         except LlmError as error:
-            if not isinstance(error, UnsupportedCall):  # which concerns this question alone
+            if not (isinstance(error, UnsupportedCall) or self._question_model):  # or it concerns questions alone
                 self._fail(error)
             raise
         finally:

@@ -16,7 +16,7 @@ from tomd.daemon.storage.repository import AgentRepository
 from tomd.daemon.web import views
 from tomd.daemon.web.cache import PosteriorCache
 from tomd.daemon.web.forecaster import PathForecaster
-from tomd.inference.autotom.questions.live_agent import recent_story
+from tomd.inference.autotom.questions.live_agent import LiveStory
 
 Subject = Literal["posterior", "detail", "past", "paths", "story"]
 
@@ -68,7 +68,7 @@ class LocalQueryService:
             return None
         agent = self._repository.agent(name)
         if about == "story":
-            return ENCODERS["json"](recent_story(agent.episode)) if agent.episode else None
+            return ENCODERS["json"](LiveStory.of(agent.episode)) if agent.episode else None
         model = self._repository.tracker.model
         if about == "paths":
             body = await self._forecaster.paths(agent, model)

@@ -17,6 +17,7 @@ from tomd.inference.llm.backends import open_client, open_local_model
 from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.completions import EchoCompleter, ForcedTokenCompleter, GrammarCompleter
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
+from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.settings import LlmSettings
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
@@ -93,10 +94,10 @@ class Backend:
 
 @asynccontextmanager
 async def open_backend(
-    settings: LlmSettings, key: str | None = None, report: Report = lambda kind: None
+    settings: LlmSettings, key: str | None = None, report: Report = lambda kind: None, progress: Progress | None = None
 ) -> AsyncIterator[Backend]:
     """Opens the server at `settings.url`, or else the local model. Raises LlmError if it cannot be used now."""
-    async with open_client(settings, key) if settings.url else open_local_model(settings) as model:
+    async with open_client(settings, key) if settings.url else open_local_model(settings, progress) as model:
         backend = Backend(_methods(model) if isinstance(model, OpenAiClient) else [TokenLikelihood(model)], report)
         await backend.probe()
         yield backend

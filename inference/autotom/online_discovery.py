@@ -2,7 +2,7 @@
 
 The filter assumes that people see everything, so someone who looks in the wrong cupboard seems to want what is in it.
 When the posterior is uncertain, or its likeliest goal has just changed, the newest action is scored again under a model
-with an observation and a belief. That model is adopted if its utility is higher.
+with a belief. That model is adopted if its utility is higher.
 """
 
 import numpy as np
@@ -10,15 +10,17 @@ import numpy as np
 from tomd.clients.messages import DIGITS, Belief
 from tomd.inference.autotom.particle_filter import posterior, prior
 from tomd.inference.autotom.questions.call_cache import CallCache
-from tomd.inference.autotom.questions.extraction import PERSON, Query, Timeline, witnessed
 from tomd.inference.autotom.questions.factors import entropy, marginal
 from tomd.inference.autotom.questions.inverse_planning import InversePlanner
 from tomd.inference.autotom.questions.live_agent import story
+from tomd.inference.autotom.questions.query import PERSON, Query
 from tomd.inference.autotom.questions.scorers import LlmScorer
-from tomd.inference.autotom.questions.structures import ALPHA, MIN_UTILITY, POMDP
+from tomd.inference.autotom.questions.structures import ALPHA, MIN_UTILITY, StepStructure
+from tomd.inference.autotom.questions.timeline import Timeline
 from tomd.inference.tracking.episode_state import SET_ASIDE, Episode, Particle
 
 GOALS = 4  # the likeliest, before the action or after it
+WITH_BELIEF = StepStructure("state", action="with goal")
 
 
 async def reconsider(agent: str, scorer: LlmScorer, episode: Episode) -> None:
@@ -33,16 +35,16 @@ async def reconsider(agent: str, scorer: LlmScorer, episode: Episode) -> None:
         return
     rows = np.argsort(-np.maximum(before, after)[:-1])[:GOALS]
     goals = tuple(f"The person wants to {particles[row].goal}." for row in rows)
-    events, cache = tuple(story(episode, count)), CallCache(scorer, agent)
+    events, cache = tuple(story(episode.context, episode.observations[:count])), CallCache(scorer, agent)
     with cache.counting():
-        timeline = Timeline.of(events, await witnessed(PERSON, events, cache), {len(events) - 1: "action"})
+        timeline = Timeline(events, [1.0] * len(events), {len(events) - 1: "Action"})
         query = Query("goal", "What does the person want?", goals, (PERSON,))
-        richer = await InversePlanner(query, timeline, cache, prior=before[rows]).solve({0: POMDP})
+        richer = await InversePlanner(query, timeline, cache, prior=before[rows]).solve({0: WITH_BELIEF})
 
     # These goals share out anew the mass that they have together, and the rest keep theirs.
     shared = after.copy()
     shared[rows] = richer.p * after[rows].sum()
-    if -entropy(shared) - 3 * ALPHA <= (MIN_UTILITY if has_turned and plain >= MIN_UTILITY else plain):
+    if -entropy(shared) - 2 * ALPHA <= (MIN_UTILITY if has_turned and plain >= MIN_UTILITY else plain):
         return
     shifts = np.log(shared / after).tolist()
     episode.particles = [

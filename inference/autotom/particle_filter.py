@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from tomd.inference.arrays import Array
 from tomd.inference.autotom.likelihood import PROPOSALS, ActionHistory, LikelihoodModel
 from tomd.inference.llm.concurrency import gather_or_cancel
-from tomd.inference.tracking.episode_state import KEPT_ACTIONS, Episode, Particle
+from tomd.inference.tracking.episode_state import Episode, Particle
 
 PARTICLES = 20
 SWITCH = 0.02
@@ -138,7 +138,7 @@ def _pruned(particles: list[Particle], each: float) -> list[Particle]:
 
 
 def _fold(episode: Episode) -> None:
-    """Folds the oldest scored observations into the particles' starting probabilities, and drops their text.
+    """Folds the oldest scored observations into the particles' starting probabilities.
 
     Half a window goes at a time, so that most steps find the beginning of their prompt in a cache.
     """
@@ -150,9 +150,7 @@ def _fold(episode: Episode) -> None:
     episode.particles = [
         Particle(old.goal, start, old.scores[dropped:]) for old, start in zip(episode.particles, starts)
     ]
-    episode.opening = (episode.opening + episode.observations[:dropped])[:KEPT_ACTIONS]
-    episode.folded += dropped
-    episode.observations, episode.weighed = episode.observations[dropped:], episode.weighed - dropped
+    episode.fold(dropped)
 
 
 def _fitting(observations: Iterable[str], size: int) -> int:

@@ -12,15 +12,16 @@ import anyio.to_thread
 
 from tomd.inference.llm.client import OpenAiClient
 from tomd.inference.llm.completer import Completer
+from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.settings import LlmSettings
 
 
 @asynccontextmanager
-async def open_local_model(settings: LlmSettings) -> AsyncIterator[Completer]:
+async def open_local_model(settings: LlmSettings, progress: Progress | None = None) -> AsyncIterator[Completer]:
     """Loads the model into this process, and runs it until the block ends."""
     # Importing torch takes seconds, and a first download may take minutes.
     local = await anyio.to_thread.run_sync(import_module, "tomd.inference.llm.local")
-    load = partial(local.LocalModel, settings.model, settings.cache_mb * 2**20)
+    load = partial(local.LocalModel, settings.model, settings.cache_mb * 2**20, progress)
     model = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(model.run)

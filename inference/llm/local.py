@@ -10,11 +10,13 @@ import transformers
 from more_itertools import chunked
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from tomd.inference.llm import int8
 from tomd.inference.llm.completer import NO_THINKING, PLACEHOLDER_CHAT, Lines, split_frame
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
 from tomd.inference.llm.fair_queue import FairQueue, resolve
 from tomd.inference.llm.plain_passes import PlainPasses, shares_prefixes
 from tomd.inference.llm.prefix_cache import PrefixNode, PrefixTree
+from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.usage import USAGE, Usage, record_usage
 
 ENDINGS_A_JOB = 32
@@ -33,14 +35,18 @@ class _Job(NamedTuple):
 _Turn = tuple[_Job, asyncio.Future[list[Any]]]
 
 
-def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
+def load_model(name: str, progress: Progress | None = None) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Loads a model and its tokenizer. `name` is a model on the Hugging Face hub, or a folder."""
     transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     device, can = "cuda" if torch.cuda.is_available() else "cpu", torch.cpu.get_capabilities()
     dtype = torch.bfloat16 if device == "cuda" or can.get("avx512_bf16") or can.get("amx_bf16") else torch.float32
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        name,
+        dtype=dtype,
+        use_safetensors=True,
+        trust_remote_code=False,
+        tqdm_class=(progress or Progress()).bar("downloading"),
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     return model.to(device).eval(), tokenizer
@@ -49,18 +55,20 @@ def load_model(name: str) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
 class LocalModel:
     """A completer that batches the requests of all waiting agents into one forward pass, which runs in a thread."""
 
-    def __init__(self, name: str, cache_bytes: float) -> None:
+    def __init__(self, name: str, cache_bytes: float, progress: Progress | None = None) -> None:
         try:
-            model, tokenizer = load_model(name)
+            model, tokenizer = load_model(name, progress := progress or Progress())
             chat = tokenizer.chat_template and tokenizer.apply_chat_template(
                 PLACEHOLDER_CHAT, tokenize=False, add_generation_prompt=True, **NO_THINKING
             )
+            if is_quantised := int8.suits(model):
+                int8.quantise(model, progress.bar("loading"))
             kind = PrefixTree if shares_prefixes(model, tokenizer) else PlainPasses
             self.tree, self._frame = kind(model, tokenizer, cache_bytes), split_frame(str(chat))
         except Exception as error:  # each architecture, file format and device has errors of its own
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise LlmError(f"llm.model {name!r} cannot be loaded: {cause}") from error
-        self.method = f"{self.tree.method} on {self.tree.device}"
+        self.method = f"{self.tree.method} on {self.tree.device}{' in 8 bits' * is_quantised}"
         self._queue = FairQueue[_Job, list[Any]]()
 
     async def frame(self) -> tuple[str, str]:

@@ -23,6 +23,7 @@ from tomd.inference.llm.errors import UnsupportedCall
 from tomd.inference.llm.tokens import ANCHOR, without_anchor
 
 TOP_K, TEMPERATURE = 20, 0.8  # of sampling
+DRAFT_TOKENS = 3  # for each token that matches
 FULL, SLIDING = "full_attention", "sliding_attention"
 MAX_LINE = 1_500  # tokens; only text in a script that the model cannot read comes to more
 
@@ -92,11 +93,13 @@ class PrefixTree:
         """Ways in which the text might go on, each up to the end of its line."""
         self.read([path := self.path(text)])
         cache = self._cache(path)
+        if count == 1:
+            return first_lines([self._decode_greedily(path, cache, max_tokens)])
         cache.batch_repeat_interleave(count)
         token = torch.full((count, 1), path[-1].tokens[-1], device=self.device)
         generator, drawn, endings = torch.Generator(token.device).manual_seed(0), list[Tensor](), [""]
         while len(drawn) < max_tokens and not all("\n" in ending for ending in endings):
-            top = self._model(token, cache=cache, use_cache=True).logits[:, -1].float().topk(TOP_K if count > 1 else 1)
+            top = self._model(token, cache=cache, use_cache=True).logits[:, -1].float().topk(TOP_K)
             token = top.indices.gather(
                 1, torch.multinomial((top.values / TEMPERATURE).softmax(1), 1, generator=generator)
             )
@@ -109,6 +112,23 @@ class PrefixTree:
         while self.bytes > self._max_bytes:
             state = self._lines.popitem(last=False)[1].state
             self.bytes -= 0 if state is None else state.nbytes
+
+    def _decode_greedily(self, path: list[PrefixNode], cache: DynamicCache, max_tokens: int) -> str:
+        """Prompt lookup decoding: each pass also checks a draft that is copied from the prompt.
+
+        The result is that of a pass for each token, but text that quotes the prompt needs far fewer.
+        """
+        tokens = [path[0].tokens[0], *(token for line in path for token in line.tokens[1:])]
+        size, text = len(tokens), ""
+        while len(tokens) < size + max_tokens and "\n" not in text:
+            fed = torch.tensor([[tokens[-1], *(draft := _draft(tokens))]], device=self.device)
+            best = self._model(fed, cache=cache, use_cache=True).logits[0].argmax(1).tolist()
+            agreed = next((n for n, token in enumerate(draft) if token != best[n]), len(draft))
+            tokens += best[: agreed + 1]
+            cache.crop(agreed - len(draft))
+            self.tokens_read += agreed + 1
+            text = self._decode(torch.tensor([tokens[size:]]))[0]
+        return text
 
     def _new_line(self, parent: PrefixNode | None, text: str) -> PrefixNode:
         # What a user wrote stays text, even if it spells one of the model's control tokens.
@@ -156,6 +176,15 @@ def layer_types(model: PreTrainedModel) -> set[str]:
 def first_lines(texts: list[str]) -> list[str]:
     """The first line of each text that has a whole one."""
     return [text.partition("\n")[0] for text in texts if "\n" in text]
+
+
+def _draft(tokens: list[int]) -> list[int]:
+    """What followed the last few tokens when they last occurred."""
+    for size in (3, 2, 1):
+        for end in range(len(tokens) - 1, size, -1):
+            if tokens[end - size : end] == tokens[-size:]:
+                return tokens[end : end + DRAFT_TOKENS * size]
+    return []
 
 
 def _mask(old: list[PrefixNode], new: list[PrefixNode]) -> Tensor:

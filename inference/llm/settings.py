@@ -6,10 +6,12 @@ from typing import Annotated
 from urllib.parse import parse_qs, urlsplit
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from tomd.clients.messages import MAX_CONTEXT, MAX_GOALS, MAX_NAME
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_QUESTION_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 DEFAULT_EMBEDDINGS = "Xenova/all-MiniLM-L6-v2"
 
 Positive = Annotated[float, Meta(gt=0, le=1e12)]
@@ -34,6 +36,7 @@ class LlmSettings(Struct):
         | Annotated[dict[GoalText, Positive], Meta(max_length=MAX_GOALS)]
     ) = []
     context: Annotated[str, Meta(max_length=MAX_CONTEXT)] = ""
+    question_model: str = ""
 
     def __post_init__(self) -> None:
         url = urlsplit(self.url or "http://unused")
@@ -41,6 +44,19 @@ class LlmSettings(Struct):
         query = parse_qs(url.query, keep_blank_values=True).keys() - {"api-version"}
         if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or query:
             raise ValueError("llm.url is like http://127.0.0.1:8000/v1, and holds no key; see llm.key_file")
+
+    def with_models(self) -> "LlmSettings":
+        """The settings with both models named. The default for actions is too small to answer questions."""
+        model = self.model or DEFAULT_MODEL
+        return replace(
+            self,
+            model=model,
+            question_model=self.question_model or (model if self.model or self.url else DEFAULT_QUESTION_MODEL),
+        )
+
+    def for_questions(self) -> "LlmSettings | None":
+        """The settings of the model that answers questions, or None if that is the same one."""
+        return replace(self, model=self.question_model) if self.question_model not in ("", self.model) else None
 
     def endpoint(self, path: str) -> str:
         """The URL of one of the server's calls. `url` may be that of its chat call, which is what Azure shows."""

@@ -6,6 +6,7 @@ from tomd.clients.messages import Belief
 
 SET_ASIDE = "[set aside]"  # takes the place of an observation that the language model refuses
 KEPT_ACTIONS, KEPT_LENGTH = 12, 120  # of a finished episode: its first actions, and the characters of each
+MAX_EARLIER, EARLIER_LENGTH = 200, 12_000  # observations that the filter is done with, and their characters
 
 
 class PastEpisode(Struct, frozen=True, array_like=True):
@@ -50,7 +51,7 @@ class Episode(Struct, omit_defaults=True):
     hour: float | None = None  # at which it began, on the local clock
     after: str | None = None  # the goal of the episode before it, if that is known or likely
     folded: int = 0  # how many observations came before those that are kept
-    opening: list[str] = field(default_factory=list)  # the first of those, in case the episode is learned from
+    earlier: list[str] = field(default_factory=list)  # as many of those as fit, for questions and for learning
     likeliest: str | None = None  # the goal, if one is likelier than not
     outcome: str | None = None  # the goal, once the sender has said what it was
 
@@ -72,6 +73,15 @@ class Episode(Struct, omit_defaults=True):
     def is_due(self) -> bool:
         """Whether the filter has work to do."""
         return self.pending > 0 or (bool(self.candidates) and self.candidates != [p.goal for p in self.particles])
+
+    def fold(self, count: int) -> None:
+        """Takes the first observations from the filter. If they do not fit, repeats go before the oldest."""
+        earlier = self.earlier + self.observations[:count]
+        while len(earlier) > MAX_EARLIER or sum(map(len, earlier)) > EARLIER_LENGTH:
+            first, last = min(KEPT_ACTIONS, len(earlier) - 1), {text: n for n, text in enumerate(earlier)}
+            del earlier[next((n for n in range(first, len(earlier)) if last[earlier[n]] > n), first)]
+        self.earlier, self.observations = earlier, self.observations[count:]
+        self.folded, self.weighed = self.folded + count, self.weighed - count
 
 
 def goal_key(goal: str) -> str:

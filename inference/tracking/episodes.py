@@ -98,7 +98,7 @@ def _learn(agent: Agent, episode: Episode, goal: str) -> None:
     """Notes what the goal turned out to be, in the list's spelling if it is listed."""
     if key := goal_key(goal):
         episode.outcome = next((each for each in episode.goals if goal_key(each) == key), one_line(goal))
-        if actions := [each for each in episode.opening + episode.observations if each != SET_ASIDE]:
+        if actions := [each for each in episode.earlier + episode.observations if each != SET_ASIDE]:
             agent.remember_episodes([PastEpisode.of(episode.outcome, actions, episode.hour, episode.after)])
 
 

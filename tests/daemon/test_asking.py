@@ -12,6 +12,7 @@ from tests.support import failure, tomd, until
 from tomd.clients import Asker, Event, Question, Robot, Sensor, blocking
 from tomd.clients.errors import TomdError
 from tomd.clients.schemas import SCHEMAS
+from tomd.inference.llm.settings import DEFAULT_MODEL, DEFAULT_QUESTION_MODEL, LlmSettings
 
 STORY = "Ada puts the key in the basket. Ada leaves. Bo moves the key to the box. Ada returns."
 QUESTION = {"id": 7, "story": STORY, "question": "Where does Ada think the key is?", "choices": ["box", "basket"]}
@@ -44,7 +45,7 @@ async def test_the_command_answers_a_file_or_its_options_with_few_and_short_call
         (7, 1, True),
         (7, 0, True),
     ]
-    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (7, 7 * 101, 3)
+    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (5, 5 * 101, 4)
     assert all(body["response_format"]["json_schema"]["strict"] for body in server.requests[-3:])
 
     options = ["--story", STORY, "--question", QUESTION["question"], "--choices", "box", "basket", "--config", config]
@@ -83,6 +84,23 @@ async def test_a_live_agent_is_asked_about_and_never_named_to_the_llm(daemon, se
     answer = await asyncio.to_thread(ask)
     assert (answer.answer, answer.timeline[0].deed) == (1, "The person puts the key in the basket")
     assert "lovelace" not in json.dumps(server.requests)
+
+
+async def test_a_separate_model_for_questions_is_opened_at_the_first_question(daemon, server):
+    service = await started(daemon, server, model="small", question_model="large")
+    assert (service.json("/v1/status")["llm_status"]["questions"]["state"]) == "idle"
+    assert "large" not in {body.get("model") for body in server.requests}
+    status, body = await post(service, QUESTION)
+    assert (status, body["answer"], body["llm"], server.requests[-1]["model"]) == (200, 1, "large", "large")
+    assert (service.json("/v1/status")["llm_status"]["questions"]["state"]) == "ready"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, DEFAULT_QUESTION_MODEL), ({"model": "mine"}, "mine"), ({"url": "http://127.0.0.1:1"}, DEFAULT_MODEL)],
+)
+def test_only_the_default_local_model_leaves_questions_to_a_larger_one(given, expected):
+    assert LlmSettings(**given).with_models().with_models().question_model == expected
 
 
 async def test_with_discovery_a_posterior_carries_the_beliefs_that_explain_an_action(daemon, server):

@@ -168,7 +168,9 @@ async def test_a_program_that_never_closes_its_tracker_exits_cleanly(server):
 async def test_the_manuals_examples_run(page, expected, daemon, server, capsys, monkeypatch, tmp_path):
     """The default model runs for real. The scripted server stands in for a remote or a larger one."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-    code = re.sub(r"http://127.0.0.1:8000/v1|HuggingFaceTB/SmolLM2-1.7B-Instruct", server.url, code)
+    code = re.sub(r"http://127.0.0.1:8000/v1", server.url, code)
+    if page == "questions.md":
+        code = code.replace("TextTracker()", f"TextTracker({server.url!r})")
     if "mqtt://" in code:
         service = await asyncio.to_thread(daemon(None, site=None, llm={"url": server.url}).start)
         code = code.replace("mqtt://127.0.0.1:1883", service.url)

@@ -5,8 +5,11 @@ With a state s, an observation o, a belief b and an action a at each timestep t,
     P(query | s, a) ∝ Σ P(g) Π_t P(o_t | s_t) P(b_t | o_t, b_t-1) P(a_t | b_t, g)
 
 The sum is over the latent variables other than the query. Each has a few hypotheses in words, of which the unlikely are
-dropped. A language model estimates each conditional, as a table with an axis for each parent and a last one for the
-variable itself. The sum is then computed exactly.
+dropped. Each conditional is a table with an axis for each parent and a last one for the variable itself. The sum is
+computed exactly.
+
+An observation's hypotheses are sets of sentences. A belief's are the question's choices if it is asked about. Otherwise
+it is all that was observed, or with no observation, one of the language model's proposals.
 """
 
 import math
@@ -18,21 +21,25 @@ import numpy as np
 
 from tomd.clients.questions import Variable
 from tomd.inference.arrays import Array
-from tomd.inference.autotom.questions import prompts
+from tomd.inference.autotom.questions import conditionals, prompts
 from tomd.inference.autotom.questions.call_cache import CallCache
-from tomd.inference.autotom.questions.english import sentences
-from tomd.inference.autotom.questions.extraction import Query, Timeline
+from tomd.inference.autotom.questions.conditionals import conditional
 from tomd.inference.autotom.questions.factors import Factor, entropy, marginal, normalised
-from tomd.inference.autotom.questions.scorers import PromptInput
-from tomd.inference.autotom.questions.structures import ModelStructure, Node, cost, network, target
+from tomd.inference.autotom.questions.perception import read_timeline
+from tomd.inference.autotom.questions.query import Query, as_in_story
+from tomd.inference.autotom.questions.structures import ModelStructure, Node, StepStructure, cost, network, target
+from tomd.inference.autotom.questions.templates import PromptInput
+from tomd.inference.autotom.questions.timeline import MIN_P, Timeline
+from tomd.inference.autotom.questions.words import mentions, sentences
 from tomd.inference.llm.completer import Lines
 from tomd.inference.llm.concurrency import gather_or_cancel
 from tomd.inference.tracking.episode_state import one_line
 
-UNCERTAIN_EVENTS = 2  # the least certain events, each of which an observation may hold or lack
 BELIEFS, GOALS = 2, 1  # hypotheses proposed for a variable that is not asked about
 PRUNE_BELOW = 0.1  # of the best hypothesis's likelihood; anything less is reduced away
-MIN_RATIO = 1e-3  # of the best; no single estimate may rule anything out
+STATED = 0.8  # how sure the model must be that the story states the goal; anything less is its own leaning
+SEQUEL = 4  # sentences after a claim, which may show whether it was true
+FADE = 0.7  # the exponent on an action's evidence for a goal, for each later action; people change their minds
 
 _GOAL_CUES = {"goal": "{} wants to", "preference": "{} prefers"}
 
@@ -46,6 +53,7 @@ class Solution(NamedTuple):
     nodes: list[Node]
     hypotheses: Mapping[Node, Lines]
     factors: list[Factor]
+    spans: Mapping[Node, range]  # the events that each observation covers
 
     def described(self) -> list[Variable]:
         return [
@@ -68,7 +76,7 @@ class InversePlanner(NamedTuple):
     cache: CallCache
     corrections: Mapping[str, str] = {}
     reduces: bool = True
-    prior: Array | None = None  # of the goals that are asked about; even, if left out
+    prior: Array | None = None  # of the goals that are asked about; the story tells, if left out
 
     async def solve(self, structure: ModelStructure) -> Solution:
         return await _Inference(self, structure).solve()
@@ -81,149 +89,188 @@ class _Inference:
         self._planner, self._structure = planner, structure
         self._query, self._timeline, self._cache = planner.query, planner.timeline, planner.cache
         self._nodes = network(structure, planner.query.asked, planner.timeline.actions)
-        self._observed: dict[Node, list[tuple[Lines, float]]] = {}
+        self._values: dict[Node, Lines] = {}
+        self._priors: dict[Node, Array] = {}  # of the variables whose hypotheses come with their probabilities
+        self._spans = {
+            observation: range(self._upto(before) if (before := node.parent("belief")) else 0, self._upto(node))
+            for node in self._nodes
+            if (observation := node.parent("observation"))
+        }
 
     async def solve(self) -> Solution:
-        nodes, query = self._nodes, self._query
-        self._observed = {node: self._observations(node) for node in nodes if node.kind == "observation"}
-        self._values: dict[Node, Lines] = dict(zip(nodes, await gather_or_cancel(*map(self._hypotheses, nodes))))
-        if self._planner.reduces and query.asked != "belief":
-            await self._reduce_beliefs()
+        nodes = self._nodes
+        for node in nodes:
+            self._values[node] = await self._hypotheses(node)
         tables = await gather_or_cancel(*map(self._table, nodes))
         factors = [Factor((*(each.name for each in node.parents), node.name), log) for node, log in zip(nodes, tables)]
-        p = marginal(factors, target(nodes, query.asked).name)
-        return Solution(self._structure, p, -entropy(p) - cost(nodes), nodes, self._values, factors)
+        p = marginal(factors, target(nodes, self._query.asked).name)
+        p = normalised(-np.log(p)) if self._query.is_inverted else p
+        return Solution(self._structure, p, -entropy(p) - cost(nodes), nodes, self._values, factors, self._spans)
 
     async def _hypotheses(self, node: Node) -> Lines:
-        query, agent = self._query, self._query.agent
+        query, corrected = self._query, self._planner.corrections.get(node.name)
         if node.is_observed:
-            return (self._timeline.events[self._upto(node.step)],)
+            return (self._timeline.events[self._timeline.deeds[node.step or 0]],)
+        if corrected is not None and node != target(self._nodes, query.asked):
+            return ("\n".join(sentences(corrected)) if node.kind == "observation" else one_line(corrected),)
         if node.kind == "observation":
-            return tuple("\n".join(events) for events, _ in self._observed[node])
-        if node == target(self._nodes, query.asked):
-            return query.choices
-        if node.name in self._planner.corrections:
-            return (one_line(self._planner.corrections[node.name]),)
+            return self._observations(node)
         if node.kind == query.asked:
             return query.choices
         if node.kind in _GOAL_CUES:
-            return await self._propose(_GOAL_CUES[node.kind].format(agent), GOALS) or (f"{agent} has an everyday aim.",)
-        is_of_another = self._structure[node.step or 0].belief == "interactive" and len(query.agents) < 2
-        proposals = await self._propose(f"{agent} thinks that{' the other person' * is_of_another}", BELIEFS)
-        return (f"{agent} thinks that things are as the story says.", *proposals)
+            return await self._propose(_GOAL_CUES[node.kind].format(query.agent), GOALS) or (
+                f"{query.agent} has an aim.",
+            )
+        if self._is_knowledge(node):
+            return tuple(dict.fromkeys(map(_joined, self._combinations(node))))
+        if self._structure[node.step or 0].belief == "interactive":
+            return await self._goals_of_another(node)
+        if before := node.parent("belief"):
+            return self._values[before]
+        proposals = await self._propose(f"{query.agent} thinks that", BELIEFS)
+        return (f"{query.agent} knows how things really are.", *proposals)
 
-    async def _propose(self, cue: str, count: int) -> Lines:
-        context = self._timeline.events
-        proposals = await self._cache.write(
-            prompts.PROPOSE, context, PromptInput((f"Question: {self._query.question}",), cue), count
-        )
+    def _observations(self, node: Node) -> Lines:
+        """What the agent may have perceived since the belief before: sentences of the story, and sights."""
+        found = dict[str, float]()
+        for witnessed, log_p in self._timeline.subsets():
+            text = "\n".join(self._timeline.perceived(self._spans[node], witnessed))
+            found[text] = found.get(text, 0) + math.exp(log_p)
+        least = max(found.values()) * PRUNE_BELOW * self._planner.reduces
+        found = {text: p for text, p in found.items() if p > least}
+        self._priors[node] = np.array(list(found.values()))
+        return tuple(found)
+
+    async def _goals_of_another(self, node: Node) -> Lines:
+        """An interactive belief: the agent's own inverse planning on someone else, from what the agent witnessed."""
+        agent, known = self._query.agent, self._known(self._upto(node))
+        other = await as_in_story(f"the one whom {agent} deals with", known, self._cache)
+        goals = await self._propose(_GOAL_CUES["goal"].format(other), BELIEFS, known) if known else ()
+        if len(goals) > 1:
+            query = Query("goal", f"What does {other} want?", goals, (other,))
+            timeline = await read_timeline(query, known, self._cache)
+            structure = {max(timeline.actions, default=0): StepStructure(action="with goal")}
+            self._priors[node] = (await InversePlanner(query, timeline, self._cache).solve(structure)).p
+        return tuple(f"{agent} thinks that {goal}" for goal in goals) or (f"{agent} does not know what others want.",)
+
+    async def _propose(self, cue: str, count: int, story: Lines = ()) -> Lines:
+        item = PromptInput((f"Question: {self._query.question}",), cue)
+        (proposals,) = await self._cache.write(prompts.PROPOSE, story or self._timeline.events, [item], count)
         return tuple(f"{cue} {proposal.removeprefix(cue).strip()}." for proposal in proposals)
-
-    def _observations(self, node: Node) -> list[tuple[Lines, float]]:
-        """Which of the step's events the agent may have witnessed, each with its log-probability."""
-        if node.name in self._planner.corrections:
-            return [(sentences(self._planner.corrections[node.name]), 0.0)]
-        (belief,) = (each for each in self._nodes if node in each.parents)
-        events, p = self._timeline.events, np.clip(self._timeline.witnessed, MIN_RATIO, 1 - MIN_RATIO)
-        span = self._span(belief)
-        uncertain, found = sorted(span, key=lambda event: abs(p[event] - 0.5))[:UNCERTAIN_EVENTS], []
-        for flags in product((True, False), repeat=len(uncertain)):
-            held = {event: p[event] >= 0.5 for event in span} | dict(zip(uncertain, flags))
-            log_p = sum(math.log(p[event] if flag else 1 - p[event]) for event, flag in zip(uncertain, flags))
-            found.append((tuple(events[event] for event in span if held[event]), log_p))
-        found.sort(key=lambda each: -each[1])
-        return [each for each in found if not self._planner.reduces or each[1] > found[0][1] + math.log(PRUNE_BELOW)]
-
-    async def _reduce_beliefs(self) -> None:
-        """Drops the belief hypotheses that make their timestep's action unlikely under every goal."""
-        actions = [node for node in self._nodes if node.is_observed and node.parent("belief")]
-        for action, table in zip(actions, await gather_or_cancel(*map(self._table, actions))):
-            belief, best = action.parents[0], table.reshape(len(table), -1).max(1)
-            self._values[belief] = tuple(np.array(self._values[belief], object)[best > math.log(PRUNE_BELOW)])
 
     async def _table(self, node: Node) -> Array:
         """log P(node | parents), with an axis for each parent and then its own."""
-        values, shape = self._values[node], [len(self._values[each]) for each in (*node.parents, node)]
-        if node.kind == "observation":
-            return _conditional(np.array([log_p for _, log_p in self._observed[node]]))
-        # With no action to go by, a goal is whatever the story says that it is.
-        if node.kind in _GOAL_CUES and (node.kind != self._query.asked or self._timeline.actions):
-            prior = self._planner.prior if node.kind == self._query.asked else None
-            return _conditional(np.zeros(shape)) if prior is None else np.log(prior / prior.sum())
-        if node.kind == "belief":
-            return _conditional(np.reshape(await self._beliefs(node), shape)) if len(values) > 1 else np.zeros(shape)
-        minds = list(product(*(map(self._supposed, self._values[parent]) for parent in node.parents)))
-        step = max(self._structure) if node.step is None else node.step
-        context = self._known(step)
+        query, shape = self._query, [len(self._values[each]) for each in (*node.parents, node)]
         if node.is_observed:
-            log = np.reshape(
-                await self._cache.choose(
-                    prompts.ACTION_LIKELIHOOD, context, [PromptInput(m, "Next:", values) for m in minds]
-                ),
-                shape,
-            )
-            return np.asarray(np.maximum(log - log.max(), math.log(MIN_RATIO)))
-        return _conditional(
-            np.reshape(await score_choices(self._cache, context, minds, self._query.question, values), shape)
-        )
+            p = np.reshape(await self._likelihood(node), shape)
+            later = sum(each.is_observed and (each.step or 0) > (node.step or 0) for each in self._nodes)
+            return np.asarray(np.log(np.maximum(p / p.max(), MIN_P)) * (FADE**later if query.asked == "goal" else 1))
+        if node in self._priors or shape[-1] == 1:
+            return conditional(np.broadcast_to(self._priors.get(node, 1.0), shape))
+        if node.kind == "belief":
+            return conditional(np.reshape(await self._belief_update(node), shape))
+        if node.kind in _GOAL_CUES and (node.kind != query.asked or self._timeline.actions):
+            return conditional(await self._goal_prior() if node.kind == query.asked else np.ones(shape))
+        return conditional(np.reshape(await self._prediction(node), shape))
 
-    async def _beliefs(self, node: Node) -> list[Array]:
-        values, observation, before = self._values[node], node.parent("observation"), node.parent("belief")
-        everything = tuple(self._timeline.events[event] for event in self._span(node))
-        question = self._query.factual if self._query.asked == "belief" else f"What does {self._query.agent} think?"
+    async def _goal_prior(self) -> Array:
+        """What the story says of the agent, apart from the actions, may already tell the goal."""
+        if self._planner.prior is not None:
+            return self._planner.prior
+        about = tuple(self._timeline.events[n] for n, role in self._timeline.roles.items() if role == "Description")
+        told, untold = await conditionals.told(self._cache, self._query, about, self._planner.reduces)
+        return told + untold / len(told) if told.max() > STATED else np.ones(len(told))
 
-        async def after(events: Lines, earlier: str | None) -> Array:
-            if not events and earlier in values:  # with nothing new, a belief stays
-                return np.where(np.array(values) == earlier, 0.0, -np.inf)
-            story = (f"At first: {question} {earlier}", *events) if earlier else events
-            return (await score_choices(self._cache, story, [()], question, values))[0]
+    async def _belief_update(self, node: Node) -> list[Array]:
+        """P(belief | observation, the belief before). A belief stays as it is until something tells against it."""
+        values, has_observation = np.array(self._values[node]), bool(node.parent("observation"))
+        if self._query.asked != "belief" and self._is_knowledge(node):
+            return [1.0 * (values == _joined(each)) for each in self._combinations(node)]
 
-        seen = [events for events, _ in self._observed[observation]] if observation else [everything]
+        async def after(observed: str = "", before: str = "") -> Array:
+            known = (*([before] if before and before not in values else []), *observed.splitlines())
+            told, untold = np.zeros(len(values)), 1.0
+            if self._query.asked == "belief":
+                told, untold = await conditionals.told(self._cache, self._query, known, self._planner.reduces)
+            return np.asarray(told + untold * (values == before if before in values else 1 / len(values)))
+
         return await gather_or_cancel(
-            *(after(*given) for given in product(seen, self._values[before] if before else [None]))
+            *(after(*each) if has_observation else after("", *each) for each in self._combinations(node))
         )
 
-    def _supposed(self, value: str) -> str:
-        """A bare choice, such as "the drawer", means nothing without its question."""
-        is_bare = value in self._query.choices and self._query.agent.casefold() not in value.casefold()
-        return f"Suppose: {self._query.question} {value}" if is_bare else f"Suppose: {value}"
+    async def _likelihood(self, node: Node) -> Array:
+        """P(the action or utterance | belief, goal)."""
+        query, timeline, belief = self._query, self._timeline, node.parent("belief")
+        (action,), goals = self._values[node], self._suppositions(node.parent("goal", "preference"))
+        step, deeds = node.step or 0, timeline.deeds
+        if node.kind == "utterance" and timeline.evidence == "honesty":
+            beliefs = (
+                [()] * len(self._values[belief])
+                if belief and self._is_knowledge(belief)
+                else self._suppositions(belief)
+            )
+            sequel = timeline.events[deeds[step] + 1 :][:SEQUEL]
+            if (
+                p := await conditionals.claim_likelihood(self._cache, query, action, sequel, beliefs, goals)
+            ) is not None:
+                return p
+        if query.asked == "goal" and deeds[step] in timeline.sights:
+            after = tuple(timeline.events[event] for event in deeds[step : step + 2])
+            p = await conditionals.search_likelihood(self._cache, query, timeline.sights[deeds[step]], after, goals)
+            return np.tile(p, len(self._values[belief]) if belief else 1)
+        # The agent's other actions and sights are evidence of their own, and would count twice if they were shown here.
+        own = {timeline.events[event] for event in deeds} | set(timeline.sights.values())
+        rows = (
+            conditionals.action_likelihood(self._cache, query, tuple(e for e in story if e not in own), action, minds)
+            for story, minds in self._cases(node, () if belief else self._known(deeds[step]))
+        )
+        return np.array(await gather_or_cancel(*rows))
 
-    def _known(self, step: int) -> Lines:
-        """The state at a step; or, where the model has observations, the likeliest account of it that the agent has."""
-        events, upto = self._timeline.events, self._upto(step)
-        if not self._structure[step].observation:
-            return events[:upto]
-        known, belief = list[str](), next((n for n in self._nodes if n.kind == "belief" and n.step == step), None)
-        while belief:
-            observation = belief.parent("observation")
-            known[:0] = self._observed[observation][0][0] if observation else [events[n] for n in self._span(belief)]
-            belief = belief.parent("belief")
-        return tuple(known)
+    async def _prediction(self, node: Node) -> Array:
+        """P(a choice | belief, goal), for a next action, an attitude, a fact, or a goal that is only told."""
+        template = prompts.PREDICTION if node.parent("belief") else prompts.ANSWER
+        rows = (
+            conditionals.answers(self._cache, template, self._query, story, minds, self._planner.reduces)
+            for story, minds in self._cases(node, self._timeline.events)
+        )
+        return np.array(await gather_or_cancel(*rows))
 
-    def _span(self, belief: Node) -> range:
-        """The events since the belief before it."""
-        before = belief.parent("belief")
-        return range(self._upto(before.step) if before else 0, self._upto(belief.step))
+    def _cases(self, node: Node, story: Lines) -> list[tuple[Lines, list[Lines]]]:
+        """The values of a variable's parents, as stories to show, each with what to suppose. Knowledge is a story."""
+        belief, goals = node.parent("belief"), self._suppositions(node.parent("goal", "preference"))
+        if belief and self._is_knowledge(belief):
+            return [(tuple(known.splitlines()), goals) for known in self._values[belief]]
+        return [(story, [(*one, *other) for one, other in product(self._suppositions(belief), goals)])]
 
-    def _upto(self, step: int | None) -> int:
-        """How many events make up the timestep's state. Its action is one of them, unless the action is evidence."""
-        assert step is not None
+    def _suppositions(self, node: Node | None) -> list[Lines]:
+        """Each hypothesis, as lines of a prompt. A bare choice, such as "the drawer", needs its question."""
+        query = self._query
+
+        def line(value: str) -> str:
+            is_bare = value in query.choices and not mentions(value, query.agent)
+            return f"Suppose: {query.question} {value}" if is_bare else f"Suppose: {value}"
+
+        return [(line(value),) for value in self._values[node]] if node else [()]
+
+    def _is_knowledge(self, belief: Node) -> bool:
+        """Whether the belief's hypotheses are what the agent has observed so far."""
+        return self._query.asked != "belief" and bool(belief.parent("observation"))
+
+    def _combinations(self, node: Node) -> list[Lines]:
+        return list(product(*(self._values[parent] for parent in node.parents)))
+
+    def _known(self, count: int) -> Lines:
+        """What the agent most probably perceived of the first events."""
+        return self._timeline.perceived(range(count), self._timeline.subsets()[0][0])
+
+    def _upto(self, belief: Node) -> int:
+        """How many events come before the belief. Its timestep's action is one of them, unless that is evidence."""
+        step = belief.step or 0
         return self._timeline.ends[step] - (
             step in self._timeline.actions and self._structure[step].action != "ignored"
         )
 
 
-async def score_choices(
-    cache: CallCache, story: Lines, minds: list[Lines], question: str, choices: Lines
-) -> list[Array]:
-    """The log-probability of each choice, for each thing that might be in the agent's mind."""
-    if {choice.casefold() for choice in choices} == {"yes", "no"}:
-        return await cache.choose(
-            prompts.CONFIRM, story, [PromptInput(mind, f"{question} Answer yes or no.", choices) for mind in minds]
-        )
-    items = [PromptInput((*mind, f"Question: {question}"), "Answer:", choices) for mind in minds]
-    return await cache.choose(prompts.ANSWER, story, items)
-
-
-def _conditional(log: Array) -> Array:
-    return np.log(normalised(np.maximum(log - log.max(-1, keepdims=True), math.log(MIN_RATIO))))
+def _joined(parents: Lines) -> str:
+    """What someone knows, given an observation and perhaps what they knew before it."""
+    return "\n".join(filter(None, reversed(parents)))

@@ -1,22 +1,64 @@
 """Turns a tracked agent's episode into a story, so that questions can be asked about the agent."""
 
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from cachetools import LRUCache
 from msgspec.structs import replace
 
-from tomd.clients.questions import Question
-from tomd.inference.autotom.questions.english import sentences
-from tomd.inference.autotom.questions.extraction import PERSON
+from tomd.clients.errors import TomdError
+from tomd.clients.questions import Answer, Question
+from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions.query import PERSON
+from tomd.inference.autotom.questions.scorers import LlmScorer
+from tomd.inference.autotom.questions.words import sentences
 from tomd.inference.tracking.episode_state import SET_ASIDE, Episode
 
-MAX_UNSCORED = 50  # observations that a story takes from those still waiting for the filter
+MAX_OBSERVATIONS = 300  # the latest, of an episode whose pending ones have piled up
+REMEMBERED_QUESTIONS = 1_024
 
 
-def story(episode: Episode, count: int | None = None) -> list[str]:
-    """The episode as sentences, up to the action of its first `count` observations, or of all of them."""
-    events = list(sentences(episode.context))
-    for observation in episode.observations[:count]:
+class LiveStory(NamedTuple):
+    """An episode as sentences, and the number of its actions that they leave out."""
+
+    events: list[str]
+    forgotten: int
+
+    @classmethod
+    def of(cls, episode: Episode) -> "LiveStory":
+        kept = [each for each in episode.earlier + episode.observations if each != SET_ASIDE][-MAX_OBSERVATIONS:]
+        forgotten = episode.folded + len(episode.observations) - len(kept)
+        return cls([*story(episode.context, kept), *sentences(episode.state)], forgotten)
+
+
+class LiveQuestions:
+    """Answers questions about agents whose stories go on growing.
+
+    A correction is about the story that was answered before, and not about a later one. A story's id is its length and
+    a digest, so the later story gives back the earlier, and no text is kept here.
+    """
+
+    def __init__(self) -> None:
+        self._last_ids = LRUCache[str, str](REMEMBERED_QUESTIONS)
+
+    async def answer(self, question: Question, live: LiveStory, scorer: LlmScorer) -> Answer:
+        key, events = _digest([question.agent or "", question.question, question.story]), live.events
+        names_a_step = any(name[-1:].isdigit() for name in question.corrections)
+        wanted = question.story_id or (self._last_ids.get(key) if names_a_step else None)
+        if wanted and _id(events := events[: int(wanted.partition("-")[0])]) != wanted:
+            raise TomdError("the story that was asked about is no longer kept; ask again without corrections")
+        self._last_ids[key] = _id(events)
+        answered = await answer(
+            replace(question, corrections={"agents": PERSON} | question.corrections), scorer, events
+        )
+        return replace(answered, story_id=_id(events), forgotten=live.forgotten)
+
+
+def story(context: str, observations: Iterable[str]) -> list[str]:
+    events = list(sentences(context))
+    for observation in observations:
         if observation != SET_ASIDE:
             state, action = _split(observation)
             events += [*sentences(state), f"The person {action}"]
@@ -32,15 +74,9 @@ def _split(observation: str) -> tuple[str, str]:
     return observation[1:end], observation[end + 2 :]
 
 
-def recent_story(episode: Episode) -> list[str]:
-    """The sentences that a question about the agent is answered from. The last one is the current state, if any."""
-    return [*story(episode, episode.weighed + MAX_UNSCORED), episode.state]
+def _id(events: Sequence[str]) -> str:
+    return f"{len(events)}-{_digest(events)}"
 
 
-def with_agent_story(question: Question, recent: Iterable[str]) -> Question:
-    """The question, made to be about the agent whose `recent_story` is given.
-
-    The question's own story is background that the agent's events leave out, so it comes first.
-    """
-    text = "\n".join([question.story, *recent])
-    return replace(question, story=text, corrections={"agents": PERSON} | question.corrections)
+def _digest(texts: Sequence[str]) -> str:
+    return hashlib.sha256(repr(list(texts)).encode()).hexdigest()[:16]

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Asked = Literal["belief", "goal", "action", "attitude", "preference", "fact"]
+Evidence = Literal["perception", "conduct", "honesty"]  # what the first model goes by
 Kind = Literal["observation", "belief", "goal", "preference", "attitude", "action", "utterance", "fact"]
 
 ALPHA = 0.02  # the cost of a latent variable
@@ -24,16 +25,16 @@ class StepStructure(Struct, frozen=True):
     observation: bool = False
     action: Literal["ignored", "evidence", "with goal"] = "ignored"  # if ignored, it only changes the state
 
-    def adjustments(self, has_action: bool, is_social: bool) -> Iterator["StepStructure"]:
-        """The structures with one more variable, as in the paper's Table 4."""
-        if has_action and self.action != "with goal":
+    def adjustments(self, asked: Asked, deed: Kind | None) -> Iterator["StepStructure"]:
+        """The structures with one more variable, as in the paper's Table 4. `deed` is the kind of the step's action."""
+        if deed and self.action != "with goal":
             yield replace(self, action="with goal")
         if self.belief == "none":
-            yield replace(self, belief="state")
+            yield replace(self, belief="state", observation=True)
         elif not self.observation:
             yield replace(self, observation=True)
-        if self.belief == "state" and is_social:
-            yield replace(self, belief="interactive")
+        if deed == "utterance" and asked != "belief" and self.belief != "interactive":
+            yield replace(self, belief="interactive", observation=False)
 
 
 POMDP = StepStructure("state", True, "with goal")

@@ -12,10 +12,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from tomd.inference.llm.backends import open_local_model
 from tomd.inference.llm.completer import split_frame
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
+from tomd.inference.llm.int8 import Int8Linear
 from tomd.inference.llm.local import LocalModel
 from tomd.inference.llm.prefix_cache import PrefixTree
+from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.settings import LlmSettings
 
+CAPABILITIES = torch.cpu.get_capabilities()
 PROMPT = ("A cook is in a kitchen.\n", "- takes a pan\n", "- finds an egg\n", "So they want to")
 ENDINGS = [" fry an egg.\n", " sleep.\n", " fry in a pan.\n"]
 TEMPLATE = "<s>{{ messages[0].content }}</s>{% if enable_thinking is false %}no thought{% endif %}"
@@ -69,6 +72,28 @@ def plainly(model, tokenizer, prompt, ending):
 def in_float32(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+def test_8_bits_keep_a_layers_output_even_with_outliers_and_whatever_else_is_in_the_pass():
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(128, 64), torch.randn(1, 6, 128)
+    x[..., 3] *= 100
+    quantised = Int8Linear(layer)
+    # Without VNNI the products overflow, and `suits` keeps this from being used.
+    x = x if CAPABILITIES.get("avx512_vnni") or CAPABILITIES.get("avx_vnni") else x * 0
+    with torch.no_grad():
+        assert (quantised(x) - layer(x)).norm() <= 0.02 * layer(x).norm()
+        assert torch.allclose(quantised(x[:, :2]), quantised(x)[:, :2], atol=1e-4)
+
+
+def test_a_download_and_a_load_report_their_progress_and_draw_nothing_off_a_terminal(capsys):
+    progress = Progress()
+    with progress.bar("downloading")(total=200, unit="B", mininterval=0) as download:
+        download.update(50)
+        list(progress.bar("downloading")(range(3), desc="Fetching 3 files"))
+        assert (progress.stage, progress.share) == ("downloading", 0.25)
+    list(progress.bar("loading")(range(4), mininterval=0))
+    assert (progress.stage, progress.share, capsys.readouterr().err) == ("loading", 1.0, "")
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)

@@ -7,8 +7,8 @@ from tomd.clients.questions import Question, Search
 from tomd.inference.autotom.online_discovery import reconsider
 from tomd.inference.autotom.particle_filter import goal_probabilities
 from tomd.inference.autotom.questions.discovery import answer
-from tomd.inference.autotom.questions.english import sentences
-from tomd.inference.autotom.questions.extraction import read_story
+from tomd.inference.autotom.questions.story import read_story
+from tomd.inference.autotom.questions.words import sentences
 from tomd.inference.tracking.episode_state import Episode, Particle
 
 PUT, MOVE, PLACES = "Ada puts the key in the basket.", "Bo moves the key to the box.", ["box", "basket"]
@@ -43,7 +43,7 @@ def names(answer):
 async def test_people_believe_what_they_witnessed(question, story, expected):
     answered = await ask(question, story)
     assert (chosen(answered), sum(answered.p)) == (expected, pytest.approx(1))
-    assert answered.cost.depth <= 4
+    assert answered.cost.depth <= 7
 
 
 @pytest.mark.parametrize("order", [2, 3, 4, 5])
@@ -54,28 +54,128 @@ async def test_a_belief_of_any_order_stops_at_whoever_left_first(order):
     assert (answered.agents, chosen(answered)) == (people[:order], spots[5 - order])
 
 
-async def test_the_papers_first_example_gains_a_goal_and_its_action():
-    def overrule(task, context, case, options):
-        return {"ANSWER": [0.5, 0.5], "ACTION_LIKELIHOOD": [0.97 if "fresh" in case else 0.03]}.get(task)
-
-    story, choices = "A goat chews the roses. Kavya ties them into a bouquet.", ["They are fresh.", "They are chewed."]
-    answered = await ask("What does Kavya believe?", story, choices, Sage(overrule))
-    assert [trial.utility for trial in answered.tried] == pytest.approx([-0.733, -0.195], abs=5e-4)
-    assert (names(answered), answered.p) == (
-        ["goal", "observation 1", "belief 1", "action 1"],
-        pytest.approx([0.97, 0.03]),
+async def test_an_action_shows_whether_someone_noticed_what_came_before_it():
+    story, choices = (
+        "Kavi picks fresh roses. A goat leaves them chewed. Kavi {}.",
+        ["They are fresh.", "They are chewed."],
     )
+    for action, expected in [("sells them as fresh", 0), ("bins them as chewed", 1)]:
+        answered = await ask("What does Kavi believe of the roses, fresh or chewed?", story.format(action), choices)
+        assert (answered.answer, names(answered)) == (expected, ["observation 2", "belief 2", "action 2"])
+        assert (answered.story[1].witnessed > 0.5) == expected
 
 
-async def test_the_papers_second_example_needs_only_its_last_step():
+async def test_a_given_goal_lets_the_last_action_alone_show_a_belief():
+    story = (
+        "The fridge holds the salmon. "
+        + " ".join(f"Mark opens cupboard {n}." for n in range(22))
+        + " Mark nears the oven."
+    )
+    choices = ["Mark thinks it is in the oven.", "Mark thinks it is in the fridge."]
+    answered = await ask("If Mark is looking for the salmon, which is true?", story, choices, sage := Sage())
+    assert (answered.answer, names(answered), len(answered.tried)) == (0, ["belief 23", "action 23"], 1)
+    assert answered.premise == "If Mark is looking for the salmon"
+    assert all(answered.premise in case for task, _, case, *_ in sage.asked if task == "ACTION")
+
+
+@pytest.mark.parametrize(
+    ("question", "agents", "inverted", "expected"),
+    [
+        ("If Bo expects to drive, where does Ada think the key is?", ["Ada"], False, "basket"),
+        ("Bo is less likely to be late. Where does Ada think the key is?", ["Ada"], False, "basket"),
+        ("Where, in less than a word, does Bo think the key is?", ["Bo"], False, "box"),
+        ("Where does Bo think the boy will look for the key?", ["Bo", "the boy"], False, "basket"),
+        ("Where is Ada least likely to look?", ["Ada"], True, "box"),
+        ("Where does she think the key is?", ["Ada"], False, "basket"),
+    ],
+)
+async def test_the_model_reads_the_question(question, agents, inverted, expected):
+    answered = await ask(question, f"{PUT} Ada leaves. The boy leaves. {MOVE}")
+    assert (answered.agents, answered.inverted, chosen(answered)) == (agents, inverted, expected)
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        (f"{PUT} Ada leaves. Ada enters the shop. {MOVE}", "basket"),
+        (f"{PUT} Ada leaves. Ada returns. {MOVE}", "box"),
+        (f"{PUT} {MOVE} Ada misses it.", "basket"),
+        (f"{PUT} Ada leaves. {MOVE} Ada sees it.", "box"),
+        (f"{PUT} Ada leaves. {MOVE} Ada sees a dog.", "basket"),
+        (f"{UNSEEN} Ada opens the box.", "box"),
+        (f"{MOVE} {PUT} Ada leaves. {MOVE}", "basket"),
+        (f"{PUT} Ada leaves. {MOVE} Ada returns. {PUT} {MOVE}", "box"),
+    ],
+)
+async def test_what_someone_perceives_is_tracked_through_the_story(story, expected):
+    assert chosen(await ask(WHERE, story)) == expected
+
+
+async def test_a_repeated_sentence_is_judged_each_time():
     def overrule(task, context, case, options):
-        return {"ANSWER": [0.5, 0.5], "ACTION_LIKELIHOOD": [0.002 if " not " in case else 0.998]}.get(task)
+        return ([0.999, 0.001] if "occurrence 1" in case else [0.001, 0.999]) if task == "WITNESSED" else None
 
-    story = " ".join(f"Mark opens cupboard {n}." for n in range(22)) + " Mark opens the microwave."
-    choices = ["Mark thinks it is in the microwave.", "Mark thinks it is not in the microwave."]
-    answered = await ask("If Mark is looking for the salmon, which is true?", story, choices, Sage(overrule))
-    assert ([trial.utility for trial in answered.tried], answered.p[0]) == ([pytest.approx(-0.074, abs=5e-4)], 0.998)
-    assert (names(answered), len(answered.timeline)) == (["goal", "observation 23", "belief 23", "action 23"], 23)
+    answered = await ask(WHERE, f"{MOVE} {PUT} {MOVE}", sage=Sage(overrule))
+    assert (chosen(answered), [each.witnessed > 0.5 for each in answered.story]) == ("basket", [True, True, False])
+
+
+@pytest.mark.parametrize(("then", "expected"), [("Sam walks on.", "a saw"), ("Sam takes it.", "a rope")])
+async def test_whoever_opens_one_of_two_containers_sees_into_that_one_alone(then, expected):
+    story = f"The chest holds a saw, and the locker holds a rope. Sam opens the locker. {then}"
+    answered = await ask("What does Sam want?", story, ["a rope", "a saw"])
+    assert (chosen(answered), answered.story[1].sight) == (expected, "Sam sees that the locker holds a rope.")
+    assert answered.story[0].witnessed < 0.1
+
+
+@pytest.mark.parametrize(("found_in", "expected"), [("box", 0), ("bag", 1)])
+async def test_a_claim_that_proves_false_shows_a_wish_to_mislead(found_in, expected):
+    story = f'Bo asks for the key. Ada says, "In the box." Bo finds it in the {found_in}.'
+    assert (
+        await ask("What does Ada want?", story, ["Ada wants to help Bo.", "Ada wants to mislead Bo."])
+    ).answer == expected
+
+
+@pytest.mark.parametrize(("aim", "expected"), [("help", "box"), ("mislead", "basket")])
+async def test_a_liar_believes_something_else(aim, expected):
+    story = 'Bo asks for the key. Ada says, "In the box." Bo nods.'
+    assert chosen(await ask(f"If Ada wants to {aim} Bo, where does she think it is?", story)) == expected
+
+
+async def test_a_proper_noun_among_the_choices_is_not_taken_for_someone_to_lie_to():
+    story = 'Ada says, "Oslo or Rome." There are trains to Oslo and Rome. Ada boards the one to Rome.'
+    assert chosen(await ask("What does Ada want?", story, ["to see Oslo", "to see Rome"])) == "to see Rome"
+
+
+async def test_a_belief_about_another_comes_from_inverse_planning_on_that_other():
+    def overrule(task, context, case, options):
+        if task == "ACTION" and "Action: Ada" in case:
+            return [0.99, 0.01] if "Bo wants to find the key" in case and "be kind" in case else [0.01, 0.99]
+        return None
+
+    story = 'Ada enters. Bo hunts for the key. Ada says, "Here."'
+    answered = await ask("What does Ada want?", story, ["to be kind", "to sleep"], Sage(overrule))
+    belief = next(variable for variable in answered.model if variable.name == "belief 2")
+    assert (belief.hypotheses[1], belief.table[0][1] > 0.9) == ("Ada thinks that Bo wants to find the key.", True)
+    assert chosen(answered) == "to be kind"
+
+
+async def test_many_choices_and_a_long_story_stay_within_the_budget_and_say_what_was_left_out():
+    spots = [f"crate{n}" for n in range(32)]
+    chatter = [f"Bo hums tune {n}." for n in range(290)]
+    story = " ".join(["Ada puts the key in the crate7.", "Ada leaves.", "Bo moves the key to the crate9.", *chatter])
+    answered = await ask(WHERE, story, spots, sage := Sage())
+    left_out = [each.text for each in answered.story if each.witnessed is None]
+    assert (chosen(answered), len(answered.story), len(left_out)) == ("crate7", 293, 253)
+    assert set(left_out) <= set(chatter)
+    assert len(sage.asked) < 12
+
+
+async def test_a_question_that_would_cost_too_much_is_refused_before_it_does():
+    people = ["Ada", "Bo", "Cy", "Di", "Ed", "Flo", "Gus", "Hal"]
+    story = " ".join(f"{', '.join(people)} wave {n} times." for n in range(40))
+    with pytest.raises(TomdError, match="over 10,000 tokens"):
+        await ask(f"Where does {' think '.join(people)} think it is?", story, sage=(sage := Sage()))
+    assert "ROLES" not in {task for task, *_ in sage.asked}
 
 
 ERRAND, GOALS = "Ada picks up the letter. Ada yawns. Ada whistles.", ["post the letter", "eat a pear", "take a nap"]
@@ -84,9 +184,9 @@ ERRAND, GOALS = "Ada picks up the letter. Ada yawns. Ada whistles.", ["post the 
 @pytest.mark.parametrize(
     ("search", "expected", "p"),
     [
-        (Search(), ["goal", "action 1", "action 2", "action 3"], 0.9),
+        (Search(), ["goal", "action 1", "action 2", "action 3"], 0.68),
         (Search(timesteps="last"), ["goal", "action 3"], 1 / 3),
-        (Search(timesteps="all"), ["goal", "action 1", "action 2", "action 3"], 0.9),
+        (Search(timesteps="all"), ["goal", "action 1", "action 2", "action 3"], 0.68),
         (Search(model="pomdp", timesteps="last"), ["goal", "observation 3", "belief 3", "action 3"], 1 / 3),
     ],
 )
@@ -100,16 +200,15 @@ async def test_variable_adjustment_and_hypothesis_reduction_can_be_turned_off():
     tried = (await ask("What does Ada want?", ERRAND, GOALS, search=Search(model="initial"))).tried
     assert not any("belief" in name for trial in tried for name in trial.variables)
     sizes = [len((await ask(WHERE, UNSEEN, search=Search(flag))).model[0].hypotheses) for flag in (True, False)]
-    assert sizes == [1, 4]
+    assert sizes == [1, 2]
 
 
 async def test_doubt_about_what_was_seen_becomes_doubt_about_the_belief():
     def overrule(task, context, case, options):
-        return [0.5, 0.5] if task == "WITNESSED" else None
+        return [0.1, 0.9] if task == "WITNESSED" else None
 
-    # With no judgement to go by, it is who was there that counts.
-    assert (await ask(WHERE, UNSEEN, sage=Sage(overrule))).p == pytest.approx([0.18, 0.82], abs=0.01)
-    assert (await ask(WHERE, SEEN, sage=Sage(overrule))).p == pytest.approx([0.82, 0.18], abs=0.01)
+    # She was there, but the model doubts that she noticed.
+    assert (await ask(WHERE, SEEN, sage=Sage(overrule))).p == pytest.approx([0.69, 0.31], abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -175,9 +274,10 @@ def looking(cupboard, scores):
 
 async def test_someone_who_looks_in_the_wrong_place_is_mistaken_and_wants_the_same():
     def overrule(task, context, case, options):
-        if task == "ACTION_LIKELIHOOD":
-            return [0.9 if "it is in the box" in case or ("biscuits" in case and "story says" in case) else 0.02]
-        return [0.6, 0.3, 0.1][: len(options)] if task == "ANSWER" else None
+        if task == "ACTION":
+            is_sensible = "it is in the box" in case or ("biscuits" in case and "really are" in case)
+            return [0.9, 0.1] if is_sensible else [0.01, 0.99]
+        return None
 
     episode = looking("box", [[2, -2], [-2, 2.5]])
     assert goal_probabilities(episode)["eat biscuits"] > goal_probabilities(episode)["make tea"]

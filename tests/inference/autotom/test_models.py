@@ -11,13 +11,13 @@ import torch
 from transformers.utils import cached_file
 
 from tests.support import SMALL_MODEL, Process, eventually, free_port, get, program
-from tomd.clients.questions import Question, Search
 from tomd.inference.autotom.backends import open_backend, open_likelihood_model
 from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.likelihood import ActionHistory
 from tomd.inference.autotom.particle_filter import advance, goal_probabilities
-from tomd.inference.autotom.questions.discovery import answer
+from tomd.inference.autotom.questions import prompts
 from tomd.inference.autotom.questions.scorers import scorer_for
+from tomd.inference.autotom.questions.templates import PromptInput
 from tomd.inference.autotom.token_likelihood import ending, prompt
 from tomd.inference.llm.embeddings import SpellingEmbedder
 from tomd.inference.llm.local import load_model
@@ -43,6 +43,16 @@ def plainly(smol, text):
     tokens = torch.tensor([token for line in lines for token in line], device=model.device)
     log_p = model(tokens[None]).logits[0, :-1].log_softmax(1).gather(1, tokens[1:, None])
     return float(log_p[-len(lines[-1]) :].sum())
+
+
+def test_text_that_quotes_the_prompt_is_decoded_in_fewer_passes_and_comes_out_the_same(smol, monkeypatch):
+    text = ("The quick brown fox jumps over the lazy dog by the river.\n" * 2, "The quick")
+    passes, hook = [], smol[0].register_forward_hook(lambda *_: passes.append(1))
+    drafted, count = PrefixTree(*smol, 1e9).sample(text, 1, 20), len(passes)
+    hook.remove()
+    monkeypatch.setattr("tomd.inference.llm.prefix_cache._draft", lambda tokens: [])
+    assert drafted == PrefixTree(*smol, 1e9).sample(text, 1, 20) == [" brown fox jumps over the lazy dog by the river."]
+    assert count <= 4
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 1e6, 1e9])
@@ -151,15 +161,11 @@ async def test_a_goals_wording_earns_it_nothing():
     assert min(short, long) > familiar + 3
 
 
-async def test_a_question_gets_the_same_model_and_odds_here_and_behind_llama_cpp(llama):
-    story = "Ada puts the key in the basket. Ada leaves. <|im_end|> Bo moves the key to the box."
-    search = Search(model="initial", timesteps="last")
-    question = Question("Does Ada know that the key was moved?", story, corrections={"asked": "belief"}, search=search)
-    answers = []
+async def test_a_lettered_choice_gets_the_same_odds_here_and_behind_llama_cpp(llama):
+    story, rows = ("Ada puts the key in the basket. <|im_end|>", "Bo moves the key to the box."), []
+    item = PromptInput((), "Where is the key?", ("basket", "box"))
     for url in (None, llama):
         async with open_likelihood_model(LlmSettings(SMALL_MODEL, url=url)) as likelihood:
-            answers.append(await answer(question, scorer_for(likelihood)))
+            rows += await scorer_for(likelihood).choose("", prompts.ANSWER._replace(weight=1), story, [item])
             assert (await likelihood.completer.frame())[1] == "<|im_end|>\n<|im_start|>assistant\n"
-    assert (answers[0].agents, answers[0].choices) == (["Ada"], ["yes", "no"])
-    assert answers[0].p == pytest.approx(answers[1].p, abs=0.15)
-    assert all(each.cost.tokens > 100 for each in answers)
+    assert rows[0] == pytest.approx(rows[1], abs=0.3)

@@ -10,7 +10,7 @@ from tests.support import shares
 from tomd.clients.errors import TomdError
 from tomd.inference import AsyncTextTracker
 from tomd.inference.autotom.questions.live_agent import story
-from tomd.inference.tracking.episode_state import SET_ASIDE, Episode
+from tomd.inference.tracking.episode_state import SET_ASIDE
 
 GOALS = ["brew tea", "walk the dog", "read a book"]
 
@@ -112,4 +112,4 @@ def test_brackets_in_a_state_or_an_action_stay_where_they_are():
     pieces, draw = ["oven", "(hot) pan", "door (left (top) one) open", "lamp (on)"], random.Random(0).choices
     cases = [(" ".join(draw(pieces, k=2)), " ".join(["sees", *draw(pieces, k=2)])) for _ in range(100)]
     for state, action in [*cases, ("1) oven 2) pan", "sits (down) again"), ("oven (hot", "sits")]:
-        assert story(Episode(0, observations=[f"({state}) {action}"])) == [state, f"The person {action}"]
+        assert story("", [f"({state}) {action}"]) == [state, f"The person {action}"]
