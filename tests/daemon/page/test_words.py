@@ -1,13 +1,15 @@
 """Agents that send text, the language model's state, and questions."""
 
 import asyncio
-import json
 
 import pytest
+import shapely
 from playwright.async_api import expect
 
-from tests.browser import MARKUP
+from tests.browser import MARKUP, PHONE
 from tests.scripted import refusal
+from tomd.clients.messages import ENCODERS
+from tomd.clients.questions import Answer, Cost, Sentence, Trial, Variable
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 STORY = f"Ada puts {MARKUP} in the basket. Ada leaves. Bo moves it to the box."
@@ -76,7 +78,7 @@ async def test_an_answer_stays_with_its_question_through_edits_failures_and_a_re
         await expect(page.locator("#question")).to_have_value(other)
         await expect(page.locator("#asked")).to_have_text(FORM["question"])
         await expect(page.locator("#edited")).to_be_visible()
-        await expect(page.get_by_label("Correct asked")).to_be_disabled()
+        await expect(page.get_by_label("Change asked")).to_be_disabled()
 
         released = hold(llm)
         await page.locator("#submit").click()
@@ -106,6 +108,12 @@ async def test_the_live_agents_box_stays_as_it_was_left_and_its_answer_goes_with
         await page.locator("#submit").click()
         await expect(page.locator("#account")).to_contain_text("About al.")
         assert "boils" not in await page.evaluate("JSON.stringify(sessionStorage)")
+        await act(text_daemon, "al", "takes the leash")
+        await page.get_by_label("Change asked").click()
+        await page.locator("#correction").select_option("action")
+        await page.locator("#correct").click()
+        await expect(page.locator("#reading")).to_contain_text("what someone will do")
+        await expect(page.locator("#sentences")).not_to_contain_text("leash")
         await page.locator("#close-ask").click()
         await page.locator("[data-name=di]").click()
         await expect(page.locator("#name")).to_have_text("di")
@@ -119,22 +127,64 @@ async def test_a_correction_shows_before_and_after_and_one_that_failed_is_not_se
         await page.locator("#open-ask").click()
         await fill(page, **FORM)
         await page.locator("#submit").click()
-        await page.get_by_label("Correct agents").click()
+        await page.get_by_label("Change agents").click()
         await fill(page, correction="x" * 20_001)
         await page.locator("#correct").click()
         await expect(page.locator("#failure")).to_contain_text("The answer is unchanged.")
 
-        await page.locator("#reasoning summary").click()
-        await expect(page.locator("#tried [aria-current=true]")).to_contain_text("chosen")
-        await page.locator("#network g", has_text="observation").press("Enter")
-        await expect(page.locator("#hypotheses")).to_contain_text(MARKUP)
-        await page.locator("#variable").get_by_text("Correct").click()
-        await fill(page, correction="Ada peeks, and sees it go into the box.")
+        await expect(page.locator("#sentences .tag")).to_have_text(["witnessed", "witnessed", "missed"])
+        await expect(page.locator("#mind")).to_contain_text("basket")
         async with page.expect_request("**/v1/ask") as sent:
-            await page.locator("#correct").click()
-        assert list(json.loads((await sent.value).post_data)["corrections"]) == ["observation 3"]
+            await page.get_by_text("Mark as witnessed").click()
+        assert list((await sent.value).post_data_json["corrections"].values()) == [STORY.replace(". ", ".\n")]
+        await expect(page.locator("#sentences .missed")).to_have_count(0)
         await expect(page.locator("#odds tr")).to_have_text(["ChoiceBeforeCorrected", "box0%100%", "basket100%0%"])
-        await expect(page.locator("#corrections ins")).to_have_text("Ada peeks, and sees it go into the box.")
+        await expect(page.locator("#corrections ins")).to_have_text("Bo moves it to the box.")
         await page.locator("#corrections").get_by_text("Undo").click()
         await expect(page.locator("#verdict")).to_have_text("basket (100%)")
         await expect(page.locator("#corrections")).to_have_count(0)
+
+
+def long_answer():
+    """One whose network has twelve steps, and whose story was not all read."""
+    even, model = [0.5, 0.5], [Variable("goal", [], ["tea", "soup"], [0.9, 0.1], [[0.5, 0.5]])]
+    for n in range(1, 13):
+        parents = [f"observation {n}", *[f"belief {n - 1}"] * (n > 1)]
+        model += [
+            Variable(f"observation {n}", [], [MARKUP, ""], even, [even]),
+            Variable(f"belief {n}", parents, ["It is hot.", "It is cold."], even, [even] * 2 ** len(parents)),
+            Variable(f"action {n}", [f"belief {n}", "goal"], ["Ada stirs."], [1], [[0.1], [0.2], [0.3], [0.4]]),
+        ]
+    story = [Sentence("It rains.", None), Sentence("Ada lifts the lid.", 1, "Ada sees tea."), Sentence("Bo hums.", 0.4)]
+    tried = [Trial(["goal"], -0.9), Trial(["goal", "belief 12"], -0.3), Trial(["goal", "belief 11"], -0.5)]
+    reasoning = ("goal", ["Ada"], [], model, -0.3, tried, Cost(), story)
+    return Answer(None, 0, [0.9, 0.1], ["tea", "soup"], *reasoning, forgotten=8, llm="big")
+
+
+async def test_a_loading_model_shows_progress_and_every_box_of_a_large_network_can_be_reached(text_daemon, visit):
+    status, asked = text_daemon.json("/v1/status"), asyncio.Queue()
+    status["llm_status"]["questions"] = {"model": "big", "state": "loading", "stage": "downloading", "share": 0.25}
+    async with visit(text_daemon.http, **PHONE) as page:
+        await page.route("**/v1/status", lambda route: route.fulfill(json=status))
+        await page.route("**/v1/ask", lambda route: asked.put_nowait(route))
+        await page.locator("#open-ask").click()
+        await fill(page, **FORM)
+        await page.locator("#submit").click()
+        await expect(page.locator("#progress")).to_contain_text("Downloading big")
+        await expect(page.locator("progress")).to_have_js_property("value", 0.25)
+
+        await (await asked.get()).fulfill(body=ENCODERS["json"](long_answer()))
+        await expect(page.locator("#sentences .tag")).to_have_text(["left out", "witnessed", "missed 60%"])
+        await expect(page.locator("#forgotten")).to_contain_text("first 8 actions")
+        await page.locator("#reasoning summary").click()
+        await expect(page.locator("#tried [aria-current=true]")).to_contain_text("goal, belief 12 chosen")
+        corners = await page.locator("#network g").evaluate_all("all => all.map(box => box.getBoundingClientRect())")
+        boxes = [shapely.box(each["left"], each["top"], each["right"], each["bottom"]) for each in corners]
+        assert (len(boxes), shapely.union_all(boxes).area) == (37, pytest.approx(shapely.area(boxes).sum()))
+        await page.locator("#network g", has_text="action 12").tap()
+        await expect(page.locator("#likelihoods th")).to_have_text(["If belief 12 is", "If goal is", "A"])
+        await expect(page.locator("#likelihoods tbody tr").nth(1)).to_have_text("It is hot.soup20%")
+        await page.locator("#network g", has_text="observation 7").press("Enter")
+        await expect(page.locator("#hypotheses")).to_contain_text(MARKUP)
+        await expect(page.locator("#variable").get_by_label("Change observation 7")).to_be_enabled()
+        assert await page.locator("#ask").evaluate("dialog => dialog.scrollWidth") == 360

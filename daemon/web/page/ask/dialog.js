@@ -1,6 +1,6 @@
 // The Ask dialog: the form, how the request is getting on, and the answer.
 
-import { duration } from "../format.js";
+import { capital, duration } from "../format.js";
 import { html, withCode } from "../html.js";
 import { linkNotice, llmNotice } from "../panel/header.js";
 import { Answer } from "./answer.js";
@@ -18,14 +18,14 @@ export function AskDialog({ asking, world }) {
     event.preventDefault();
     asking.ask();
   };
-  const progress = html`<${Progress} asking=${asking} model=${llm?.model} />`, isCorrection = (pending ?? failure)?.isCorrection;
+  const progress = html`<${Progress} asking=${asking} llm=${llm} />`, isCorrection = (pending ?? failure)?.isCorrection;
   return html`
     <div class="title">
       <div class="heading">
         <h2 id="ask-title">Ask about a mind</h2>
         <button id="close-ask" class="close" aria-label="Close" onClick=${() => asking.close()}>×</button>
       </div>
-      ${linkNotice(world, "ask-notice") ?? llmNotice(llm, "ask-notice")}
+      ${linkNotice(world, "ask-notice") ?? (!llm?.questions && llmNotice(llm, "ask-notice"))}
     </div>
     <form onSubmit=${submit}>
       <p class="quiet">
@@ -42,16 +42,19 @@ export function AskDialog({ asking, world }) {
       <button id="submit" class="solid">Ask</button>
       ${!isCorrection && progress}
     </form>
-    ${asking.run && html`<${Answer} asking=${asking} model=${llm?.model} progress=${isCorrection && progress} />`}`;
+    ${asking.run && html`<${Answer} asking=${asking} progress=${isCorrection && progress} />`}`;
 }
 
-function Progress({ asking, model }) {
-  const { pending, failure } = asking;
+// Questions may have a model of their own, which is fetched and loaded for the first one.
+function Progress({ asking, llm }) {
+  const { pending, failure } = asking, { model = "the language model", state, stage, share } = llm?.questions ?? llm ?? {};
+  const isLoading = state === "loading" && stage;
   if (failure) {
     return html`<p id="failure" class="notice bad" role="alert">${withCode(failure.text)}${failure.isCorrection && " The answer is unchanged."}</p>`;
   }
   return pending && html`<p id="progress" class="notice info">
-    <span role="status">Waiting for ${model ?? "the language model"}</span>, ${duration((Date.now() - pending.began) / 1000)} so far.${" "}
+    <span role="status">${isLoading ? capital(stage) : "Waiting for"} ${model}</span>, ${duration((Date.now() - pending.began) / 1000)} so far.${" "}
     <button id="cancel" type="button" class="link" onClick=${() => asking.cancel()}>Cancel</button>
+    ${isLoading && html`<progress value=${share} aria-label=${stage} />`}
   </p>`;
 }

@@ -15,7 +15,7 @@ export class Asking {
   isOpen = false;
   draft = BLANK;
   inquiry = null; // the `question`, its `runs` with the uncorrected one first, and the index of the one that is `shown`
-  editing = null; // the `name` of what is being corrected, and the `text` so far
+  editing = null; // the `place` on the page whose editor is open, and the `text` so far
   pending = null; // when the request `began`, and whether it `isCorrection`
   failure = null; // its `text`, and whether it `isCorrection`
   #onChange;
@@ -53,8 +53,8 @@ export class Asking {
     this.#set({ draft: { ...this.draft, ...fields } });
   }
 
-  edit(name, text) {
-    this.#set({ editing: name === null ? null : { name, text } });
+  edit(place, text) {
+    this.#set({ editing: place === null ? null : { place, text } });
   }
 
   ask() {
@@ -66,7 +66,8 @@ export class Asking {
   // `was` is what tomd had made of it, which is listed beside the correction.
   correct(name, text, was) {
     const { corrections } = this.run, earlier = corrections.find((each) => each.name === name);
-    return this.#send([...corrections.filter((each) => each !== earlier), { name, text, was: earlier?.was ?? was }]);
+    const others = corrections.filter((each) => each !== earlier);
+    return this.#send(text === earlier?.was ? others : [...others, { name, text, was: earlier?.was ?? was }]);
   }
 
   undo(name) {
@@ -126,11 +127,13 @@ function questionOf({ story, question, choices, agent, isAboutAgent }) {
   return { story: story.trim(), question: question.trim(), choices: listed, agent: isAboutAgent ? agent : null };
 }
 
-// A correction keeps the first answer's choices, which the language model may have proposed.
+// A correction keeps the first answer's choices, which the language model may have proposed, and its story, which a
+// live agent may have added to since.
 async function answerTo({ question, runs: [first] }, corrections, signal) {
   const body = {
     ...question,
     choices: first?.answer.choices ?? question.choices,
+    story_id: first?.answer.story_id,
     corrections: Object.fromEntries(corrections.map(({ name, text }) => [name, text])),
   };
   const response = await request("ask", { method: "POST", body: JSON.stringify(body), signal });
