@@ -58,7 +58,7 @@ def pick(task, context, case, options):
             return last_word(action) in supposed.rpartition("? ")[2]
         case "SEARCH":
             sight, _, goal = case.partition(" Is the thing")[0].partition("Suppose: ")
-            return last_word(goal) in sight if goal else "takes" in case
+            return last_word(goal) in sight if goal else ("shuts" if "closes some" in case else "takes") in case
         case "AGREEMENT":
             claim, rest = re.match(r"Claim: (.*?) (?:Suppose|Next): (.*)", case).groups()
             return last_word(claim) in rest

@@ -22,7 +22,7 @@ from tomd.inference.llm.concurrency import gather_or_cancel
 
 MANY_CHOICES = 5  # from which those that the story never mentions are not listed one by one
 LAPSE = 0.05  # the chance of an action that makes no sense
-MIN_CONTRAST = 0.2
+MIN_CONTRAST = 0.2  # between goals, in the probability of being honest
 UNTOLD, UNLISTED = "The story does not tell.", "None of these."
 
 
@@ -78,13 +78,24 @@ async def claim_likelihood(
 
 async def search_likelihood(
     cache: CallCache, query: Query, sight: str, actions: Lines, goals: Sequence[Lines]
-) -> Array:
-    """P(actions | sight, goal), for each goal. Someone who has found what they want takes it, and does not look on."""
-    cue = f"Is the thing that {query.agent} wants among those that {query.agent} sees?"
-    found, (takes,) = await gather_or_cancel(
-        _p_yes(cache, prompts.SEARCH, (), [((sight, *each), cue) for each in goals]),
-        _p_yes(cache, prompts.SEARCH, (), [(actions, f"Does this say that {query.agent} picks something up?")]),
+) -> Array | None:
+    """P(actions | sight, goal), for each goal. Someone who has found what they want takes it, and does not look on.
+
+    `actions` are the look and the next action, if any. It is None while the agent may still be about to take something.
+    """
+    agent = query.agent
+    endings = ["picks something up", *["closes something"] * (len(actions) == 1)]
+    found, (takes, *closes) = await gather_or_cancel(
+        _p_yes(
+            cache,
+            prompts.SEARCH,
+            (),
+            [((sight, *each), f"Is the thing that {agent} wants among those that {agent} sees?") for each in goals],
+        ),
+        _p_yes(cache, prompts.SEARCH, (), [(actions, f"Does this say that {agent} {each}?") for each in endings]),
     )
+    if closes and max(takes, *closes) < 0.5:
+        return None
     return np.asarray(found * takes + (1 - found) * (1 - takes))
 
 

@@ -118,9 +118,8 @@ class _Inference:
         if node.kind == query.asked:
             return query.choices
         if node.kind in _GOAL_CUES:
-            return await self._propose(_GOAL_CUES[node.kind].format(query.agent), GOALS) or (
-                f"{query.agent} has an aim.",
-            )
+            goals = await self._propose(_GOAL_CUES[node.kind].format(query.agent), GOALS)
+            return goals or (f"{query.agent} has an aim.",)
         if self._is_knowledge(node):
             return tuple(dict.fromkeys(map(_joined, self._combinations(node))))
         if self._structure[node.step or 0].belief == "interactive":
@@ -203,21 +202,16 @@ class _Inference:
         query, timeline, belief = self._query, self._timeline, node.parent("belief")
         (action,), goals = self._values[node], self._suppositions(node.parent("goal", "preference"))
         step, deeds = node.step or 0, timeline.deeds
+        p, size = None, len(self._values[belief]) if belief else 1
         if node.kind == "utterance" and timeline.evidence == "honesty":
-            beliefs = (
-                [()] * len(self._values[belief])
-                if belief and self._is_knowledge(belief)
-                else self._suppositions(belief)
-            )
+            beliefs = self._suppositions(belief) if query.asked == "belief" else [()] * size
             sequel = timeline.events[deeds[step] + 1 :][:SEQUEL]
-            if (
-                p := await conditionals.claim_likelihood(self._cache, query, action, sequel, beliefs, goals)
-            ) is not None:
-                return p
-        if query.asked == "goal" and deeds[step] in timeline.sights:
+            p = await conditionals.claim_likelihood(self._cache, query, action, sequel, beliefs, goals)
+        elif query.asked == "goal" and deeds[step] in timeline.sights:
             after = tuple(timeline.events[event] for event in deeds[step : step + 2])
             p = await conditionals.search_likelihood(self._cache, query, timeline.sights[deeds[step]], after, goals)
-            return np.tile(p, len(self._values[belief]) if belief else 1)
+        if p is not None:
+            return np.broadcast_to(p, (size, len(goals)))
         # The agent's other actions and sights are evidence of their own, and would count twice if they were shown here.
         own = {timeline.events[event] for event in deeds} | set(timeline.sights.values())
         rows = (
@@ -266,9 +260,8 @@ class _Inference:
     def _upto(self, belief: Node) -> int:
         """How many events come before the belief. Its timestep's action is one of them, unless that is evidence."""
         step = belief.step or 0
-        return self._timeline.ends[step] - (
-            step in self._timeline.actions and self._structure[step].action != "ignored"
-        )
+        is_evidence = step in self._timeline.actions and self._structure[step].action != "ignored"
+        return self._timeline.ends[step] - is_evidence
 
 
 def _joined(parents: Lines) -> str:

@@ -1,5 +1,10 @@
+import random
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.sage import Sage
 from tomd.clients.errors import TomdError
@@ -127,6 +132,12 @@ async def test_whoever_opens_one_of_two_containers_sees_into_that_one_alone(then
     assert answered.story[0].witnessed < 0.1
 
 
+async def test_a_look_rules_nothing_out_while_the_thing_may_yet_be_taken():
+    story = "The locker holds a rope. Sam opens the locker."
+    assert (await ask("What does Sam want?", story, ["a rope", "a saw"])).p == pytest.approx([0.5, 0.5])
+    assert chosen(await ask("What does Sam want?", f"{story} Sam shuts it.", ["a rope", "a saw"])) == "a saw"
+
+
 @pytest.mark.parametrize(("found_in", "expected"), [("box", 0), ("bag", 1)])
 async def test_a_claim_that_proves_false_shows_a_wish_to_mislead(found_in, expected):
     story = f'Bo asks for the key. Ada says, "In the box." Bo finds it in the {found_in}.'
@@ -247,6 +258,47 @@ async def test_a_question_without_choices_gets_its_own():
         "it is in the box",
         "it is in the basket",
     ]
+
+
+LINES = [
+    PUT,
+    MOVE,
+    "Ada leaves.",
+    "Ada returns.",
+    "She opens the box.",
+    'Ada says, "In the box."',
+    "Bo nods.",
+    "Ada sees it.",
+]
+QUESTIONS = [
+    WHERE,
+    "Where does Bo think Ada thinks it is?",
+    "If Ada wants to help Bo, what does she think?",
+    "Where is it?",
+]
+QUESTIONS += ["What does Ada least want?", "What will Ada do next?", "How does Ada feel?", "Which does Ada like best?"]
+NAMES = ["goal", "preference", "observation 1", "belief 1", "observation 2", "belief 3", "agents"]
+
+
+@given(
+    st.lists(st.sampled_from(LINES), min_size=1, max_size=7),
+    st.sampled_from(QUESTIONS),
+    st.lists(st.sampled_from(["box", "basket", "to help Bo", "a", "b", "c"]), min_size=1, max_size=6),
+    st.dictionaries(st.sampled_from(NAMES), st.sampled_from([PUT, "Bo", ""]), max_size=1),
+    st.just(Search()) | st.builds(Search, st.booleans(), st.sampled_from(["discover", "pomdp"]), st.just("all")),
+    st.integers(0, 9),
+)
+async def test_whatever_the_model_replies_the_answer_is_a_distribution_or_a_clear_error(
+    lines, question, choices, corrections, search, seed
+):
+    def overrule(task, context, case, options):
+        draw = random.Random(f"{seed}{case}")
+        return [draw.random() ** 9 + 1e-9 for _ in options] if seed else None
+
+    with suppress(*[TomdError] * bool(corrections)):
+        answered = await ask(question, " ".join(lines), choices, Sage(overrule), corrections=corrections, search=search)
+        assert (len(answered.p), sum(answered.p)) == (len(choices), pytest.approx(1, abs=1e-4))
+        assert all(0 <= each.witnessed <= 1 for each in answered.story)
 
 
 def test_a_story_is_cut_at_its_sentences():
