@@ -10,7 +10,7 @@ from tomd.clients import Robot
 from tomd.inference.hivae.site_model import SiteModel
 
 CAMPUS = ROOT / "deploy/campus"
-EXTRAS = ["matplotlib", "nats", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch", "tqdm"]
+EXTRAS = ["matplotlib", "nats", "networkx", "onnx", "osmium", "osmnx", "shapely", "torch"]
 
 
 def test_the_campus_is_small_credited_and_trained_on_nobody():

@@ -18,6 +18,8 @@ def files(town, matcher, tmp_path_factory):
     trips = load_trips(folder / "all.csv", matcher, IngestRules())
     write_trips(folder / "history.csv", [trip for trip in trips if int(trip.name) <= 45])
     write_trips(folder / "later.csv", [trip for trip in trips if int(trip.name) > 45])
+    for name, numbers in {"first": range(1, 6), "next": range(6, 9), "both": range(1, 9)}.items():
+        write_trips(folder / f"{name}.csv", [trip for trip in trips if int(trip.name) in numbers])
     return folder
 
 
@@ -67,13 +69,13 @@ def test_eval_scores_every_rival_and_runs_every_experiment(trained, files, tmp_p
 
 def test_eval_will_not_learn_from_the_trips_that_it_scores(trained, files):
     def table(history):
-        return tomd("eval", trained, "--trips", files / "later.csv", "--history", files / history, "--no-baselines")
+        return tomd("eval", trained, "--trips", files / "next.csv", "--history", files / history, "--no-baselines")
 
-    honest, leaky = table("history.csv"), table("all.csv")
+    honest, leaky = table("first.csv"), table("both.csv")
     assert "Brier score" in honest.stdout
     assert leaky.stdout == honest.stdout
     assert honest.stderr.count(" positions of ") == 2
-    assert "150 trips of the history were left out" in leaky.stderr
+    assert "18 trips of the history were left out" in leaky.stderr
 
 
 def test_eval_scores_simulated_days_uncut(trained, tmp_path):

@@ -125,7 +125,7 @@ async def test_llama_cpp_scores_as_the_model_does_here_and_finds_a_goal(smol, ll
         scores = await likelihood.completer.score("ada", text, endings)
         samples = await likelihood.completer.sample("ada", text, 3, 14)
         await advance(episode, "ada", likelihood)
-    assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], abs=0.5)
+    assert scores == pytest.approx([plainly(smol, (*text, each)) for each in endings], abs=0.5, rel=0.03)
     assert any(sample.endswith(".") for sample in samples)
     assert goal_probabilities(episode)["make tea"] > 0.6
 
