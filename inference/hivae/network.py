@@ -17,6 +17,7 @@ HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
 INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
 
 CELLS_ON_A_CPU, CELLS_ON_A_GPU = 8_192, 2**19  # trips times goals in a call; more fall out of a processor's cache
+MAX_TRIAL_SECONDS = 0.2  # a device that takes this long and still loses is not tried on larger batches
 MAX_TIME_RATIO = 0.8  # of the CPU's time
 
 
@@ -106,10 +107,11 @@ class OnnxNetwork:
         rows, most, ratio = 1, self._rows(CELLS_ON_A_GPU), math.inf
         while rows <= most and rows < self.gpu_from:
             on_cpu = min(rows, self._rows(CELLS_ON_A_CPU))
-            ratio, before = self.seconds(gpu, rows) / (self.seconds(self.cpu, on_cpu) * rows / on_cpu), ratio
+            seconds = self.seconds(gpu, rows)
+            ratio, before = seconds / (self.seconds(self.cpu, on_cpu) * rows / on_cpu), ratio
             if ratio < MAX_TIME_RATIO:
                 self.gpu, self.gpu_from, self.rows_at_once = gpu, rows, most
-            elif ratio > before and rows > 64:
+            elif (ratio > before and rows > 64) or seconds > MAX_TRIAL_SECONDS:
                 return
             rows *= 4
 

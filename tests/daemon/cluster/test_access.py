@@ -66,7 +66,7 @@ async def test_a_daemon_that_reconnects_to_an_old_server_stops(cluster):
         assert await asyncio.to_thread(daemon.process.wait, 20) == 1
     assert daemon.log.splitlines()[-1].endswith(REFUSAL)
     assert "Traceback" not in daemon.log
-    assert set(received) == {b""}
+    assert all(line.startswith(b"UNSUB") for line in b"".join(received).splitlines())  # the client library's goodbye
 
 
 async def test_tls_and_a_password(daemon, broker, tmp_path):
