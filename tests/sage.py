@@ -44,6 +44,10 @@ def pick(task, context, case, options):
             sentence, name = re.fullmatch(r'Sentence: .*?"(.*)" Person: (.*) Class:', case).groups()
             verb = re.match(rf"(?i)(?:{name}|he|she) (\w+)", sentence)
             return ROLES.get(verb[1], "Action") if verb else "Description"
+        case "WHEREABOUTS":
+            return "away" if "is away" in case else "stays"
+        case "GOES_OFF":
+            return "goes out." in case
         case "RETURNED":
             return "returns" in case
         case "REFERENT":
@@ -133,6 +137,7 @@ def answers(instruction, record):
     task = max(
         (name for name in TASKS if TASKS[name].instruction in instruction), key=lambda n: len(TASKS[n].instruction)
     )
+    task = "GOES_OFF" if "goes off somewhere" in str(record) else "SEARCH" if task == "GOES_OFF" else task
     context = [record["story"]] if "story" in record else []
     cases = [(each, record.get("options")) if isinstance(each, str) else each.values() for each in record["cases"]]
     return [rate(task, context, case, options) if options else imagine(task, context, case) for case, options in cases]

@@ -45,7 +45,7 @@ async def test_the_command_answers_a_file_or_its_options_with_few_and_short_call
         (7, 1, True),
         (7, 0, True),
     ]
-    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (5, 5 * 101, 4)
+    assert (first["cost"]["calls"], first["cost"]["tokens"], first["cost"]["depth"]) == (6, 6 * 101, 5)
     assert all(body["response_format"]["json_schema"]["strict"] for body in server.requests[-3:])
 
     options = ["--story", STORY, "--question", QUESTION["question"], "--choices", "box", "basket", "--config", config]

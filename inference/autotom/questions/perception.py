@@ -17,7 +17,7 @@ from tomd.inference.arrays import Array
 from tomd.inference.autotom.questions import prompts
 from tomd.inference.autotom.questions.call_cache import CallCache
 from tomd.inference.autotom.questions.query import Query
-from tomd.inference.autotom.questions.roles import Roles, read_roles
+from tomd.inference.autotom.questions.roles import Roles, read_roles, with_departures
 from tomd.inference.autotom.questions.structures import Evidence
 from tomd.inference.autotom.questions.templates import PromptInput
 from tomd.inference.autotom.questions.timeline import TELLING, Timeline
@@ -47,6 +47,7 @@ async def read_timeline(query: Query, events: Lines, cache: CallCache) -> Timeli
     is_perceptual = evidence == "perception"
     for agent in query.agents:
         roles, shown = everyone[agent], known >= 0.5
+        roles = await with_departures(agent, events, roles, cache) if is_perceptual else roles
         passive = [n for n in range(len(events)) if roles.get(n) in _PASSIVE and shown[n]]
         relevant = most_related(events, passive, query.topic, JUDGED_EVENTS)
         presence, judged, told = await gather_or_cancel(

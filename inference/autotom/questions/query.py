@@ -120,7 +120,7 @@ async def _propose_choices(text: str, events: Lines, cache: CallCache) -> Lines:
     )
     if not proposals:
         raise TomdError("the LLM thought of no answer; give the question some choices")
-    return tuple(proposals)
+    return (*proposals, *["something else"] * (len(proposals) == 1))
 
 
 async def as_in_story(name: str, events: Lines, cache: CallCache, question: str = "") -> str:

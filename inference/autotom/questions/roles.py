@@ -17,8 +17,11 @@ from tomd.inference.autotom.questions.words import (
     names,
 )
 from tomd.inference.llm.completer import Lines
+from tomd.inference.llm.concurrency import gather_or_cancel
 
 QUOTES = 3.0  # log-odds that quotation marks add to speech
+
+_WHEREABOUTS = ("stays", "leaves", "away")
 
 Roles = Mapping[int, Role]  # by event
 
@@ -37,6 +40,27 @@ async def read_roles(agents: Lines, events: Lines, cache: CallCache) -> dict[str
         if role not in (*TELLING, "Description") or not is_about_another(events, n, agent, people):
             found[agent][n] = role
     return dict(found)
+
+
+async def with_departures(agent: str, events: Lines, roles: Roles, cache: CallCache) -> Roles:
+    """The roles, after a second look at each action.
+
+    One label misses the leaving in "Ada locks up and goes home", and the absence in "While she is out, Bo moves it".
+    """
+    actions = [n for n, role in roles.items() if role in ("Action", "Transfer") and n < len(events) - 1]
+    unnamed = [n for n in actions if not mentions(events[n], agent)]
+    cue = f"Does the sentence say that {agent} goes off somewhere else, out of the room or the house?"
+    goes, whereabouts = await gather_or_cancel(
+        cache.choose(prompts.GOES_OFF, (), [PromptInput((f'"{events[n]}"',), cue, ("yes", "no")) for n in actions]),
+        cache.choose(
+            prompts.WHEREABOUTS, (), [PromptInput((f'"{events[n]}"',), f"{agent}:", _WHEREABOUTS) for n in unnamed]
+        ),
+    )
+    departures: Roles = {n: "Departure" for n, (yes, no) in zip(actions, goes) if yes > no}
+    absences: Roles = {
+        n: "Absence" for n, scores in zip(unnamed, whereabouts) if _WHEREABOUTS[scores.argmax()] == "away"
+    }
+    return {**roles, **departures, **absences}
 
 
 def role_input(quoted: str, agent: str) -> PromptInput:

@@ -48,7 +48,7 @@ def names(answer):
 async def test_people_believe_what_they_witnessed(question, story, expected):
     answered = await ask(question, story)
     assert (chosen(answered), sum(answered.p)) == (expected, pytest.approx(1))
-    assert answered.cost.depth <= 7
+    assert answered.cost.depth <= 9
 
 
 @pytest.mark.parametrize("order", [2, 3, 4, 5])
@@ -107,6 +107,8 @@ async def test_the_model_reads_the_question(question, agents, inverted, expected
         (f"{PUT} {MOVE} Ada misses it.", "basket"),
         (f"{PUT} Ada leaves. {MOVE} Ada sees it.", "box"),
         (f"{PUT} Ada leaves. {MOVE} Ada sees a dog.", "basket"),
+        (f"Ada puts the key in the basket and goes out. {MOVE}", "basket"),
+        (f"{PUT} She moves out of sight and is away as Bo moves the key to the box. Bo nods.", "basket"),
         (f"{UNSEEN} Ada opens the box.", "box"),
         (f"{MOVE} {PUT} Ada leaves. {MOVE}", "basket"),
         (f"{PUT} Ada leaves. {MOVE} Ada returns. {PUT} {MOVE}", "box"),

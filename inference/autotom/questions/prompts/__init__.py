@@ -24,7 +24,15 @@ from tomd.inference.autotom.questions.prompts.query import (
     WHO,
     WHOSE,
 )
-from tomd.inference.autotom.questions.prompts.story import REFERENT, RETURNED, ROLES, SIGHT, WITNESSED
+from tomd.inference.autotom.questions.prompts.story import (
+    GOES_OFF,
+    REFERENT,
+    RETURNED,
+    ROLES,
+    SIGHT,
+    WHEREABOUTS,
+    WITNESSED,
+)
 
 __all__ = [
     "ACTION",
@@ -32,6 +40,7 @@ __all__ = [
     "ANSWER",
     "ASKED",
     "BELIEF",
+    "GOES_OFF",
     "HONESTY",
     "IS_AIM",
     "IS_CLOSED",
@@ -46,6 +55,7 @@ __all__ = [
     "ROLES",
     "SEARCH",
     "SIGHT",
+    "WHEREABOUTS",
     "WHO",
     "WHOSE",
     "WITNESSED",

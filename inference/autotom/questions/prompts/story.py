@@ -93,6 +93,38 @@ Class: Transfer
     bias=(-2.1, -2.4, -1.2, 0.8, 1.4, 2.5, 0.6, 0.4, -1.5, 1.4),
 )
 
+WHEREABOUTS = PromptTemplate(
+    "Say whether the person stays at the scene, leaves it in this sentence, or is already away when it happens.",
+    """\
+Does the person stay at the scene, leave it, or is the person away while something happens?
+
+"Ines goes to the market."
+Ines: leaves
+
+"Mina moved the map to the shelf."
+Mina: stays
+
+"While he is out, Cleo hides the flute in the trunk."
+Pavel: away
+
+"Lars hangs up his hat and goes for a swim."
+Lars: leaves
+
+"Omar walks to the desk and takes a pen."
+Omar: stays
+
+"Abe swaps the jars when Yuki is not in the room."
+Yuki: away
+
+"Dov picks a ripe melon for the stall."
+Dov: stays
+
+""",
+    bias=(3.0, 0.0, 0.0),
+)
+
+GOES_OFF = PromptTemplate("Answer yes or no.")
+
 REFERENT = PromptTemplate(
     "The second sentence says that someone noticed or missed something. Say whether that is what the first tells of.",
     """\
