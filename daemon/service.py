@@ -101,8 +101,7 @@ class Service(ABC):
         system.notify("READY=1")
 
     async def _clear_former_announcements(self) -> None:
-        while not self._broker.is_ready:
-            await anyio.sleep(0.05)
+        await self._broker.until_ready()
         await home_assistant.clear_former(self._broker, self._settings.publish.discovery_prefix())
 
     async def _on_hang_up(self) -> None:

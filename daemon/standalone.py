@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
 
-import anyio
 import structlog
 from anyio.lowlevel import checkpoint
 
@@ -110,8 +109,7 @@ class StandaloneService(Service):
             self._pipeline.end_tracks()
 
     async def _begin(self, demo: Demo) -> None:
-        while not self._broker.is_ready:
-            await anyio.sleep(0.05)
+        await self._broker.until_ready()
         await demo(self._teach)
 
     async def _teach(self, identity: Identity, arrival: Arrival) -> None:

@@ -53,6 +53,10 @@ class Broker(ABC):
     async def run(self, session: MqttSession, on_connect: Callable[[], Awaitable[None]]) -> None:
         """Serves until cancelled. `on_connect` is awaited whenever the broker may have lost what it retained."""
 
+    async def until_ready(self) -> None:
+        while not self.is_ready:
+            await asyncio.sleep(0.05)
+
     def fits(self, topic: str, payload: bytes) -> bool:
         """Whether the message is within the broker's limit on packets. `publish` drops and counts one that is not."""
         return True

@@ -25,10 +25,10 @@ from tomd.daemon.sources.receivers import Receivers
 from tomd.daemon.sources.report import Report, listed
 from tomd.daemon.sources.source import PLACEHOLDER, Conditions, Paths, Source
 from tomd.daemon.sources.updates import UpdateAssembler
+from tomd.inference.site.frame import METRES_PER_DEGREE
 from tomd.inference.site.graph import Site
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_METRES_A_DEGREE = 111_195
 _AT_ONCE = 1.0  # seconds within which an update's fields come, unless only the next update ends it
 _AT_A_DOOR = 2.0  # site metres of accuracy
 _LOOKS_STRUCTURED = re.compile(rb"\s*[{\[\x80-\xdf]")
@@ -218,7 +218,7 @@ class SourceMapping:
 
 def _blur(lat: float, bits: float) -> float:
     """The metres from the centre of a grid cell to its corner, if so many of 32 bits of 1e-7 degrees were kept."""
-    return math.pow(2, 31 - bits) * 1e-7 * _METRES_A_DEGREE * math.hypot(1, math.cos(math.radians(lat)))
+    return math.pow(2, 31 - bits) * 1e-7 * METRES_PER_DEGREE * math.hypot(1, math.cos(math.radians(lat)))
 
 
 def _field_value(payload: bytes) -> Any:

@@ -20,12 +20,9 @@ from tomd.inference.llm.completer import Lines
 from tomd.inference.llm.usage import USAGE, Usage
 from tomd.inference.tracking.episode_state import one_line
 
-BYTES_A_TOKEN, TOKENS_A_NUMBER, TOKENS_A_TEXT, TOKENS_A_CALL = (
-    3.5,
-    4,
-    20,
-    60,
-)  # the last is for the schema and the frame
+BYTES_A_TOKEN = 3.5
+TOKENS_A_NUMBER, TOKENS_A_TEXT = 4, 20  # of a reply
+TOKENS_A_CALL = 60  # for the schema and the chat's frame
 
 
 class OverBudget(TomdError):

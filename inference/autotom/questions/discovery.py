@@ -17,7 +17,7 @@ import numpy as np
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS
-from tomd.clients.questions import Answer, Question, Search, Sentence, Trial
+from tomd.clients.questions import Answer, Question, Search, Sentence, Trial, Variable
 from tomd.inference.autotom.questions.call_cache import CallCache, OverBudget
 from tomd.inference.autotom.questions.initial_model import initial_model, with_corrections
 from tomd.inference.autotom.questions.inverse_planning import InversePlanner, Solution
@@ -41,10 +41,8 @@ async def answer(question: Question, scorer: LlmScorer, live: Sequence[str] = ()
     """
     if unknown := [name for name in question.corrections if not _CORRECTABLE.fullmatch(name)]:
         raise TomdError(f"{unknown[0][:40]!r} cannot be corrected; name a latent variable, `asked` or `agents`")
-    cache, story = (
-        CallCache(scorer, budget=MAX_TOKENS if question.search == Search() else math.inf),
-        read_story(question.story, live),
-    )
+    story = read_story(question.story, live)
+    cache = CallCache(scorer, budget=MAX_TOKENS if question.search == Search() else math.inf)
     kept = abridge(story, " ".join([question.question, *question.choices]))
     events = tuple(story[n] for n in kept)
     with cache.counting():
@@ -56,7 +54,8 @@ async def answer(question: Question, scorer: LlmScorer, live: Sequence[str] = ()
         raise TomdError(f"no model of this question has {min(unused)!r}")
     if (name := target(best.nodes, query.asked).name) in question.corrections:
         raise TomdError(f"{name!r} is what the question asks; correct what it depends on")
-    read = dict(zip(kept, _sentences(timeline, best)))
+    model = best.described()
+    read = dict(zip(kept, _sentences(timeline, best, model)))
     return Answer(
         question.id,
         int(best.p.argmax()),
@@ -65,7 +64,7 @@ async def answer(question: Question, scorer: LlmScorer, live: Sequence[str] = ()
         query.asked,
         list(query.agents),
         timeline.described(),
-        best.described(),
+        model,
         round(best.utility, 4),
         [Trial([node.name for node in each.nodes], round(each.utility, 4)) for each in tried],
         cache.cost,
@@ -103,10 +102,10 @@ async def discover(planner: InversePlanner, search: Search) -> tuple[Solution, l
     return best, tried
 
 
-def _sentences(timeline: Timeline, solution: Solution) -> list[Sentence]:
+def _sentences(timeline: Timeline, solution: Solution, model: list[Variable]) -> list[Sentence]:
     """Each event, with the probability that the agent witnessed it: the posterior, if an observation covers it."""
     p = list(timeline.witnessed)
-    for node, variable in zip(solution.nodes, solution.described()):
+    for node, variable in zip(solution.nodes, model):
         if node.kind == "observation":
             held = [text.splitlines() for text in variable.hypotheses]
             for n in solution.spans[node]:

@@ -183,7 +183,7 @@ class _Inference:
     async def _belief_update(self, node: Node) -> list[Array]:
         """P(belief | observation, the belief before). A belief stays as it is until something tells against it."""
         values, has_observation = np.array(self._values[node]), bool(node.parent("observation"))
-        if self._query.asked != "belief" and self._is_knowledge(node):
+        if self._is_knowledge(node):
             return [1.0 * (values == _joined(each)) for each in self._combinations(node)]
 
         async def after(observed: str = "", before: str = "") -> Array:

@@ -49,11 +49,11 @@ class LiveQuestions:
         wanted = question.story_id or (self._last_ids.get(key) if names_a_step else None)
         if wanted and _id(events := events[: int(wanted.partition("-")[0])]) != wanted:
             raise TomdError("the story that was asked about is no longer kept; ask again without corrections")
-        self._last_ids[key] = _id(events)
+        self._last_ids[key] = story_id = _id(events)
         answered = await answer(
             replace(question, corrections={"agents": PERSON} | question.corrections), scorer, events
         )
-        return replace(answered, story_id=_id(events), forgotten=live.forgotten)
+        return replace(answered, story_id=story_id, forgotten=live.forgotten)
 
 
 def story(context: str, observations: Iterable[str]) -> list[str]:

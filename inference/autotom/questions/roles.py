@@ -26,7 +26,7 @@ _WHEREABOUTS = ("stays", "leaves", "away")
 Roles = Mapping[int, Role]  # by event
 
 
-async def read_roles(agents: Lines, events: Lines, cache: CallCache) -> dict[str, Roles]:
+async def read_roles(agents: Lines, events: Lines, cache: CallCache) -> Mapping[str, Roles]:
     """Each agent's part in each sentence that may be about them."""
     pairs = [
         (agent, n) for agent in dict.fromkeys(agents) for n, each in enumerate(events) if may_be_about(each, agent)
@@ -39,7 +39,7 @@ async def read_roles(agents: Lines, events: Lines, cache: CallCache) -> dict[str
         role = get_args(Role)[(scores + quotes).argmax()]
         if role not in (*TELLING, "Description") or not is_about_another(events, n, agent, people):
             found[agent][n] = role
-    return dict(found)
+    return found
 
 
 async def with_departures(agent: str, events: Lines, roles: Roles, cache: CallCache) -> Roles:
