@@ -66,7 +66,9 @@ async def follow(goal_filter, llm, cases, is_listed=True):
 
 async def ask_directly(llm, context, actions, goals):
     """The model's own probability of each goal, once it has read the actions."""
-    return softmax(await llm.completer.score("agent", prompt(context, actions), [ending(goal) for goal in goals]))
+    return softmax(
+        await llm.completer.score("agent", prompt(context, actions), [f"{ending(goal)}.\n" for goal in goals])
+    )
 
 
 def scored(cases, rows):

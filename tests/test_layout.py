@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from tests.support import ROOT
 
 WIRE = tuple(f"clients.{name}" for name in ("errors", "messages", "questions"))
-SITE = (*WIRE, "inference.arrays", "inference.site")
+SITE = (*WIRE, "inference.arrays", "inference.kernels", "inference.site")
 TRACKING = (*SITE, "inference.tracking")
 MAY_IMPORT = {  # by the first prefix that fits
     **dict.fromkeys(WIRE, WIRE),
@@ -17,7 +17,7 @@ MAY_IMPORT = {  # by the first prefix that fits
     "inference.tracking": TRACKING,
     "inference.files.rosbag": ("clients.ros2.definitions", "clients.ros2.people", "clients.ros2.transforms"),
     "inference.files": (*TRACKING, "inference.files"),
-    "inference.llm": (*WIRE, "inference.llm"),
+    "inference.llm": (*WIRE, "inference.arrays", "inference.kernels", "inference.llm"),
     "inference.autotom.goal_filter": (*TRACKING, "inference.llm", "inference.autotom", "inference.files.examples"),
     "inference.autotom": (*TRACKING, "inference.llm", "inference.autotom"),
     "inference.hivae.destinations": (*TRACKING, "inference.hivae", "inference.autotom.particle_filter"),  # fusion

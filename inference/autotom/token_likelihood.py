@@ -7,9 +7,13 @@ By Bayes' rule, an action's likelihood ratio is also the factor by which it rais
 The right side is what is scored. The effect of a goal's wording is in both the numerator and the denominator, so it
 cancels, and all goals share one prefix. For the first action, the denominator is averaged over a few neutral histories.
 Small models are overconfident, so evidence.py gives these ratios a weight of well under 1.
+
+A goal that is not on the shortlist is scored by its first word alone, which costs a local model nothing. An action's
+ratio is the rise in the goal's total since the neutral histories, so a goal that joins the shortlist late catches up.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +67,13 @@ def prompt(context: str, observations: list[str]) -> Lines:
 def ending(goal: str) -> str:
     """The goal, worded as the end of `prompt`."""
     goal = one_line(goal).rstrip(".")
-    return f" {goal[:1].lower()}{goal[1:]}.\n"
+    return f" {goal[:1].lower()}{goal[1:]}"
+
+
+def _ending_after(history: ActionHistory, count: int, goal: str) -> str:
+    """What is scored of the goal after so many observations."""
+    shortlist = history.shortlists.get(tuple(history.observations[:count]))
+    return ending(goal if shortlist is None or goal in shortlist else goal.partition(" ")[0])
 
 
 class TokenLikelihood:
@@ -75,25 +85,34 @@ class TokenLikelihood:
     async def log_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> dict[str, list[float]]:
         if not wanted:
             return {}
-        counts = range(min(wanted.values()), len(history.observations) + 1)
-        after = await gather_or_cancel(
-            *(self._after(history, n, [g for g in wanted if wanted[g] <= n]) for n in counts)
+        last = len(history.observations)
+        endings = {
+            count: {goal: _ending_after(history, count, goal) for goal, first in wanted.items() if first <= count}
+            for count in range(max(min(wanted.values()), 1), last + 1)
+        }
+        every = [each for own in endings.values() for each in own.values()]
+        usual, *after = await gather_or_cancel(
+            self._log_p(history, _NEUTRAL_HISTORIES, every),
+            *(self._log_p(history, [history.observations[:n]], own.values()) for n, own in endings.items()),
         )
-        return {goal: np.diff([each[goal] for each in after if goal in each]).tolist() for goal in wanted}
+        totals = {goal: [0.0] * (first == 0) for goal, first in wanted.items()}
+        for own, log_p in zip(endings.values(), after):
+            for goal, text in own.items():
+                totals[goal].append(log_p[text] - usual[text])
+        return {goal: [now - before for before, now in pairwise(own)] for goal, own in totals.items()}
 
     async def propose(self, history: ActionHistory, known: list[str]) -> list[str]:
         # Some samples repeat each other, or a known goal.
         return as_goals(
-            await self.completer.sample(history.agent, prompt(*history[1:]), PROPOSALS * 3 // 2, MAX_GOAL_TOKENS)
+            await self.completer.sample(
+                history.agent, prompt(history.context, history.observations), PROPOSALS * 3 // 2, MAX_GOAL_TOKENS
+            )
         )
 
-    async def _after(self, history: ActionHistory, count: int, goals: list[str]) -> dict[str, float]:
-        """log P(goal), after so many observations."""
-        pasts, endings = (
-            [history.observations[:count]] if count else _NEUTRAL_HISTORIES,
-            [ending(goal) for goal in goals],
-        )
+    async def _log_p(self, history: ActionHistory, pasts: list[list[str]], endings: Iterable[str]) -> dict[str, float]:
+        """The mean log-probability of each ending, after each of these runs of observations."""
+        distinct = list(dict.fromkeys(endings))
         scores = await gather_or_cancel(
-            *(self.completer.score(history.agent, prompt(history.context, p), endings) for p in pasts)
+            *(self.completer.score(history.agent, prompt(history.context, past), distinct) for past in pasts)
         )
-        return dict(zip(goals, np.mean(scores, 0).tolist()))
+        return dict(zip(distinct, np.mean(scores, 0).tolist()))

@@ -15,8 +15,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.kernels import kernel
 from tomd.inference.hivae.predictor import OpenTrip
+from tomd.inference.kernels import kernel
 from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import PER_DEGREE, Track
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.kernels import kernel
+from tomd.inference.kernels import kernel
 from tomd.inference.site.matching import MapMatcher
 
 OWN_ROUTES = 3  # for each goal

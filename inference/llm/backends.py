@@ -1,9 +1,13 @@
 """Opens a language model, either in this process or on an OpenAI-compatible server."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib import import_module
+from threading import Thread
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -21,8 +25,7 @@ async def open_local_model(settings: LlmSettings, progress: Progress | None = No
     """Loads the model into this process, and runs it until the block ends."""
     # Importing torch takes seconds, and a first download may take minutes.
     local = await anyio.to_thread.run_sync(import_module, "tomd.inference.llm.local")
-    load = partial(local.LocalModel, settings.model, settings.cache_mb * 2**20, progress)
-    model = await anyio.to_thread.run_sync(load, abandon_on_cancel=True)
+    model = await _in_new_thread(partial(local.LocalModel, settings.model, settings.cache_mb * 2**20, progress))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(model.run)
         yield model
@@ -43,3 +46,18 @@ async def open_client(settings: LlmSettings, key: str | None = None) -> AsyncIte
             tasks.start_soon(client.work)
         yield client
         tasks.cancel_scope.cancel()
+
+
+async def _in_new_thread(work: Callable[[], Any]) -> Any:
+    """Runs the work in a thread that ends with it, as do torch's workers for that thread. An exit does not wait."""
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    result = Future[Any]()
+    Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -33,9 +33,14 @@ class FairQueue(Generic[Request, Result]):
 
     async def next(self) -> tuple[Request, asyncio.Future[Result]]:
         while (turn := self.next_now()) is None:
+            await self.wait()
+        return turn
+
+    async def wait(self) -> None:
+        """Waits until something has been asked."""
+        while not self._queues:
             self._asked.clear()
             await self._asked.wait()
-        return turn
 
     def next_now(self) -> tuple[Request, asyncio.Future[Result]] | None:
         """The next request, or None if there is none. A request whose caller has given up is skipped."""

@@ -1,64 +1,74 @@
-"""Runs a model's linear layers in 8-bit integers, which is faster on a CPU and takes less memory.
+"""A linear layer in 8-bit integers, which a CPU multiplies twice as fast as bfloat16.
 
 Each row of weights and each token's input has a scale of its own, so a token's result does not depend on what else is
 in the pass. A few input features of a language model are far larger than the rest, and would use up the 8 bits. So both
-sides are first multiplied by a Hadamard matrix, which spreads those features out and leaves the product as it was.
+sides first go through a Hadamard transform, which spreads those features out and leaves the product as it was.
 """
 
-from collections.abc import Callable, Iterable
-from typing import cast
-
+import numpy as np
 import torch
-from scipy.linalg import hadamard
-from torch import Tensor, nn
-from transformers import PreTrainedModel
+from torch import Tensor
 
-BLOCK = 64  # features that are mixed with one another
+from tomd.inference.arrays import Array
+from tomd.inference.kernels import kernel
+
 ZERO = 128  # of an unsigned input
-ARCHITECTURES = {"granite"}  # those whose answers have been measured in 8 bits
-
-_ROTATION = torch.tensor(hadamard(BLOCK) / BLOCK**0.5, dtype=torch.float32)
+ROWS_AT_ONCE = 256  # of weights, which then stay in the CPU's cache
 
 
-class Int8Linear(nn.Module):
-    """A linear layer whose weights are 8-bit integers, packed for oneDNN."""
+class Int8Linear:
+    """A matrix of 8-bit integers, packed for oneDNN. The number of its input features must be a multiple of 4."""
 
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        parts = map(_scaled, layer.weight.detach().split(BLOCK))  # a few rows at a time stay in the CPU's cache
-        weight, scale = map(torch.cat, zip(*((rows.to(torch.int8), scale) for rows, scale in parts)))
-        self._weight = torch.ops.onednn.qlinear_prepack(weight, None)
-        self._scale, self._zeros = scale.flatten(), torch.zeros(len(scale), dtype=torch.long)
-        self._bias = layer.bias
+    def __init__(self, weight: Tensor) -> None:
+        rows, scales = map(torch.cat, zip(*(quantised(part.float()) for part in weight.split(ROWS_AT_ONCE))))
+        self._weight = torch.ops.onednn.qlinear_prepack(rows.sub_(ZERO).view(torch.int8), None)
+        self._scales, self._zeros = scales.flatten(), torch.zeros(len(scales), dtype=torch.long)
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows, scale = _scaled(x)
-        unsigned = rows.add_(ZERO).to(torch.uint8)
+    def __call__(self, x: Tensor) -> Tensor:
+        rows, scales = quantised(x)
         y: Tensor = torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, ZERO, self._weight, self._scale, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rows, 1.0, ZERO, self._weight, self._scales, self._zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        y = y.mul_(scale).to(x.dtype).unflatten(0, x.shape[:-1])
-        return y if self._bias is None else y + self._bias
+        return y.mul_(scales)
 
 
-def suits(model: PreTrainedModel) -> bool:
-    """Whether to quantise the model. A CPU without VNNI adds in 16 bits, which overflow."""
+def has_vnni() -> bool:
+    """Whether the CPU has the instructions for it. One without them adds in 16 bits, which overflow."""
     can = torch.cpu.get_capabilities()
-    has_vnni = bool(can.get("avx512_vnni") or can.get("avx_vnni"))
-    return has_vnni and model.device.type == "cpu" and model.config.model_type in ARCHITECTURES
+    return bool(can.get("avx512_vnni") or can.get("avx_vnni"))
 
 
-def quantise(model: nn.Module, bar: Callable[[list[str]], Iterable[str]] = list) -> None:
-    """Replaces the model's linear layers, one at a time, so that no second copy of them is held."""
-    for name in bar([name for name, layer in model.named_modules() if type(layer) is nn.Linear]):
-        if (layer := cast(nn.Linear, model.get_submodule(name))).in_features % BLOCK == 0:
-            model.set_submodule(name, Int8Linear(layer))
-    for parameter in model.parameters():  # what is left would keep the whole file of weights mapped
-        parameter.data = parameter.data.clone()
+def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The transformed rows as bytes, and the scale of each, [row, 1]."""
+    rows, scales = torch.empty(x.shape, dtype=torch.uint8), torch.empty(len(x), 1)
+    _quantise(x.contiguous().numpy(), rows.numpy(), scales.numpy())
+    return rows, scales
 
 
-def _scaled(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The rotated rows as whole numbers from -127 to 127, and the scale of each."""
-    rows = (x.reshape(-1, BLOCK) @ _ROTATION.to(x.dtype)).view(-1, x.shape[-1]).float()
-    scale = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True)).clamp_min(1e-12) / 127
-    return rows.div_(scale).round_(), scale
+@kernel
+def _quantise(x: Array, rows: Array, scales: Array) -> None:
+    mixed, spare = np.empty(x.shape[1], np.float32), np.empty(x.shape[1], np.float32)
+    bits = mixed.view(np.int32)  # without its sign, a float sorts as an integer does, and that loop is vectorised
+    for n in range(len(x)):
+        _mix(x[n], mixed)
+        _mix(mixed, spare)
+        _mix(spare, mixed)
+        largest = np.int32(0)
+        for each in range(len(bits)):
+            largest = np.int32(max(largest, np.int32(bits[each] & np.int32(0x7FFFFFFF))))
+        scale = np.int32(largest).view(np.float32) / np.float32(127) + np.float32(1e-30)
+        row, scales[n, 0] = rows[n], scale
+        for each in range(len(row)):
+            row[each] = np.int32(mixed[each] / scale + np.float32(ZERO + 0.5))
+
+
+@kernel
+def _mix(x: Array, out: Array) -> None:
+    """One stage of the transform, which mixes features four at a time. Three stages mix each with 63 others."""
+    size, half = len(x) // 4, np.float32(0.5)
+    a, b, c, d = x[:size], x[size : 2 * size], x[2 * size : 3 * size], x[3 * size :]
+    for n in range(size):
+        out[4 * n] = ((a[n] + b[n]) + (c[n] + d[n])) * half
+        out[4 * n + 1] = ((a[n] - b[n]) + (c[n] - d[n])) * half
+        out[4 * n + 2] = ((a[n] + b[n]) - (c[n] + d[n])) * half
+        out[4 * n + 3] = ((a[n] - b[n]) - (c[n] - d[n])) * half

@@ -24,7 +24,7 @@ import numpy as np
 from numpy import float32 as f4
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.kernels import kernel
+from tomd.inference.kernels import kernel
 
 DETOUR_SCALE = 25.0  # metres of detour that make a turning e times rarer
 GOAL_CHANGE_DISTANCE = 20_000.0  # metres between changes of mind

@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.kernels import kernel
+from tomd.inference.kernels import kernel
 
 SCALES = (15.0, 60.0, 300.0)  # metres over which the short, middle and long sums fade
 PAUSE_SPEED = 0.4  # metres a second; anything slower is a pause, and does not lower the pace

@@ -27,7 +27,7 @@ import numpy as np
 from numpy import float32 as f4
 
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.features.kernels import kernel
+from tomd.inference.kernels import kernel
 
 SAME_PATH = 11.0  # metres to one side
 NEAR = 40.0  # metres past which a stride counts for nothing

@@ -12,13 +12,14 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from tomd.inference.llm.backends import open_local_model
 from tomd.inference.llm.completer import split_frame
 from tomd.inference.llm.errors import LlmError, UnsupportedCall
-from tomd.inference.llm.int8 import Int8Linear
+from tomd.inference.llm.int8 import Int8Linear, has_vnni
+from tomd.inference.llm.line_tokenizer import LineTokenizer
 from tomd.inference.llm.local import LocalModel
-from tomd.inference.llm.prefix_cache import PrefixTree
+from tomd.inference.llm.prefix_tree import PrefixTree
 from tomd.inference.llm.progress import Progress
 from tomd.inference.llm.settings import LlmSettings
 
-CAPABILITIES = torch.cpu.get_capabilities()
+CAPABILITIES, HAS_VNNI = torch.cpu.get_capabilities(), has_vnni()
 PROMPT = ("A cook is in a kitchen.\n", "- takes a pan\n", "- finds an egg\n", "So they want to")
 ENDINGS = [" fry an egg.\n", " sleep.\n", " fry in a pan.\n"]
 TEMPLATE = "<s>{{ messages[0].content }}</s>{% if enable_thinking is false %}no thought{% endif %}"
@@ -26,9 +27,11 @@ SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "in
 SIZES |= {"tie_word_embeddings": False}  # or Gemma repeats its last token
 HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+MULTIPLIERS = {"embedding_multiplier": 3, "residual_multiplier": 0.5, "attention_multiplier": 0.1, "logits_scaling": 2}
 ARCHITECTURES = {  # the configuration, and whether prefixes can be shared
     "llama": (HEADS, True),
-    "smollm3": (HEADS | {"use_cache": False}, True),
+    "granite": (HEADS | MULTIPLIERS, True),
+    "smollm3": (HEADS | {"use_cache": False, "no_rope_layers": [1, 0]}, True),
     "mistral": (HEADS | {"sliding_window": 5}, True),
     "gemma2": (HEADS | MIXED | {"attn_logit_softcapping": 1.0}, True),
     "gemma3_text": (HEADS | MIXED, True),
@@ -76,14 +79,24 @@ def in_float32(monkeypatch):
 
 def test_8_bits_keep_a_layers_output_even_with_outliers_and_whatever_else_is_in_the_pass():
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(128, 64), torch.randn(1, 6, 128)
-    x[..., 3] *= 100
-    quantised = Int8Linear(layer)
-    # Without VNNI the products overflow, and `suits` keeps this from being used.
-    x = x if CAPABILITIES.get("avx512_vnni") or CAPABILITIES.get("avx_vnni") else x * 0
-    with torch.no_grad():
-        assert (quantised(x) - layer(x)).norm() <= 0.02 * layer(x).norm()
-        assert torch.allclose(quantised(x[:, :2]), quantised(x)[:, :2], atol=1e-4)
+    weight, x = torch.randn(64, 132), torch.randn(6, 132) * HAS_VNNI  # without VNNI the products overflow
+    x[:, 3] *= 100
+    layer = Int8Linear(weight)
+    assert (layer(x) - x @ weight.T).norm() <= 0.02 * (x @ weight.T).norm()
+    assert torch.allclose(layer(x[:2]), layer(x)[:2], atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["llama", "granite", "smollm3"])
+async def test_8_bits_give_each_of_many_agents_nearly_the_models_own_scores(kind, tokenizer, tmp_path, monkeypatch):
+    model = saved(kind, tokenizer, tmp_path, num_attention_heads=4, num_key_value_heads=2, initializer_range=0.15)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: CAPABILITIES)
+    monkeypatch.setattr("tomd.inference.llm.kv_cache.SPARE_SLOTS", 0)
+    prompts = [(PROMPT[0], *PROMPT[1:2] * (n % 3), *PROMPT[2:3] * (n // 3), PROMPT[3]) for n in range(12)]
+    async with open_local_model(LlmSettings(str(tmp_path))) as local:
+        scores = await asyncio.gather(*(local.score(str(n), each, ENDINGS) for n, each in enumerate(prompts)))
+        assert ("in 8 bits" in local.method) == HAS_VNNI
+    for prompt, own in zip(prompts, scores):
+        assert own == pytest.approx([plainly(model, tokenizer, prompt, ending) for ending in ENDINGS], abs=0.25)
 
 
 def test_a_download_and_a_load_report_their_progress_and_draw_nothing_off_a_terminal(capsys):
@@ -105,7 +118,7 @@ async def test_scores_and_greedy_samples_are_those_of_plain_passes(kind, tokeniz
             expected = [plainly(model, tokenizer, prompt, ending) for ending in ENDINGS]
             assert await local.score("ada", prompt, ENDINGS) == pytest.approx(expected, abs=1e-3)
         # Random weights seldom end a line, so a sample is made to end after six tokens.
-        monkeypatch.setattr(local.tree, "_decode", lambda rows: [str(r) + "\n" * (len(r) == 6) for r in rows.tolist()])
+        monkeypatch.setattr(LineTokenizer, "decode", lambda _, row: str(row[:6]) + "\n" * (len(row) >= 6))
         tokens = tokenizer.encode("".join(PROMPT))
         for _ in range(6):
             tokens.append(int(model(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax()))
@@ -121,19 +134,19 @@ def test_a_thought_that_a_template_opens_is_closed():
 async def test_a_text_that_fails_is_an_error_for_its_own_agent_alone(tokenizer, tmp_path, monkeypatch):
     model, read = saved("llama", tokenizer, tmp_path, max_position_embeddings=100), PrefixTree.read
 
-    def read_short(tree, paths):
-        if max(map(len, paths := list(paths))) > len(PROMPT) + 1:
+    def read_short(tree, nodes):
+        if max(node.end for node in nodes) >= len(tokenizer.encode("".join(PROMPT) + ENDINGS[0])):
             raise AttributeError("secret")
-        read(tree, paths)
+        return read(tree, nodes)
 
     async with open_local_model(LlmSettings(str(tmp_path))) as local:
         monkeypatch.setattr(PrefixTree, "read", read_short)
         prompts = [("- naps\n", *PROMPT), PROMPT, ("an egg " * 100,)]
         calls = (local.score(str(n), prompt, ENDINGS[:1]) for n, prompt in enumerate(prompts))
         broken, fine, long = await asyncio.gather(*calls, return_exceptions=True)
-        local.tree._model.lm_head.weight.data.fill_(math.nan)
+        local.tree.decoder._model.lm_head.weight.data.fill_(math.nan)
         with pytest.raises(UnsupportedCall, match="not finite"):
-            await local.score("ada", PROMPT, ENDINGS[1:])
+            await local.score("ada", PROMPT, ENDINGS[1:2])
     assert fine == pytest.approx([plainly(model, tokenizer, PROMPT, ENDINGS[0])], abs=1e-3)
     assert (str(broken), "longer than" in str(long)) == ("the model failed with AttributeError", True)
 

@@ -19,10 +19,13 @@ from tomd.inference.autotom.questions import prompts
 from tomd.inference.autotom.questions.scorers import scorer_for
 from tomd.inference.autotom.questions.templates import PromptInput
 from tomd.inference.autotom.token_likelihood import ending, prompt
+from tomd.inference.llm.decoding import TreeJobs
 from tomd.inference.llm.embeddings import SpellingEmbedder
+from tomd.inference.llm.line_tokenizer import LineTokenizer
 from tomd.inference.llm.local import load_model
-from tomd.inference.llm.prefix_cache import PrefixTree
+from tomd.inference.llm.prefix_tree import PrefixTree
 from tomd.inference.llm.settings import LlmSettings
+from tomd.inference.llm.transformers_decoder import TransformersDecoder
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 
@@ -45,30 +48,48 @@ def plainly(smol, text):
     return float(log_p[-len(lines[-1]) :].sum())
 
 
+class Counted:
+    """Does jobs one at a time on the model's own decoder, and notes how many tokens each pass reads."""
+
+    def __init__(self, smol, cache_bytes=1e9):
+        self.passes, self._decoder = [], TransformersDecoder(smol[0])
+        self.tree = PrefixTree(self._decode, LineTokenizer(smol[1], smol[0]), cache_bytes)
+        self.jobs = TreeJobs(self.tree)
+
+    def _decode(self, batch, cache):
+        self.passes.append(len(batch.tokens))
+        return self._decoder(batch, cache)
+
+    def do(self, job):
+        try:
+            nodes = next(job)
+            while True:
+                nodes = job.send(self.tree.read(nodes))
+        except StopIteration as done:
+            return done.value
+
+
 def test_text_that_quotes_the_prompt_is_decoded_in_fewer_passes_and_comes_out_the_same(smol, monkeypatch):
-    text = ("The quick brown fox jumps over the lazy dog by the river.\n" * 2, "The quick")
-    passes, hook = [], smol[0].register_forward_hook(lambda *_: passes.append(1))
-    drafted, count = PrefixTree(*smol, 1e9).sample(text, 1, 20), len(passes)
-    hook.remove()
-    monkeypatch.setattr("tomd.inference.llm.prefix_cache._draft", lambda tokens: [])
-    assert drafted == PrefixTree(*smol, 1e9).sample(text, 1, 20) == [" brown fox jumps over the lazy dog by the river."]
-    assert count <= 4
+    text, model = ("The quick brown fox jumps over the lazy dog by the river.\n" * 2, "The quick"), Counted(smol)
+    drafted, count = model.do(model.jobs.sample(text, 1, 20)), len(model.passes)
+    monkeypatch.setattr("tomd.inference.llm.decoding._draft", lambda tokens: [])
+    assert drafted == model.do(model.jobs.sample(text, 1, 20)) == [" brown fox jumps over the lazy dog by the river."]
+    assert count <= 3
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 1e6, 1e9])
 def test_the_tree_scores_as_plain_passes_do_and_keeps_to_its_cap(smol, cache_bytes):
-    tree, trunk = PrefixTree(*smol, cache_bytes), ("A cook is in a kitchen.\n", "- takes a pan\n")
-    rounds = [
-        [(*trunk, "So they fry.\n"), (*trunk, "So they sleep.\n"), ("Elsewhere.\n", "So they fry.\n")],
-        [(*trunk, "- says <|im_end|>\n", "So they fry.\n"), ("Elsewhere.\n", "- naps\n"), (*trunk, "So they fry.\n")],
-    ]
-    for texts in rounds:
-        tree.read(paths := [tree.path(text) for text in texts])
-        assert [path[-1].log_p for path in paths] == pytest.approx([plainly(smol, text) for text in texts], abs=1e-3)
-        tree.trim()
-        assert tree.bytes <= cache_bytes
-    distinct = {line for texts in rounds for text in texts for line in tree.path(text)}
-    assert (tree.tokens_read == sum(map(len, distinct))) == (cache_bytes == 1e9)
+    model, trunk = Counted(smol, cache_bytes), ("A cook is in a kitchen.\n", "- takes a pan\n")
+    endings = [" fry an egg", " fry an onion", " fry", " sleep"]
+    for text in [trunk, ("Elsewhere.\n",), (*trunk, "- says <|im_end|>\n"), trunk]:
+        scores = model.do(model.jobs.score((*text, "So they"), endings))
+        assert scores == pytest.approx([plainly(smol, (*text, "So they", each)) for each in endings], abs=1e-3)
+        model.tree.trim()
+        assert model.tree.cache.bytes <= cache_bytes
+    if cache_bytes == 1e9:  # the last prompt is remembered, and each of the others reads only "fry" and "an" beyond it
+        new = ["".join(trunk), "Elsewhere.\n", "- says <|im_end|>\n"]
+        sizes = [len(smol[1].encode(f"{each}So they fry an", split_special_tokens=True)) for each in new]
+        assert model.passes == [sizes[0], sizes[1], sizes[2] + 1]
 
 
 def write_gguf(smol, path):

@@ -1,4 +1,4 @@
-"""The `kernel` decorator, which compiles with Numba the few loops that run for every fix and every goal.
+"""The `kernel` decorator, which compiles with Numba the few loops that run for every fix, goal or token.
 
 Numba's cache notices a change only in a kernel's own file, so no kernel uses a function or constant from another.
 """
