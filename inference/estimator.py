@@ -12,10 +12,13 @@ from tomd.inference.hivae.paths import horizons_of
 from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.frame import Frame
+from tomd.inference.site.graph import Place
+from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.anonymous import timeout
 from tomd.inference.tracking.episode_state import Episode
-from tomd.inference.tracking.trips import TripRules
+from tomd.inference.tracking.stays import Stay
+from tomd.inference.tracking.trips import TripRules, TripState
 
 VERSION = 1
 STEPS_AT_ONCE = 16
@@ -74,6 +77,13 @@ class PosteriorEstimator:
     def unsure(self, agent: Agent, now: float) -> Posterior:
         """A posterior with all of its probability on `other`, for when the model has failed."""
         return self._assemble(agent, Forecast([], 1.0), "hivae" if self._destinations else "autotom", now)
+
+    def warm_up(self, place: Place) -> None:
+        """Estimates a made-up agent at the place, so that the kernels are loaded before the first event comes."""
+        spot = Step(0.0, place.lat, place.lon)
+        for steps in (Track.of([spot]), Track()):  # on a trip, and at rest
+            self.posteriors([Agent("", journey=TripState(steps, last=spot, stay=Stay.at(spot)))], 0)
+        self.release("")
 
     def release(self, agent: str) -> None:
         """Frees all that is cached of an agent."""

@@ -117,7 +117,8 @@ class GoalTracker:
         accepted, self.refusals, _ = self.agents.admit(checked, [False] * len(checked), now)
         self.accepted = [event for _, event in accepted]
         self._drop_finished_tracks(latest or now, now)
-        warn_of_refusals(self.refusals.values(), len(checked))
+        if self.refusals:
+            warn_of_refusals(self.refusals.values(), len(checked))
         return [self.agents[name] for name in names if name in self.agents and self.agents[name].seq]
 
     def estimate(self, agents: Sequence[Agent], now: float = -math.inf) -> list[Posterior]:

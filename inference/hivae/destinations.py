@@ -1,6 +1,7 @@
 """Estimates where agents on the map are heading, from how they move and from what they have said or done."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
 from operator import attrgetter
 from typing import NamedTuple, cast
 
@@ -19,11 +20,14 @@ from tomd.inference.hivae.predictor import OpenTrip, Prediction
 from tomd.inference.hivae.resting import RestEstimator
 from tomd.inference.hivae.route_paths import RoutePathPredictor
 from tomd.inference.hivae.site_model import SiteModel
+from tomd.inference.kernels import kernel
 from tomd.inference.site.steps import Step
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.episode_state import Episode
 from tomd.inference.tracking.episodes import going_to
 from tomd.inference.tracking.trips import TripRules
+
+UNIT = 10.0**DIGITS  # a probability is published as a whole number of one over this
 
 Path = list[Waypoint] | None
 
@@ -90,7 +94,7 @@ class DestinationEstimator:
         best, p = prediction.best, prediction.best_p.astype(float)
         arrived, coming = [False] * len(agents), dict[int, NextTrip | None]()
         own_goals = list[_OwnGoal]()
-        for row, every in zip(np.flatnonzero(whole).tolist(), prediction.p):
+        for row, every in zip(compress(count(), whole), prediction.p) if any(whole) else ():
             agent, stopped_at = agents[row], None
             if agent.episode:
                 fused = every * self._likelihoods(agent.episode)
@@ -104,14 +108,12 @@ class DestinationEstimator:
             if self._own.is_enabled:
                 least = p[row, -1] if self._top == self._most else 0
                 own_goals += self._own_goals(row, trips[row], float(every[-1]), least, prediction.eta[row], stopped_at)
-        if not np.isfinite(p := p.round(DIGITS)).all():
-            raise FloatingPointError
-        ids, names, lats, lons, *in_metres = self._places[:, best.ravel()].tolist()
-        etas = prediction.eta[np.arange(len(agents))[:, None], best].round()
+        shares, rests, etas = _rounded(best, p, prediction.eta, UNIT)
+        ids, names, lats, lons, *in_metres = self._places.take(best.ravel(), 1).tolist()
         waypoints, paths, own_paths = self._waypoints(trips, prediction, best, own_goals)
-        goals = list(map(Goal, ids, names, p.ravel().tolist(), lats, lons, etas.ravel().tolist(), *in_metres, paths))
+        goals = list(map(Goal, ids, names, (shares / UNIT).tolist(), lats, lons, etas.tolist(), *in_metres, paths))
         lists = [goals[first : first + self._top] for first in range(0, len(goals), self._top)]
-        others = np.maximum(1 - p.sum(1), 0).round(DIGITS).tolist()
+        others = (rests / UNIT).tolist()
         for (row, _, goal), path in zip(own_goals, own_paths):
             ranked = sorted([*lists[row], replace(goal, path=path)], key=attrgetter("p"), reverse=True)
             lists[row], others[row] = ranked[: self._most], other_than(ranked[: self._most])
@@ -163,3 +165,19 @@ class DestinationEstimator:
         unlisted = max(1 - sum(believed.values()), 1e-12) / UNLISTED
         listed = (believed[goal] / prior(episode) if goal in believed else unlisted for goal in self._as_goals)
         return np.array([*listed, unlisted])
+
+
+@kernel
+def _rounded(best: Array, p: Array, eta: Array, unit: float) -> tuple[Array, Array, Array]:
+    """The listed goals' probabilities in units, end to end; the units left for each trip; and the goals' seconds."""
+    shares, rests, seconds = np.empty(best.size), np.empty(len(best)), np.empty(best.size)
+    for trip in range(len(best)):
+        rest = unit
+        for rank, goal in enumerate(best[trip]):
+            if not 0 <= p[trip, rank] < 2:
+                raise FloatingPointError
+            at = trip * best.shape[1] + rank
+            shares[at], seconds[at] = np.rint(p[trip, rank] * unit), np.rint(eta[trip, goal])
+            rest -= shares[at]
+        rests[trip] = max(rest, 0.0)
+    return shares, rests, seconds

@@ -11,7 +11,7 @@ import numpy as np
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
 from tomd.inference.hivae.devices import AUTO_DEVICES, CPU, OnnxSession, open_model, report_unusable
-from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES, make_room
+from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
 
 HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
 INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
@@ -118,61 +118,3 @@ class OnnxNetwork:
     def _rows(self, cells: int) -> int:
         """How many trips fit in one call. A model that reads no features holds far less for each goal."""
         return max(1, cells * (1 if "evidence" in self.cpu.shapes else 32) // (len(self._doors) + 1))
-
-
-class EncoderStates:
-    """The trajectory encoder's state for each open trip: its latest visits, and the sum of its outputs so far.
-
-    A trip's slot is its row in each table.
-    """
-
-    def __init__(self, network: OnnxNetwork) -> None:
-        self._network, shapes = network, network.cpu.shapes
-        self._recent = np.zeros((0, shapes["recent"][1]), np.int32)
-        self._count = np.zeros(0, np.int64)
-        self._cache, self._total = (np.zeros((0, *shapes[name][1:]), np.float32) for name in ("cache", "total"))
-        self._nothing_asked = network.example(0)
-
-    def begin(self, slots: Array) -> None:
-        for table in (self._recent, self._count, self._cache, self._total):
-            make_room(table, slots)
-            table[slots] = -1 if table is self._recent else 0
-
-    def step(
-        self, slots: Array, nodes: Array, counts: Array, evidence: Array, context: Array, top: int, whole: Array
-    ) -> StepOutput:
-        """Feeds each trip its count of the `nodes`, then predicts for all. Staying at a node is not a new visit."""
-        nodes, trips = self._network.nodes[nodes], np.repeat(np.arange(len(slots)), counts)
-        before = self._recent[slots[trips], -1]
-        if len(nodes) > 1:
-            before[1:] = np.where(trips[1:] == trips[:-1], nodes[:-1], before[1:])
-        trips, nodes = trips[moved := nodes != before], nodes[moved]
-
-        # A call takes one visit of each trip. Counting back from the newest lets the last call serve every trip.
-        ages = np.searchsorted(trips, trips, "right") - 1 - np.arange(len(trips))
-        for age in range(ages.max(initial=0), 0, -1):
-            movers = slots[trips[ages == age]]
-            self._keep(movers, self._network.run(self._nothing_asked | self._visit(movers, nodes[ages == age])))
-        trips, latest = trips[newest := ages == 0], np.zeros(len(slots), np.int64)
-        latest[trips] = np.arange(1, len(trips) + 1)
-        inputs = self._visit(movers := slots[trips], nodes[newest]) | {
-            "total": self._total[slots],
-            "latest": latest,
-            "visits": self._count[slots].astype(np.float32),
-            "node": self._recent[slots, -1].astype(np.int64),
-            "evidence": evidence,
-            "context": context,
-            "top": np.zeros(top, np.float32),
-            "whole": whole,
-        }
-        self._keep(movers, output := self._network.run(inputs))
-        return output
-
-    def _visit(self, slots: Array, nodes: Array) -> dict[str, Array]:
-        recent, count = np.concatenate([self._recent[slots, 1:], nodes[:, None]], 1, dtype=np.int64), self._count[slots]
-        self._recent[slots], self._count[slots] = recent, count + 1
-        return {"recent": recent, "count": count, "cache": self._cache[slots]}
-
-    def _keep(self, slots: Array, output: StepOutput) -> None:
-        self._cache[slots] = output.cache
-        self._total[slots] += output.seen

@@ -21,6 +21,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from tomd.clients.messages import Goal
 from tomd.inference.arrays import Array
+from tomd.inference.hivae.features.clock import to_local
 from tomd.inference.hivae.features.habits import SAME_ORIGIN, time_similarity
 from tomd.inference.hivae.forecast import goal_at
 from tomd.inference.hivae.site_model import SiteModel
@@ -154,7 +155,8 @@ class OwnPlaceEstimator:
         xy, rows = self._matcher.metres([first])[0], np.flatnonzero(past.columns >= unlisted)
         starts = self._site.projection.to_metres(trips["start"][rows] / MICRO)
         here = np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
-        hour, day = time_similarity(trips["began"][rows], first.t, self._site.zone)
+        local = to_local(np.append(trips["began"][rows], first.t), self._site.zone)
+        hour, day = time_similarity(local[:-1], local[-1:])
         weights = RECENCY ** (len(trips) - rows) * (0.3 + here) * (0.3 + hour * day)
         habit = np.bincount(past.columns[rows] - unlisted, weights, 1 + len(past.own))
         habit[0] += 0.1 + 0.02 * habit.sum()  # anyone may go somewhere new

@@ -6,13 +6,15 @@ new model needs. Steps are taken in when a posterior is asked for, so a backlog 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from tomd.inference.arrays import Array
+from tomd.inference.hivae.encoder_states import EncoderStates
 from tomd.inference.hivae.features.extractor import FeatureExtractor, WeightedHistory
-from tomd.inference.hivae.network import EncoderStates, OnnxNetwork, StepOutput
+from tomd.inference.hivae.network import OnnxNetwork
 from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import MAX_STEPS
@@ -87,13 +89,11 @@ class TripPredictor:
                 self._begin([trip for trip, progress in zip(trips, known) if not progress])
             batch = [progress or self._progress[trip.agent] for trip, progress in zip(trips, known)]
             spans = [(each.steps, each.taken, min(len(each.steps), each.taken + most)) for each in batch]
-            slots, counts = np.array([each.slot for each in batch]), np.array([end - start for _, start, end in spans])
-            features, context, eta, nodes = self._extractor.extract(
-                slots, [each.weighted for each in batch], Track.joined(spans), counts
-            )
-            output: StepOutput = self._encoder_states.step(
-                slots, nodes, counts, features, context, top, np.flatnonzero(whole)
-            )
+            slots = np.array([each.slot for each in batch])
+            ends = np.array(list(accumulate([end - start for _, start, end in spans])))
+            histories, asked = [each.weighted for each in batch], np.array(whole).nonzero()[0]
+            features, context, eta, nodes = self._extractor.extract(slots, histories, Track.joined(spans), ends)
+            output = self._encoder_states.step(slots, nodes, ends, features, context, top, asked)
         except Exception:  # their slots may be half changed
             for trip in trips:
                 self.release(trip.agent)

@@ -14,12 +14,10 @@ from tomd.inference.hivae.motion.features import MotionFeatures
 from tomd.inference.hivae.motion.neighbours import PastTracks
 from tomd.inference.hivae.motion.predictor import MotionNetwork, MotionPredictor
 from tomd.inference.hivae.network import OnnxNetwork
-from tomd.inference.hivae.predictor import OpenTrip, TripPredictor
+from tomd.inference.hivae.predictor import TripPredictor
 from tomd.inference.site.graph import MODEL_FILE, PRIOR_FILE, TRACKS_FILE, Site
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.outline import load_outline
-from tomd.inference.site.steps import Step, Track
-from tomd.inference.tracking.history import TripHistory
 from tomd.inference.tracking.trips import TripRules, TripSegmenter
 
 
@@ -86,8 +84,3 @@ class SiteModel(UntrainedSite):
     @cached_property
     def _motion_features(self) -> MotionFeatures:
         return MotionFeatures(self.matcher, cast(PastTracks, self.past))
-
-    def warm_up(self) -> None:
-        """Makes one prediction, so that the kernels are compiled or loaded before the first event comes."""
-        step = Step(0, self.site.places[0].lat, self.site.places[0].lon)
-        self.predictor().predict([OpenTrip("", TripHistory(), Track.of([step]), step)])

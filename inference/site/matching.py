@@ -19,6 +19,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import cKDTree
 
 from tomd.inference.arrays import Array
+from tomd.inference.kernels import kernel
 from tomd.inference.site.graph import Site
 from tomd.inference.site.steps import PER_DEGREE, Step, Track
 
@@ -55,7 +56,7 @@ class MapMatcher:
         self._discs = np.flatnonzero([place.radius for place in site.places])
         self._disc_centres, self._disc_radii = cKDTree(site.centres[self._discs]), site.radii[self._discs]
         nodes = np.arange(site.node_count)
-        self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]])
+        self._ends = np.vstack([np.c_[nodes, nodes], site.edges[site.edge_of]], dtype=np.intp)
         inner = np.c_[site.along, site.lengths[site.edge_of] - site.along]
         self._to_ends = np.vstack([np.zeros((len(nodes), 2)), inner]).astype(np.float32)
         self._node_of = self._ends[np.arange(len(self._ends)), self._to_ends.argmin(1)].astype(np.intp)
@@ -87,15 +88,8 @@ class MapMatcher:
             hops, points = np.zeros((len(rows), 1)), np.zeros((len(rows), 1), np.intp)
         if visits:
             hops[list(visits)], points[list(visits)] = 0, np.array(list(visits.values()))[:, None]
-        extra = self._to_ends[points] + hops[..., None].astype(np.float32)
-        # With candidates first, the minimum runs over long contiguous rows.
-        left = self.distances[self._ends[points].reshape(len(rows), 2 * points.shape[1]).T]
-        left += extra.reshape(len(rows), 2 * points.shape[1]).T[..., None]
-        left = left.min(0)
-        left[:, self.unlisted] = 0
-        return MapMatches(
-            rows["t"].copy(), xy, rows["accuracy"].copy(), self._node_of[points[:, 0]], hops[:, 0].copy(), left
-        )
+        left, node, off_path = _distances_left(points, hops, self._ends, self._to_ends, self._node_of, self.distances)
+        return MapMatches(rows["t"].copy(), xy, rows["accuracy"].copy(), node, off_path, left)
 
     def nodes(self, xy: Array) -> Array:
         """The node that is nearest along the graph to each position."""
@@ -148,3 +142,25 @@ class MapMatcher:
         """How near counts as being at a place: half the usual gap between places, and 50 m at most."""
         centres = self.site.centres
         return float(np.clip(np.median(cKDTree(centres).query(centres, 2)[0][:, 1]) / 2, 1, 50))
+
+
+@kernel
+def _distances_left(
+    points: Array, hops: Array, ends: Array, to_ends: Array, node_of: Array, distances: Array
+) -> tuple[Array, Array, Array]:
+    """The `left`, `node` and `off_path` of steps that are `hops` metres from their nearest `points`, [step, rank]."""
+    places = distances.shape[1] - 1
+    left, node, off_path = (
+        np.empty((len(points), places + 1), np.float32),
+        np.empty(len(points), np.intp),
+        np.empty(len(points)),
+    )
+    for step in range(len(points)):
+        own = left[step]
+        own[:], own[places], node[step], off_path[step] = np.inf, 0, node_of[points[step, 0]], hops[step, 0]
+        for rank, point in enumerate(points[step]):
+            for side in range(2):
+                onward, extra = distances[ends[point, side]], to_ends[point, side] + np.float32(hops[step, rank])
+                for place in range(places):
+                    own[place] = min(own[place], onward[place] + extra)
+    return left, node, off_path

@@ -12,7 +12,6 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, cast
 
-import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -20,6 +19,7 @@ from tomd.clients.messages import ENCODERS, Event, Refusal
 from tomd.inference.site.frame import Frame
 from tomd.inference.site.graph import Site
 from tomd.inference.site.matching import MapMatcher
+from tomd.inference.site.vicinity import Vicinity
 from tomd.inference.tracking.agent import UNCONFIRMED, Agent, Erasure, StoredEvent, amended
 from tomd.inference.tracking.backlog import SHORTEST_GAP, gap_at
 from tomd.inference.tracking.clock import CLOCK_SKEW as CLOCK_SKEW
@@ -53,6 +53,7 @@ class AdmissionPolicy:
     def __init__(self, rules: IngestRules, matcher: MapMatcher | None, takes_text: bool) -> None:
         self.rules, self._matcher, self._takes_text = rules, matcher, takes_text
         self.place_ids = PlaceIds(matcher.site) if matcher else None
+        self._vicinity = Vicinity(matcher, rules.max_off_map) if matcher else None
 
     def screen(self, events: Sequence[Event], retained: Sequence[bool], now: float) -> list[Verdict]:
         """Checks each event by itself. `retained` says which ones a broker had kept from earlier."""
@@ -83,13 +84,9 @@ class AdmissionPolicy:
 
     def _off_map(self, events: Sequence[Event]) -> list[bool | None]:
         """Whether each event's fix is too far from every path. None if it has no fix in the site's frame."""
-        if not self._matcher:
+        if not (self._matcher and self._vicinity):
             return [None] * len(events)
-        frame = self._matcher.site.frame
-        fixes = list(map(frame.locate, events))
-        points = np.array([fix for fix in fixes if fix]).reshape(-1, 2)
-        is_off = iter(self._matcher.off_map(points, self.rules.max_off_map).tolist())
-        return [next(is_off) if fix else None for fix in fixes]
+        return self._vicinity.excludes(list(map(self._matcher.site.frame.locate, events)))
 
     def _check(self, event: Event, retained: bool, off_map: bool | None, now: float) -> Verdict:
         t = cast("float | None", event.t)

@@ -29,6 +29,7 @@ past trips count for a place whenever it is added:
 import hashlib
 import math
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct, field
@@ -91,18 +92,13 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
     def _end_rows(self) -> Array:
         return np.frombuffer(self.packed_ends, TRIP_END)
 
-    def columns(self, matcher: MapMatcher, reach: float | None = None) -> Array:
-        """Each trip's goal on this site: the one that was named, if it is listed, or else the place where it ended.
+    @property
+    def count(self) -> int:
+        return len(self.packed_trips) // PAST_TRIP.itemsize
 
-        A trip that ended more than `reach` metres from every place is unlisted. The default is the site's usual reach.
-        """
-        trips, reach = self.trips, reach or matcher.usual_reach
-        known = np.array([matcher.columns.get(goal or "", -1) for goal in self.goals], np.intp)
-        columns = np.where(self._end_rows["named"], known[trips["goal"]], -1)
-        if len(rows := np.flatnonzero(columns < 0)):
-            nodes = [self.end_nodes.get(began) for began in trips["began"][rows].tolist()] if self.end_nodes else ()
-            columns[rows] = matcher.places_at(matcher.site.projection.to_metres(self.ends[rows]), reach, nodes)
-        return columns
+    def columns(self, matcher: MapMatcher, reach: float | None = None) -> Array:
+        """Each trip's goal on this site, as `goal_columns` finds it. The default reach is the site's usual one."""
+        return goal_columns([self], matcher, reach or matcher.usual_reach)
 
     def learn(self, arrival: Arrival, projection: Projection) -> "TripHistory":
         """Returns this history with one more trip, or this history itself if it has the trip already."""
@@ -171,6 +167,26 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
             _join_spot(unlisted[: n + 1], n, _new_spot(trips[row : row + 1]))
         ends[rows] = unlisted
         return ends
+
+
+def goal_columns(histories: Sequence[TripHistory], matcher: MapMatcher, reach: float) -> Array:
+    """The goals of the histories' trips on this site, end to end.
+
+    A trip's goal is the one that was named, if it is listed, or else the place where it ended. A trip that ended more
+    than `reach` metres from every place is unlisted.
+    """
+    ends = np.frombuffer(b"".join([each.packed_ends for each in histories]), TRIP_END)
+    columns, nodes = np.full(len(ends), -1), list[str | None]()
+    if ends["named"].any():
+        known = (np.array([matcher.columns.get(goal or "", -1) for goal in each.goals], np.intp) for each in histories)
+        named = np.concatenate([own[each.trips["goal"]] for own, each in zip(known, histories)])
+        columns = np.where(ends["named"], named, -1)
+    if len(rows := (columns < 0).nonzero()[0]):
+        if any(each.end_nodes for each in histories):
+            every = [each.end_nodes.get(began) for each in histories for began in each.trips["began"].tolist()]
+            nodes = [every[row] for row in rows.tolist()]
+        columns[rows] = matcher.places_at(matcher.site.projection.to_metres(ends["latlon"][rows] / MICRO), reach, nodes)
+    return columns
 
 
 def _new_spot(trip: Array) -> int:

@@ -13,8 +13,9 @@ from tomd.export.training.examples import Batch
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
 from tomd.export.training.streaming import export
 from tomd.inference.hivae.devices import CPU, PROVIDERS, OnnxSession
+from tomd.inference.hivae.encoder_states import EncoderStates
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
-from tomd.inference.hivae.network import INTERFACE, EncoderStates, OnnxNetwork
+from tomd.inference.hivae.network import INTERFACE, OnnxNetwork
 
 TRIPS, VISITS = 7, 75  # longer than either model's window, twice over
 
@@ -69,7 +70,7 @@ def assert_stepping_equals_whole_prefixes(exported, size, device):
         seen[rows] += counts
         now, whole = (rows, seen[rows] - 1), np.flatnonzero(rng.random(len(rows)) < 0.7)
         evidence, context = batch.evidence.numpy()[now].swapaxes(1, 2).copy(), batch.context.numpy()[now]
-        answer = encodings.step(rows, nodes.repeat(2), 2 * counts, evidence, context, 3, whole)
+        answer = encodings.step(rows, nodes.repeat(2), 2 * counts.cumsum(), evidence, context, 3, whole)
         np.testing.assert_allclose(answer.p, p.numpy()[now][whole], atol=1e-4)
         np.testing.assert_allclose(answer.latents, latents.numpy()[now][whole], atol=1e-4)
         np.testing.assert_allclose(answer.best_p, p[now][:, :-1].topk(3).values, atol=1e-4)

@@ -11,6 +11,7 @@ Trained models depend on these names and their order. In them, "crowd" means the
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,9 @@ from tomd.inference.hivae.features.habits import (
     POPULATION_FEATURES,
     TRIP_WEIGHTS,
     compute_habits,
-    usual_pace,
 )
 from tomd.inference.hivae.features.population_prior import PopulationPrior
+from tomd.inference.kernels import kernel
 from tomd.inference.site.matching import MapMatcher
 from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.history import MICRO, PAST_TRIP, ROUTE_SPACING, TripHistory
@@ -92,41 +93,37 @@ class FeatureExtractor:
         self._base_rates = np.zeros((0, 4, width), np.float32)
         self._route_averages = np.zeros((0, len(kinematics.SCALES), len(routes.ROUTE_SIGNALS) * width), np.int16)
         self._plans = np.zeros((0, inverse_planning.PLAN_ROWS, width), np.float32)
-
-    def begin(self, slots: Array, histories: Sequence[TripHistory], firsts: Sequence[Step]) -> list[WeightedHistory]:
-        """Starts a new trip in each slot, and computes its habits. `extract` must then be given its first step too."""
-        for table in (
+        self._tables = (
             self._motions,
             self._habit_contexts,
             self._habits,
             self._base_rates,
             self._route_averages,
             self._plans,
-        ):
-            make_room(table, slots)
+        )
+
+    def begin(self, slots: Array, histories: Sequence[TripHistory], firsts: Sequence[Step]) -> list[WeightedHistory]:
+        """Starts a new trip in each slot, and computes its habits. `extract` must then be given its first step too."""
+        make_room(self._tables, slots)
         at = self.matcher.match(Track.of(firsts))
-        habits = [
-            compute_habits(m, self.prior, self.matcher, t, xy) for m, t, xy in zip(histories, at.t.tolist(), at.xy)
-        ]
+        habits = compute_habits(histories, self.prior, self.matcher, at.t, at.xy)
         motions = np.zeros(len(slots), kinematics.MOTION)
         motions["t"], motions["node"] = at.t * self._zoom, at.node
-        motions["usual_pace"] = [usual_pace(history.trips["pace"] / self._zoom) for history in histories]
+        motions["usual_pace"] = habits.usual_paces
         motions["xy"] = motions["origin"] = at.xy
         self._motions[slots], self._plans[slots] = motions, inverse_planning.begin(at.left)
         self._route_averages[slots] = 0
         self._habits[slots, 0] = _HABIT_UNIT * (np.arange(self.width) == self.matcher.unlisted)
-        self._habits[slots, 1:] = np.rint(np.clip([each.habits for each in habits], -31, 31) * _HABIT_UNIT)
-        self._habit_contexts[slots] = [each.context for each in habits]
-        self._base_rates[slots] = [each.base_rates for each in habits]
-        return [WeightedHistory(history, each.trip_weights) for history, each in zip(histories, habits)]
+        self._habits[slots, 1:] = np.rint(habits.habits.clip(-31, 31) * _HABIT_UNIT)
+        self._habit_contexts[slots], self._base_rates[slots] = habits.context, habits.base_rates
+        return list(map(WeightedHistory, histories, habits.trip_weights))
 
-    def extract(self, slots: Array, histories: Sequence[WeightedHistory], steps: Track, counts: Array) -> FeatureBatch:
-        """Advances each trip by its count of the `steps`, which may be 0, and returns the features of all."""
-        at, ends, motions = self.matcher.match(steps), counts.cumsum(), self._motions
+    def extract(self, slots: Array, histories: Sequence[WeightedHistory], steps: Track, ends: Array) -> FeatureBatch:
+        """Advances each trip by its `steps`, which lie end to end and may be none, and returns the features of all."""
+        at, motions = self.matcher.match(steps), self._motions
         features = np.empty((len(slots), len(FEATURES), self.width), np.float32)
         context = np.empty((len(slots), len(CONTEXT)), np.float32)
-        np.multiply(self._habits[slots], np.float32(1 / _HABIT_UNIT), out=features[:, :_ROUTES])
-        context[:, :_PASSES] = self._habit_contexts[slots]
+        _copy_habits(self._habits, self._habit_contexts, slots, features, context)
 
         moves = kinematics.advance(motions, slots, ends, at.t * self._zoom, at.xy, at.accuracy, at.node, at.off_path)
         inverse_planning.advance(self._plans, slots, ends, moves, at.left, self._graph)
@@ -164,13 +161,31 @@ class FeatureExtractor:
             np.frombuffer(b"".join([each.history.packed_trips for each in histories]), PAST_TRIP),
             np.frombuffer(b"".join(trip_weights), TRIP_WEIGHTS),
             np.frombuffer(b"".join(strides), np.int8).reshape(-1, 2),
-            np.fromiter(map(len, trip_weights), np.intp).cumsum() // TRIP_WEIGHTS.itemsize,
-            np.fromiter(map(len, strides), np.intp).cumsum() // 2,
+            _ends(trip_weights, TRIP_WEIGHTS.itemsize),
+            _ends(strides, 2),
             *self._frame,
         )
 
 
-def make_room(table: Array, slots: Array) -> None:
-    """Grows a table until it has the slots. Growing in place needs no copy, so it adds only a little at a time."""
-    if (wanted := int(slots.max()) + 1) > len(table):
-        table.resize((wanted + wanted // 64, *table.shape[1:]), refcheck=False)
+def make_room(tables: Sequence[Array], slots: Array) -> None:
+    """Grows tables until they have the slots. Growing in place needs no copy, so it adds only a little at a time."""
+    wanted = int(slots.max()) + 1
+    for table in tables:
+        if wanted > len(table):
+            table.resize((wanted + wanted // 64, *table.shape[1:]), refcheck=False)
+
+
+@kernel
+def _copy_habits(habits: Array, contexts: Array, slots: Array, features: Array, context: Array) -> None:
+    """Fills in the first of the `features` and of the `context`, which were fixed when each trip began."""
+    for trip, slot in enumerate(slots):
+        own, out = habits[slot].ravel(), features[trip].ravel()
+        for n in range(len(own)):
+            out[n] = own[n] * np.float32(1 / _HABIT_UNIT)
+        for n in range(contexts.shape[1]):
+            context[trip, n] = contexts[slot, n]
+
+
+def _ends(parts: list[bytes], size: int) -> Array:
+    """Where each part ends once they are joined, in rows of `size` bytes."""
+    return np.array(list(accumulate([len(part) // size for part in parts])), np.intp)

@@ -15,8 +15,9 @@ The result is a table [feature, goal]. It has the logs of these probabilities, t
 whether the last trip started from the goal, and the log of the time since the goal was last visited.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -25,8 +26,9 @@ from tomd.inference.hivae.features.clock import DAY as DAY
 from tomd.inference.hivae.features.clock import HOUR as HOUR
 from tomd.inference.hivae.features.clock import hours_apart, is_weekend, to_local
 from tomd.inference.hivae.features.population_prior import PopulationPrior, period
+from tomd.inference.kernels import kernel
 from tomd.inference.site.matching import MapMatcher
-from tomd.inference.tracking.history import MICRO, TripHistory
+from tomd.inference.tracking.history import MICRO, PAST_TRIP, TripHistory, goal_columns
 
 WALKING_PACE, FASTEST_PACE = 1.3, 40.0  # metres a second
 SAME_ORIGIN = 60.0  # metres
@@ -57,12 +59,13 @@ TRIP_WEIGHTS = np.dtype([("goal", "u2", 2), ("weight", "u1"), ("from_here", "u1"
 
 
 class Habits(NamedTuple):
-    """The habit features of one trip, and what the route kernels need from the same counts."""
+    """The habit features of some trips, and what the route kernels need from the same counts."""
 
-    habits: Array  # [POPULATION_FEATURES + HABIT_FEATURES, goal]
-    context: Array  # [POPULATION_CONTEXT + HABIT_CONTEXT]
-    base_rates: Array  # [4, goal]: the rows that routes.py names HABIT, POPULATION_HABIT, FORTH and BACKWARD
-    trip_weights: bytes  # a row of TRIP_WEIGHTS for each past trip
+    habits: Array  # [trip, POPULATION_FEATURES + HABIT_FEATURES, goal]
+    context: Array  # [trip, POPULATION_CONTEXT + HABIT_CONTEXT]
+    base_rates: Array  # [trip, 4, goal]: the rows that routes.py names HABIT, POPULATION_HABIT, FORTH and BACKWARD
+    trip_weights: list[bytes]  # for each, a row of TRIP_WEIGHTS for each of its agent's past trips
+    usual_paces: list[float]
 
 
 def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
@@ -70,78 +73,98 @@ def shrink(counts: Array, broader: Array, k: float = 2.0) -> Array:
     return np.asarray((counts + k * broader) / (counts.sum(-1, keepdims=True) + k))
 
 
-def compute_habits(history: TripHistory, prior: PopulationPrior, matcher: MapMatcher, t: float, xy: Array) -> Habits:
-    """Computes the habits that bear on a trip that starts from `xy` at time `t`."""
-    site, trips, width = matcher.site, history.trips, matcher.unlisted + 1
-    goals = history.columns(matcher, prior.reach)
-    starts = site.projection.to_metres(trips["start"] / MICRO)
+def compute_habits(
+    histories: Sequence[TripHistory], prior: PopulationPrior, matcher: MapMatcher, t: Array, xy: Array
+) -> Habits:
+    """Computes the habits that bear on trips which start from `xy` at times `t`, each after its own history.
+
+    The past trips of all the agents lie end to end, and `owner` says whose each is.
+    """
+    site, agents, width = matcher.site, len(histories), matcher.unlisted + 1
+    trips = np.frombuffer(b"".join([each.packed_trips for each in histories]), PAST_TRIP)
+    sizes = np.array([each.count for each in histories])
+    owner, ends = np.arange(agents).repeat(sizes), sizes.cumsum()
+    spans, age = list(map(slice, (ends - sizes).tolist(), ends.tolist())), ends[owner] - 1 - np.arange(len(trips))
+    goals, is_first = goal_columns(histories, matcher, prior.reach), age == sizes[owner] - 1
     # A trip is taken to come from the place where the one before it ended.
-    sources = np.concatenate([[matcher.unlisted], goals])[:-1]
+    sources = np.where(is_first, matcher.unlisted, _before(goals))
     off_place, origin = matcher.nearest_places(xy)
 
     def count(weights: Array | None = None, of: Array = goals) -> Array:
-        return np.bincount(of, weights, width)
+        return np.bincount(owner * width + of, weights, agents * width).reshape(agents, width)
 
-    population = shrink(prior.by_period.sum(0), flat_prior(width), 20)
-    population_from_here = shrink(prior.by_origin[origin], population, 10)
-    population_at_this_hour = shrink(prior.by_period[period(t, site.zone)], population, 10)
+    def total(weights: Array) -> Array:
+        return np.bincount(owner, weights, agents)
 
-    current = since_last_change(goals, population)
-    here = current * np.exp(-0.5 * np.square(starts - xy).sum(1) / SAME_ORIGIN**2)
-    to_here = current * (goals == origin)
-    hour, day = time_similarity(trips["began"], t, site.zone)
+    everyone = shrink(prior.by_period.sum(0), flat_prior(width), 20)
+    population = everyone[None].repeat(agents, 0)
+    population_from_here = shrink(prior.by_origin[origin], everyone, 10)
+    population_at_this_hour = shrink(prior.by_period[[period(each, site.zone) for each in t.tolist()]], everyone, 10)
+
+    current = np.concatenate([since_last_change(goals[span], everyone) for span in spans])
+    offsets = site.projection.to_metres(trips["start"] / MICRO) - xy[owner]
+    here = current * np.exp(-0.5 * np.square(offsets).sum(1) / SAME_ORIGIN**2)
+    to_here = current * (goals == origin[owner])
+    hour, day = time_similarity(to_local(trips["began"], site.zone), to_local(t, site.zone)[owner])
     like_this = here * hour
     lifelong = shrink(count(), population, 5)
     habit = shrink(count(current), population, 5)
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
-    hours = trips["began"] // (3 * HOUR) % 8
-    repeats = [same_key_weight(key, current) for key in (sources, hours, sources * 8 + hours)]
-    agreeing = [same_key_weight(key * width + goals, current) for key in (sources, hours, sources * 8 + hours)]
+    hours = (trips["began"] // (3 * HOUR)).astype(np.intp) % 8
+    situations = [key * agents + owner for key in (sources, hours, sources * 8 + hours)]
+    repeats = np.array([same_key_weight(key, current) for key in situations])
+    agreeing = np.array([same_key_weight(key * width + goals, current) for key in situations])
     # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
     novel = current / (agreeing[2] + 1)
     varied = shrink(count(novel), population, 4)
     both = from_here * at_this_hour / habit
-    both = shrink(count(like_this), (habit + both / both.sum()) / 2)
+    both = shrink(count(like_this), (habit + both / both.sum(1, keepdims=True)) / 2)
     shares = [
         *(population, population_from_here, population_at_this_hour, habit, lifelong),
-        shrink(count(0.9 ** np.arange(len(goals))[::-1]), habit),
+        shrink(count(0.9**age), habit),
         *(from_here, at_this_hour, both),
         shrink(count((current + here) * hour * day), both),
         *(varied, shrink(count(like_this), varied)),
     ]
-    last_visit = np.zeros(width)
-    last_visit[goals] = trips["ended"]
+    last_visit = np.zeros((agents, width))
+    last_visit[owner, goals] = trips["ended"]
     features = [
         *np.log(shares),
         *np.log1p([count(current), count(here), count(like_this), count(to_here, sources), count(novel)]),
-        count(None, sources[-1:]),
-        np.log1p(np.clip(t - last_visit, 0, 60 * DAY) / HOUR),
+        count(age == 0, sources),
+        np.log1p((t[:, None] - last_visit).clip(0, 60 * DAY) / HOUR),
     ]
-    rested = np.clip(t - trips["ended"][-1], 0, DAY) if len(trips) else DAY
-    totals = [current.sum(), here.sum(), current @ hour, like_this.sum(), rested / 600]
+    rested = np.where(sizes, (t - total(trips["ended"] * (age == 0))).clip(0, DAY), DAY)
+    totals = [total(current), total(here), total(current * hour), total(like_this), rested / 600]
     # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
-    usual = habit[goals]
-    predictiveness = np.log((np.array(agreeing) + 2 * usual) / (np.array(repeats) + 2) / usual) @ current
-    returns = ((goals[1:] == sources[:-1]) - habit[sources[:-1]]) @ current[1:]
-    traits = np.arcsinh(4 * np.append(predictiveness, returns) / (current.sum() + 10))
-    routed = trips["strides"] > 0
+    usual, former = habit[owner, goals], _before(sources)
+    predictiveness = np.log((agreeing + 2 * usual) / (repeats + 2) / usual)
+    returns = ((goals == former) - habit[owner, former]) * ~is_first
+    traits = np.arcsinh(4 * np.array([total(each * current) for each in (*predictiveness, returns)]) / (totals[0] + 10))
+    routed, paces = trips["strides"] > 0, trips["pace"] / site.frame.zoom
     trip_weights = np.empty(len(trips), TRIP_WEIGHTS)
     trip_weights["goal"].T[:] = goals, sources
     trip_weights["weight"] = 255 * current
     trip_weights["from_here"].T[:] = 255 * here, 255 * to_here
     return Habits(
-        np.array(features),
-        np.append(np.log1p(np.array([prior.by_period.sum(), off_place / 20, *totals])), traits),
-        np.array([habit, population, count(here * routed), count(to_here * routed, sources)]),
-        trip_weights.tobytes(),
+        np.array(features).swapaxes(0, 1),
+        np.array([*np.log1p([np.full(agents, prior.by_period.sum()), off_place / 20, *totals]), *traits]).T,
+        np.array([habit, population, count(here * routed), count(to_here * routed, sources)]).swapaxes(0, 1),
+        [trip_weights[span].tobytes() for span in spans],
+        [usual_pace(paces[span]) for span in spans],
     )
+
+
+def _before(values: Array) -> Array:
+    """For each trip, the value of the one before it."""
+    return np.concatenate([values[-1:], values[:-1]])
 
 
 def usual_pace(paces: Array) -> float:
     """The median of the latest believable paces of past trips, in real metres a second."""
-    paces = paces[(paces > 0) & (paces < FASTEST_PACE)][-20:]
-    return float(np.sort(paces)[len(paces) // 2]) if len(paces) else WALKING_PACE
+    latest = sorted([pace for pace in paces.tolist() if 0 < pace < FASTEST_PACE][-20:])
+    return float(latest[len(latest) // 2]) if latest else WALKING_PACE
 
 
 def same_key_weight(keys: Array, weights: Array) -> Array:
@@ -155,37 +178,38 @@ def flat_prior(width: int) -> Array:
     return np.append(np.full(width - 1, 0.9 / (width - 1)), 0.1)
 
 
-def time_similarity(times: Array, t: float, zone: ZoneInfo) -> tuple[Array, Array]:
-    """How near each time is to `t` on the local clock, and whether it fell on the same kind of day."""
-    local = to_local(np.append(times, t), zone)
-    hours, weekend = hours_apart(local[:-1], local[-1]), is_weekend(local)
-    return np.exp(-0.5 * np.square(hours / 1.25)), np.where(weekend[:-1] == weekend[-1], 1, 0.25)
+def time_similarity(times: Array, t: Array) -> tuple[Array, Array]:
+    """How near local times are to `t` on the clock, and whether they fell on the same kind of day."""
+    return np.exp(-0.5 * np.square(hours_apart(times, t) / 1.25)), np.where(is_weekend(times) == is_weekend(t), 1, 0.25)
 
 
+@kernel
 def since_last_change(goals: Array, broader: Array) -> Array:
     """For each past trip, the probability that the agent's routine has not changed since.
 
     A change splits the trips into two runs, each with its own Dirichlet-multinomial likelihood. Once a split is
     certain, the search goes on in the later run.
     """
-    weights, first = np.zeros(len(goals)), 0
-    prior = 8 * (broader + 1 / len(broader)) / 2
-    while first < len(goals):
-        run = goals[first:]
-        order = np.argsort(run.astype(np.uint16), kind="stable")
-        counts = np.bincount(run)
-        earlier = np.empty(len(run))
-        earlier[order] = np.arange(len(run)) - (counts.cumsum() - counts)[run[order]]
-        seen = np.log(np.arange(len(run)) + prior.sum())
-        before = np.log(earlier + prior[run]) - seen
-        after = np.log(counts[run] - 1 - earlier + prior[run]) - seen[::-1]
-        splits = before.cumsum() - before + after[::-1].cumsum()[::-1]
-        splits[1:] += np.log(CHANGE_RATE)
-        chances = np.exp(splits - splits.max())
-        weights[first:] = chances.cumsum() / chances.sum()
-        certain = int(np.searchsorted(weights[first:], 0.01))
+    size, first, strength = len(goals), 0, 8.0
+    weights, splits = np.empty(size), np.empty(size)
+    while first < size:
+        earlier, later, before, after, best = np.zeros(len(broader)), np.zeros(len(broader)), 0.0, 0.0, -np.inf
+        for n in range(size - 1, first - 1, -1):
+            prior = strength * (broader[goals[n]] + 1 / len(broader)) / 2
+            splits[n] = after = after + math.log((later[goals[n]] + prior) / (size - 1 - n + strength))
+            later[goals[n]] += 1
+        for n in range(first, size):
+            splits[n] += before + (math.log(CHANGE_RATE) if n > first else 0.0)
+            prior, best = strength * (broader[goals[n]] + 1 / len(broader)) / 2, max(best, splits[n])
+            before += math.log((earlier[goals[n]] + prior) / (n - first + strength))
+            earlier[goals[n]] += 1
+        total, certain = 0.0, 0
+        for n in range(first, size):
+            splits[n] = total = total + math.exp(splits[n] - best)
+        for n in range(first, size):
+            certain += splits[n] < 0.01 * total
+            weights[n] = max(splits[n] / total, 1 / max(size, 100))  # an old routine counts for one trip in all
         if certain < 10:
             break
-        weights[first : first + certain] = 0
         first += certain
-    return np.maximum(weights, 1 / max(len(goals), 100))  # an old routine counts for one trip in all
+    return weights

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import BLOCK, PLACES, SIZE, latlon
 from tomd.inference.site.steps import Step, Track
+from tomd.inference.site.vicinity import Vicinity
 
 metres = st.floats(0, (SIZE - 1) * BLOCK)
 
@@ -34,3 +36,10 @@ def test_distance_lies_between_the_beeline_and_the_streets_plus_the_hop(matcher,
 @pytest.mark.parametrize(("north", "place"), [(0, "bakery"), (40, "bakery"), (120, None)])
 def test_a_place_is_reached_from_nearby_only(matcher, north, place):
     assert matcher.place_at(Step(0, *latlon(north, 0)), 50) == matcher.columns.get(place, matcher.unlisted)
+
+
+@pytest.mark.parametrize("metres", [3, 40, 500, np.inf])
+def test_the_grid_of_a_vicinity_gives_the_answers_of_a_search(matcher, metres):
+    fixes = [latlon(*each) for each in np.random.default_rng(0).uniform(-900, 1_700, (3_000, 2)).tolist()]
+    expected = matcher.off_map(np.array(fixes), metres).tolist()
+    assert Vicinity(matcher, metres).excludes([None, *fixes]) == [None, *expected]

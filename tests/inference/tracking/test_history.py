@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support import DAY, HOUR, MONDAY, PLACES, latlon, walk
 from tomd.inference.hivae.features.extractor import FeatureExtractor, WeightedHistory
-from tomd.inference.hivae.features.habits import HABIT_FEATURES, POPULATION_FEATURES, compute_habits
+from tomd.inference.hivae.features.habits import HABIT_FEATURES, POPULATION_FEATURES, Habits, compute_habits
 from tomd.inference.hivae.features.population_prior import PopulationPrior
 from tomd.inference.hivae.features.routes import count_passing
 from tomd.inference.tracking.history import MAX_ROUTES, MAX_TRIPS, TripHistory
@@ -28,7 +28,10 @@ def metres(matcher, north, east):
 
 
 def habits(matcher, history, t, north=0, east=0):
-    return compute_habits(history, PopulationPrior.empty(matcher), matcher, t, metres(matcher, north, east))
+    xy = metres(matcher, north, east)[None]
+    return Habits(
+        *(each[0] for each in compute_habits([history], PopulationPrior.empty(matcher), matcher, np.array([t]), xy))
+    )
 
 
 def share(matcher, habits, feature, place):
@@ -39,6 +42,21 @@ def share(matcher, habits, feature, place):
 def test_order_and_repeats_do_not_change_what_is_remembered(matcher, days):
     trips = [(f"0-0 {day + 1}-0", MONDAY + day * DAY) for day in days]
     assert remember(matcher, trips) == remember(matcher, sorted(set(trips), key=lambda trip: trip[1]))
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=6), min_size=2, max_size=4))
+def test_an_agents_habits_do_not_depend_on_who_else_is_in_the_batch(matcher, lives):
+    corners = ["0-0", "0-8", "8-8", "8-0"]
+    routes = [
+        [(f"{corners[a]} {corners[(a + 1) % 4]}", MONDAY + n * DAY + h * HOUR) for n, (a, h) in enumerate(life)]
+        for life in lives
+    ]
+    histories, times = [remember(matcher, each) for each in routes], MONDAY + 9 * DAY + HOUR * np.arange(len(lives))
+    xy = np.array([metres(matcher, 100 * n, 0) for n in range(len(lives))])
+    together = compute_habits(histories, PopulationPrior.empty(matcher), matcher, times, xy)
+    for n, history in enumerate(histories):
+        for ours, alone in zip(together, habits(matcher, history, times[n], 100 * n)):
+            assert ours[n] == pytest.approx(alone)
 
 
 def test_memory_is_bounded_and_keeps_the_newest(matcher):
