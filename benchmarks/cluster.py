@@ -1,6 +1,7 @@
 """The figures in docs/cluster.md: daemons on three NATS servers and mosquitto, all on this machine.
 
 python -m benchmarks.cluster trial    disturbs three daemons, and compares the end with one undisturbed daemon's
+python -m benchmarks.cluster failover kills one of three daemons that serve 20,000 agents
 python -m benchmarks.cluster chaos    the same, with faults at random
 python -m benchmarks.cluster costs    CPU for each fix, in each role
 """
@@ -8,11 +9,13 @@ python -m benchmarks.cluster costs    CPU for each fix, in each role
 import argparse
 import asyncio
 import gc
+import math
 import random
 import signal
 import time
 from collections import Counter
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -97,6 +100,38 @@ async def trial(folder, broker, agents=2_000, every=1.0):
     judge(events, expected, got, heard)
 
 
+async def failover(folder, broker, agents=20_000, every=5.0):
+    """The daemon that is killed last saved its agents some time in the 30 s before, as in real use."""
+    walkers, start = Walkers(Site.load(CAMPUS), agents, history=50), time.time() - 86_400
+    async with Cluster(folder, CAMPUS, broker, servers=3, **REPLAY) as cluster:
+        await founded(cluster, walkers, 3)
+        driver = await Driver().connect(broker.port)
+
+        def fixes():
+            return [replace(event, t=start + 5 * walkers.steps) for event in walkers.step()]
+
+        async def send():
+            began = time.monotonic()
+            for number, part in enumerate(each for _ in count() for each in chunked(fixes(), 50)):
+                await asyncio.sleep(began + number * 50 * every / agents - time.monotonic())
+                driver.send(part, 50)
+
+        await driver.ask(fixes(), 100)
+        driver.client.unsubscribe("tomd/goals/#")
+        with Listener(broker, folder / "heard") as listener:
+            sending = asyncio.create_task(send())
+            await asyncio.sleep(CHECKPOINT_EVERY + 2 * every)
+            killed = time.time()
+            await cluster.kill(of_the_session=False)
+            await asyncio.sleep(3 * every)
+            sending.cancel()
+        await driver.client.disconnect()
+    heard = listener.heard()
+    calm, after = longest_wait(heard, killed - 20, killed - 2 * every), longest_wait(heard, killed, math.inf)
+    print(f"the longest that a seq stood still: {calm:.1f} s before the kill, and {after:.1f} s after")
+    print(f"{stale(heard)} posteriors came after a newer one")
+
+
 async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0, log_bytes=0):
     """Faults overlap, since none waits for the cluster to recover from the last. Checkpoints come every second."""
     walkers, events, expected = await undisturbed(folder, broker, agents, seconds / every)
@@ -132,7 +167,7 @@ async def chaos(folder, broker, agents=500, every=1.0, seconds=240, seed=0, log_
 
         with Listener(broker, folder / "heard") as listener:
             got = await deliver(cluster, list(chunked(events, 10)), disturb, pause=10 * every / agents)
-    print(", ".join(f"{count} times {fault}" for fault, count in faults.items()))
+    print(", ".join(f"{times} times {fault}" for fault, times in faults.items()))
     print(f"a daemon found the log full {sum(each.log.count('wait at the broker') for each in cluster.daemons)} times")
     judge(events, expected, got, listener.heard())
 
@@ -157,9 +192,9 @@ async def costs(folder, broker, agents=20_000, every=5.0):
 
         async def measure(label, load, idle=0):
             before, began = spent(), time.monotonic()
-            count, took = await load, time.monotonic() - began
-            each = (spent() - before - idle * took) / count
-            print(f"{label:32}{count / took:9.0f}" + "".join(f"{value:21.0f}" for value in each), flush=True)
+            fixes, took = await load, time.monotonic() - began
+            each = (spent() - before - idle * took) / fixes
+            print(f"{label:32}{fixes / took:9.0f}" + "".join(f"{value:21.0f}" for value in each), flush=True)
             return each
 
         async def paced():
@@ -197,7 +232,7 @@ async def costs(folder, broker, agents=20_000, every=5.0):
 SETTINGS = ("allow_anonymous true", "max_queued_messages 0")
 
 if __name__ == "__main__":
-    runs = {"trial": trial, "chaos": chaos, "costs": costs}
+    runs = {"trial": trial, "failover": failover, "chaos": chaos, "costs": costs}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", choices=runs)
     parser.add_argument("--agents", type=int, default=argparse.SUPPRESS)

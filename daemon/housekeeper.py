@@ -39,7 +39,8 @@ class Housekeeper:
         self._pipeline, self._broker, self._metrics = pipeline, broker, metrics
         lifetimes = (settings.publish.clear_after, settings.trips.expire_after, settings.state.keep_days * DAY)
         self._period = min(CHECKPOINT_EVERY, *lifetimes)
-        self._saved, self._doubting_since = -math.inf, math.inf
+        # The first checkpoint waits as long as any other, so that a restart can publish its posteriors first.
+        self._saved, self._doubting_since = time.monotonic(), math.inf
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:

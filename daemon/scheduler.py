@@ -19,7 +19,9 @@ from tomd.daemon.storage.repository import AgentRepository
 from tomd.inference.tracking.agent import Agent
 
 TICK = 0.5  # seconds between looks at the clock
-SLICE = 32  # agents
+# A slice is this share of the queues, within these numbers of agents. Larger ones cost less for each agent, but a fresh
+# event may have to wait for one.
+SLICES, LEAST_SLICE, MOST_SLICE = 64, 32, 256
 
 Result = TypeVar("Result")
 
@@ -61,9 +63,10 @@ class EstimateScheduler:
         """Works on the next slice of the queues. Returns its agents, and the posteriors that are now ready."""
         while self._removed:
             self._tracker.estimator.release(self._removed.pop())
-        while self._last and len(self._first) < SLICE:
+        size = min(max((len(self._first) + len(self._last)) // SLICES, LEAST_SLICE), MOST_SLICE)
+        while self._last and len(self._first) < size:
             self._first[self._last.popitem(last=False)[0]] = None
-        names = [self._first.popitem(last=False)[0] for _ in range(min(SLICE, len(self._first)))]
+        names = [self._first.popitem(last=False)[0] for _ in range(min(size, len(self._first)))]
         agents = [self._repository.agent(name) for name in names if self._is_wanted(name)]
         try:
             await self._work(len(agents), partial(self._tracker.estimator.prepare, agents))

@@ -69,6 +69,7 @@ class AgentRepository:
             agent = self.agent(cast(str, event.agent))
             if self._replay(agent, seq, event, arrived):
                 self._note(agent)
+            self.logged += 1
 
     @property
     def agents(self) -> Mapping[str, Agent]:

@@ -22,6 +22,7 @@ from tomd.inference.hivae.departure import HALF_LIFE, SURVIVAL, PastStays, depar
 from tomd.inference.hivae.features.clock import DAY, HOUR, from_local, hours_apart, is_weekend, to_local
 from tomd.inference.hivae.features.habits import (
     SAME_ORIGIN,
+    before,
     flat_prior,
     same_key_weight,
     shrink,
@@ -129,11 +130,12 @@ class NextTripPredictor:
         hour *= np.where(is_weekend(leaves)[:, None] == is_weekend(began), 1, w.other_kind_of_day)
 
         usual = shrink(trips.sum(0), population[0], w.habit)[indices := columns.searchsorted(goals)]
-        sources, hours = np.roll(indices, 1), (began % DAY // (2 * HOUR)).astype(np.intp)
-        by_origin, by_hour, by_both = (
-            _pseudo_counts(situations, indices, weights, usual, typical, w.variety)
-            for situations, typical in ((sources, w.from_here), (hours, w.at_hour), (12 * sources + hours, w.both))
+        sources, hours = before(indices), (began % DAY // (2 * HOUR)).astype(np.intp)
+        situations, typical = (
+            np.array([sources, hours, 12 * sources + hours]),
+            np.array([w.from_here, w.at_hour, w.both]),
         )
+        by_origin, by_hour, by_both = _pseudo_counts(situations, indices, weights, usual, typical, w.variety)
         habit = shrink(trips.sum(0) * possible, _normalised(population * possible), w.habit)
         from_here = shrink(here @ trips, habit, by_origin)
         at_hour = shrink(hour @ trips * possible, habit, by_hour)
@@ -164,17 +166,19 @@ class NextTripPredictor:
 
 
 def _pseudo_counts(
-    situations: Array, goals: Array, weights: Array, usual: Array, typical: float, variety: float
-) -> float:
-    """How far to shrink one agent's counts for a kind of situation, by empirical Bayes.
+    situations: Array, goals: Array, weights: Array, usual: Array, typical: Array, variety: float
+) -> Array:
+    """How far to shrink one agent's counts for each kind of situation, by empirical Bayes.
 
     The prior is log-normal around `typical`. Each trip's goal is predicted from the other trips in its situation,
     shrunk toward its `usual` probability, and half of that likelihood counts, since each pair of trips is used twice.
     """
-    counts = typical * np.exp(variety * _SCORES[:, None])
-    alike, agreeing = (same_key_weight(keys, weights) for keys in (situations, (situations << 16) + goals))
+    counts, ends = typical[:, None, None] * np.exp(variety * _SCORES[:, None]), np.array([len(goals)])
+    alike, agreeing = (
+        same_key_weight(keys, weights, ends)[:, None] for keys in (situations, (situations << 16) + goals)
+    )
     fits = 0.5 * np.log((agreeing + counts * usual) / (alike + counts)) @ weights - 0.5 * _SCORES**2
-    return float(np.exp(_normalised(np.exp(fits - fits.max())) @ np.log(counts[:, 0])))
+    return np.asarray(np.exp(np.vecdot(_normalised(np.exp(fits - fits.max(1, keepdims=True))), np.log(counts[..., 0]))))
 
 
 def _normalised(weights: Array) -> Array:

@@ -87,7 +87,7 @@ def compute_habits(
     spans, age = list(map(slice, (ends - sizes).tolist(), ends.tolist())), ends[owner] - 1 - np.arange(len(trips))
     goals, is_first = goal_columns(histories, matcher, prior.reach), age == sizes[owner] - 1
     # A trip is taken to come from the place where the one before it ended.
-    sources = np.where(is_first, matcher.unlisted, _before(goals))
+    sources = np.where(is_first, matcher.unlisted, before(goals))
     off_place, origin = matcher.nearest_places(xy)
 
     def count(weights: Array | None = None, of: Array = goals) -> Array:
@@ -112,9 +112,8 @@ def compute_habits(
     from_here = shrink(count(here), habit)
     at_this_hour = shrink(count(current * hour), habit)
     hours = (trips["began"] // (3 * HOUR)).astype(np.intp) % 8
-    situations = [key * agents + owner for key in (sources, hours, sources * 8 + hours)]
-    repeats = np.array([same_key_weight(key, current) for key in situations])
-    agreeing = np.array([same_key_weight(key * width + goals, current) for key in situations])
+    situations = np.array([sources, hours, sources * 8 + hours])
+    repeats, agreeing = (same_key_weight(keys, current, ends) for keys in (situations, situations * width + goals))
     # A goal that turns up in many situations is likelier in a new one than a goal that only ever follows one other.
     novel = current / (agreeing[2] + 1)
     varied = shrink(count(novel), population, 4)
@@ -138,7 +137,7 @@ def compute_habits(
     rested = np.where(sizes, (t - total(trips["ended"] * (age == 0))).clip(0, DAY), DAY)
     totals = [total(current), total(here), total(current * hour), total(like_this), rested / 600]
     # What kind of person this is: how much each trip's situation said of its goal, judged by the other trips.
-    usual, former = habit[owner, goals], _before(sources)
+    usual, former = habit[owner, goals], before(sources)
     predictiveness = np.log((agreeing + 2 * usual) / (repeats + 2) / usual)
     returns = ((goals == former) - habit[owner, former]) * ~is_first
     traits = np.arcsinh(4 * np.array([total(each * current) for each in (*predictiveness, returns)]) / (totals[0] + 10))
@@ -156,7 +155,7 @@ def compute_habits(
     )
 
 
-def _before(values: Array) -> Array:
+def before(values: Array) -> Array:
     """For each trip, the value of the one before it."""
     return np.concatenate([values[-1:], values[:-1]])
 
@@ -167,10 +166,23 @@ def usual_pace(paces: Array) -> float:
     return float(latest[len(latest) // 2]) if latest else WALKING_PACE
 
 
-def same_key_weight(keys: Array, weights: Array) -> Array:
-    """For each trip, the weight of the other trips with its key."""
-    group = np.sort(keys).searchsorted(keys)
-    return np.asarray(np.maximum(np.bincount(group, weights)[group] - weights, 0))
+@kernel
+def same_key_weight(keys: Array, weights: Array, ends: Array) -> Array:
+    """For each row of `keys` and each trip, the weight of its agent's other trips with its key.
+
+    The agents' trips lie end to end. A history is short enough that comparing every pair beats sorting.
+    """
+    others = np.empty(keys.shape)
+    for row in range(len(keys)):
+        for agent, end in enumerate(ends):
+            start = ends[agent - 1] if agent else 0
+            own_keys, own_weights = keys[row, start:end], weights[start:end]
+            for trip, key in enumerate(own_keys):
+                total = 0.0
+                for other in range(len(own_keys)):
+                    total += own_weights[other] if own_keys[other] == key else 0.0
+                others[row, start + trip] = max(total - own_weights[trip], 0.0)
+    return others
 
 
 def flat_prior(width: int) -> Array:
@@ -193,15 +205,15 @@ def since_last_change(goals: Array, broader: Array) -> Array:
     size, first, strength = len(goals), 0, 8.0
     weights, splits = np.empty(size), np.empty(size)
     while first < size:
-        earlier, later, before, after, best = np.zeros(len(broader)), np.zeros(len(broader)), 0.0, 0.0, -np.inf
+        earlier, later, so_far, after, best = np.zeros(len(broader)), np.zeros(len(broader)), 0.0, 0.0, -np.inf
         for n in range(size - 1, first - 1, -1):
             prior = strength * (broader[goals[n]] + 1 / len(broader)) / 2
             splits[n] = after = after + math.log((later[goals[n]] + prior) / (size - 1 - n + strength))
             later[goals[n]] += 1
         for n in range(first, size):
-            splits[n] += before + (math.log(CHANGE_RATE) if n > first else 0.0)
+            splits[n] += so_far + (math.log(CHANGE_RATE) if n > first else 0.0)
             prior, best = strength * (broader[goals[n]] + 1 / len(broader)) / 2, max(best, splits[n])
-            before += math.log((earlier[goals[n]] + prior) / (n - first + strength))
+            so_far += math.log((earlier[goals[n]] + prior) / (n - first + strength))
             earlier[goals[n]] += 1
         total, certain = 0.0, 0
         for n in range(first, size):
