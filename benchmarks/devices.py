@@ -5,7 +5,6 @@
 It times the bundled model, and the published one with every node of the campus as a goal, untrained.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +16,7 @@ import onnx
 from tests.support import ROOT
 from tomd.export.training.hivae import ARCHITECTURES, HiVAE
 from tomd.export.training.streaming import export
-from tomd.inference.hivae.devices import PROVIDERS, OnnxSession
+from tomd.inference.hivae.devices import PROVIDERS, OnnxSession, cause_of
 from tomd.inference.hivae.network import INTERFACE, OnnxNetwork, StepOutput
 from tomd.inference.site.graph import MODEL_FILE, Place, Site
 from tomd.inference.site.matching import MapMatcher
@@ -33,15 +32,14 @@ def compare(name, path, site):
     inputs["node"], inputs["latest"] = rng.integers(site.node_count, size=64), np.arange(1, 65)
     print(f"{name}; `auto` chooses {network.provider}\n{'µs a trip, in a batch of':28}", *(f"{n:8}" for n in SIZES))
     for device in PROVIDERS:
-        session = None
-        with suppress(Exception):
-            session = OnnxSession(path.read_bytes(), device)
-        if session:
+        try:
+            session = OnnxSession(path.read_bytes(), device, network.ranges(max(SIZES)))
+        except Exception as error:
+            print(f"{PROVIDERS[device]:28} cannot be used here: {cause_of(error)}")
+        else:
             difference = np.abs(StepOutput(*session.run(inputs)).p - StepOutput(*network.cpu.run(inputs)).p).max()
             times = (f"{network.seconds(session, size) / size * 1e6:8.1f}" for size in SIZES)
             print(f"{session.provider:28}", *times, f"  p differs by {difference:.1e}")
-        else:
-            print(f"{PROVIDERS[device]:28} cannot be used here")
 
 
 def main():

@@ -58,6 +58,8 @@ def check(arguments: Namespace) -> None:
         site = model.site
         print(f"site    {site.about.name}: {site.node_count} nodes, {len(site.places)} places, {site.about.timezone}")
         print(f"model   trained on {model.real_trips or 'no'} real trips; runs on {model.network.provider}")
+        for device, why in model.network.unused.items():
+            print(f"device  {device} is not used: {why}")
         if not (model.ids_return or settings.trips.anonymous):
             print(f"advice  {USE_ANONYMOUS}")
     if settings.llm.model:

@@ -12,6 +12,7 @@ import onnxruntime
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
+from tomd.inference.hivae import nvidia
 
 CPU = "CPUExecutionProvider"
 PROVIDERS = {
@@ -29,8 +30,8 @@ class OnnxSession:
     Its weights and tables stay on the device. Only a call's inputs go there, and only its outputs come back.
     """
 
-    def __init__(self, model: bytes, device: str) -> None:
-        """Raises whatever ONNX Runtime does, since its errors share no base but Exception."""
+    def __init__(self, model: bytes, device: str, ranges: nvidia.ShapeRanges | None = None) -> None:
+        """TensorRT needs the `ranges`. Raises whatever ONNX Runtime does, whose errors share no base but Exception."""
         self.provider, options = PROVIDERS[device], onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # more threads spin between batches, and cost more than they save
         options.enable_mem_pattern = False  # it keeps a plan for every shape that it meets
@@ -41,18 +42,23 @@ class OnnxSession:
         elif self.provider not in onnxruntime.get_available_providers():
             needs = "a GPU, and pip install '.[webgpu]'" if device == "webgpu" else "another build of ONNX Runtime"
             raise LookupError(f"it needs {needs}")
+        elif device in ("cpu", "webgpu"):
+            providers = [self.provider]
         else:
-            # TF32 would make a posterior depend on the device that happened to serve it.
-            cuda = (PROVIDERS["cuda"], {"use_tf32": 0})
-            providers = (
-                [cuda] if device == "cuda" else [self.provider, cuda] if device == "tensorrt" else [self.provider]
-            )
+            nvidia.load_cuda()
+            first = [(self.provider, nvidia.tensorrt_options(model, ranges or {}))] if device == "tensorrt" else []
+            providers = [*first, (PROVIDERS["cuda"], nvidia.CUDA_OPTIONS)]
         self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
         if self._session.get_providers()[0] != self.provider:
             raise LookupError("ONNX Runtime fell back to another; are its driver and libraries installed?")
         self.about: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self.shapes: dict[str, list[Any]] = {entry.name: entry.shape for entry in self._session.get_inputs()}
         self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def ranges(self, rows: int, goals: int) -> dict[str, tuple[list[int], list[int]]]:
+        """The shapes of the inputs for one trip and for `rows` of them. Any other axis that may vary is of goals."""
+        rest = {name: [n if isinstance(n, int) else goals for n in shape[1:]] for name, shape in self.shapes.items()}
+        return {name: ([1, *shape], [rows, *shape]) for name, shape in rest.items()}
 
     def run(self, inputs: dict[str, Array]) -> list[Array]:
         """Runs the model and returns all of its outputs. An input that the model does not read is not sent."""
@@ -82,8 +88,12 @@ def report_unusable(device: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0][-200:]
-        raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause}") from error
+        raise TomdError(f"device {device!r} is not usable here: {PROVIDERS[device]}: {cause_of(error)}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """The part of one of ONNX Runtime's long messages that says what went wrong."""
+    return str(error).strip().partition("\n")[0][-200:]
 
 
 @cache

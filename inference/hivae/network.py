@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +9,17 @@ import numpy as np
 
 from tomd.clients.errors import TomdError
 from tomd.inference.arrays import Array
-from tomd.inference.hivae.devices import AUTO_DEVICES, CPU, OnnxSession, open_model, report_unusable
+from tomd.inference.hivae.devices import (
+    AUTO_DEVICES,
+    CPU,
+    PROVIDERS,
+    OnnxSession,
+    cause_of,
+    open_model,
+    report_unusable,
+)
 from tomd.inference.hivae.features.extractor import CONTEXT, FEATURES
+from tomd.inference.hivae.nvidia import ShapeRanges
 
 HORIZONS = (10.0, 20.0, 30.0)  # seconds ahead of each waypoint
 INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been exported with
@@ -19,6 +27,7 @@ INTERFACE = ",".join(("2", *FEATURES, *CONTEXT))  # what a model must have been 
 CELLS_ON_A_CPU, CELLS_ON_A_GPU = 8_192, 2**19  # trips times goals in a call; more fall out of a processor's cache
 MAX_TRIAL_SECONDS = 0.2  # a device that takes this long and still loses is not tried on larger batches
 MAX_TIME_RATIO = 0.8  # of the CPU's time
+MAX_TENSORRT_TOP = 3_840
 
 
 class StepOutput(NamedTuple):
@@ -48,13 +57,18 @@ class OnnxNetwork:
         if self.about.get("inputs") != INTERFACE:
             raise TomdError(f"{path} was trained by another version of tomd; run `tomd train {path.parent}`")
         self.rows_at_once, self.gpu_from = self._rows(CELLS_ON_A_CPU), math.inf
+        self.unused = dict[str, str]()  # the devices that `auto` passed over, and why
         if device == "auto":
             for name in AUTO_DEVICES:
-                with suppress(Exception):
+                try:
                     self._find_crossover(OnnxSession(model, name))
+                    self.unused[name] = "it works, but was not the fastest for this model in a trial"
+                except Exception as error:
+                    self.unused[name] = cause_of(error)
+            self.unused = {name: why for name, why in self.unused.items() if PROVIDERS[name] != self.gpu.provider}
         elif device != "cpu":
             with report_unusable(device):
-                self.seconds(gpu := OnnxSession(model, device), 1)
+                self.seconds(gpu := OnnxSession(model, device, self.ranges(self._rows(CELLS_ON_A_GPU))), 1)
             self.gpu, self.gpu_from, self.rows_at_once = gpu, 0, self._rows(CELLS_ON_A_GPU)
 
     @property
@@ -76,6 +90,12 @@ class OnnxNetwork:
             self.gpu if asked >= self.gpu_from and asked and moved else self.cpu
         )  # WebGPU fails on an empty softmax
         return StepOutput(*session.run(inputs | {"doors": self._doors}))
+
+    def ranges(self, rows: int) -> ShapeRanges:
+        """The shapes that a GPU may be given, in calls of up to so many trips."""
+        places, ranges = len(self._doors), self.cpu.ranges(rows, len(self._doors) + 1)
+        own = {"doors": ([places], [places]), "top": ([1], [min(places, MAX_TENSORRT_TOP)]), "whole": ([0], [rows])}
+        return {name: own.get(name, shapes) for name, shapes in ranges.items()}
 
     def example(self, rows: int) -> dict[str, Array]:
         """Inputs in which every trip has just moved."""

@@ -105,7 +105,9 @@ def test_auto_uses_a_device_only_from_where_it_wins(exported, monkeypatch, secon
 
     monkeypatch.setattr("tomd.inference.hivae.network.OnnxSession", session)
     monkeypatch.setattr(OnnxNetwork, "seconds", seconds)
-    assert network(*exported[:2], "auto").gpu_from == first_win
+    chosen = network(*exported[:2], "auto")
+    assert chosen.gpu_from == first_win
+    assert ("not the fastest" in chosen.unused.get("cuda", "")) == math.isinf(first_win)
 
 
 @torch.no_grad()

@@ -24,13 +24,14 @@ class MotionNetwork:
     """A site's `model.onnx`, when it holds a motion model. It is given the inputs that it names."""
 
     def __init__(self, path: Path, goals: int, device: str = "auto") -> None:
-        """A frame of tracks is too small a batch for a GPU to repay its transfers, so "auto" means the CPU."""
-        self._session = open_model(path)
+        self._session, self.quick_rows = open_model(path), max(1, CELLS_AT_ONCE // goals)
+        self.unused = (
+            {"a GPU": "a frame of tracks is too small a batch to repay the transfers"} if device == "auto" else {}
+        )
         if device not in ("auto", "cpu"):
             with report_unusable(device):
-                self._session = OnnxSession(path.read_bytes(), device)
+                self._session = OnnxSession(path.read_bytes(), device, self._session.ranges(self.quick_rows, goals))
         self.about, self.provider = self._session.about, self._session.provider
-        self.quick_rows = max(1, CELLS_AT_ONCE // goals)
         try:
             self._context = [CONTEXT.index(name) for name in self.about["context"].split(",")]
             self._features = [FEATURES.index(name) for name in self.about["features"].split(",")]
