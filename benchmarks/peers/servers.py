@@ -1,4 +1,4 @@
-"""Installs Triton and mosec, each in an environment of its own under build/, and runs them on loopback."""
+"""Installs the peers, each in an environment of its own under build/, and runs Triton and mosec on loopback."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from tests.support import ROOT, Process, eventually, free_port, get
 
 HERE = Path(__file__).parent
-PACKAGES = {"triton": "nvidia-pytriton==0.7.0", "mosec": "mosec==0.9.8"}
+PACKAGES = {"triton": "nvidia-pytriton==0.7.0", "mosec": "mosec==0.9.8", "llama": "llama-cpp-python==0.3.38"}
 TRITON_MODEL = """
 backend: "python"
 max_batch_size: 256

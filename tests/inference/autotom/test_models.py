@@ -1,15 +1,12 @@
 """With a real language model, in this process and behind llama.cpp. The first run downloads it."""
 
 import asyncio
-import json
 import subprocess
-from pathlib import Path
 
-import gguf
 import pytest
 import torch
-from transformers.utils import cached_file
 
+from tests.llama_cpp import write_gguf
 from tests.support import SMALL_MODEL, Process, eventually, free_port, get, program
 from tomd.inference.autotom.backends import open_backend, open_likelihood_model
 from tomd.inference.autotom.goal_filter import GoalFilter
@@ -92,46 +89,10 @@ def test_the_tree_scores_as_plain_passes_do_and_keeps_to_its_cap(smol, cache_byt
         assert model.passes == [sizes[0], sizes[1], sizes[2] + 1]
 
 
-def write_gguf(smol, path):
-    """Converts SmolLM2 to llama.cpp's format."""
-    (model, tokenizer), writer = smol, gguf.GGUFWriter(path, "llama")
-    config, names = model.config, gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
-    vocabulary = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
-    merges = json.loads(Path(cached_file(SMALL_MODEL, "tokenizer.json")).read_text())["model"]["merges"]
-    facts = {
-        "block_count": config.num_hidden_layers,
-        "context_length": config.max_position_embeddings,
-        "embedding_length": config.hidden_size,
-        "feed_forward_length": config.intermediate_size,
-        "head_count": config.num_attention_heads,
-        "head_count_kv": config.num_key_value_heads,
-        "layer_norm_rms_eps": config.rms_norm_eps,
-        "rope_freq_base": config.rope_parameters["rope_theta"],
-        "tokenizer_model": "gpt2",
-        "tokenizer_pre": "smollm",
-        "token_list": vocabulary,
-        "token_types": [3 if n in tokenizer.added_tokens_decoder else 1 for n in range(len(vocabulary))],
-        "token_merges": [merge if isinstance(merge, str) else " ".join(merge) for merge in merges],
-        "eos_token_id": tokenizer.eos_token_id,
-        "add_bos_token": False,
-        "chat_template": tokenizer.chat_template,
-    }
-    for name, value in facts.items():
-        getattr(writer, f"add_{name}")(value)
-    for name, weights in model.named_parameters():
-        if "q_proj" in name or "k_proj" in name:  # the two lay out a head's rotary pairs differently
-            weights = weights.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.detach().cpu().numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @pytest.fixture(scope="module")
 def llama(smol, tmp_path_factory):
     command, port = program("llama-server", "llama.cpp"), free_port()
-    write_gguf(smol, path := tmp_path_factory.mktemp("llama") / "smol.gguf")
+    write_gguf(*smol, path := tmp_path_factory.mktemp("llama") / "smol.gguf")
     with Process() as server:
         options = ["--model", path, "--port", str(port), "--ctx-size", "4096", "--parallel", "2"]
         server.process = subprocess.Popen([command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
