@@ -33,7 +33,10 @@ class Walkers:
         matcher, rng, self._moments = MapMatcher(site), np.random.default_rng(seed), []
         community = Community(SiteRoutes(site), matcher, rng)
         for _ in range(people):
-            life = islice(Person("", community, Phone(5, 6)).trips(time.time() - 300 * 86_400), history + TRIPS_AHEAD)
+            life = islice(
+                Person("", community, Phone(5, 6)).trips(time.time() - max(300, 2 * history) * 86_400),
+                history + TRIPS_AHEAD,
+            )
             trips, agent = [list(trip.events()) for trip in life], Agent("")
             tracker = AgentTable(TripSegmenter(matcher, matcher.usual_reach, TripRules()), IngestRules())
             for event in (event for trip in trips[:history] for event in trip):
@@ -47,14 +50,16 @@ class Walkers:
         self._moments = [self._moments[n] for n in rng.permutation(len(self._moments))]
         self.names, self.steps = [f"agent-{n}" for n in range(agents)], 0
 
+    def agents(self):
+        """The agents with their pasts."""
+        for n, name in enumerate(self.names):
+            yield replace(msgspec.msgpack.decode(self._moment(n)[0], type=Agent), name=name, heard=time.time())
+
     def store(self, folder, shown=False):
         """Gives a state folder the agents' pasts."""
         with SqliteStore.open(folder) as store:
-            for part in chunked(enumerate(self.names), 2_000):
-                states = [msgspec.msgpack.decode(self._moment(n)[0], type=Agent) for n, _ in part]
-                store.save(
-                    (replace(state, name=name, heard=time.time()), shown) for state, (_, name) in zip(states, part)
-                )
+            for part in chunked(self.agents(), 2_000):
+                store.save((agent, shown) for agent in part)
 
     def step(self):
         """Everyone's next fix."""

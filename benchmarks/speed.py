@@ -9,6 +9,7 @@ costs a posterior. CPU is user and system time of the serving processes, without
 import argparse
 import asyncio
 import gc
+import math
 import os
 import signal
 import subprocess
@@ -29,14 +30,15 @@ from tests.support import ROOT, Daemon, Mosquitto
 from tomd.inference.site.graph import Site
 
 ONE, HUNDRED = "CPU a fix, 1 to a message, µs", "CPU a fix, 100 to a message, µs"
-REST, LOADED = "median latency at rest, µs", "p99 latency at half load, µs"
+RATE = 2_000  # fixes a second
+REST, *TAILS = "median latency at rest, µs", *(f"{name} at {RATE} a second, µs" for name in ("p99", "p99.9"))
 RIVALS = ("torch", "triton", "mosec")
 TARGETS = [
     (ONE, ("echo",), 1 / 4),
     (ONE, RIVALS, 1 / 5),
     (HUNDRED, ("echo",), 1 / 8),
     (REST, ("echo",), 4),
-    (LOADED, RIVALS, 1 / 2),
+    *((tail, peers, target) for tail in TAILS for peers, target in ((("echo",), 3), (RIVALS, 1))),
 ]
 
 
@@ -71,17 +73,22 @@ async def latencies(driver, walkers, rate, seconds):
     return np.array(driver.latencies) * 1e6
 
 
-async def measure(port, pid, walkers, seconds):
+async def measure(port, pid, walkers, seconds, paced_seconds):
     driver = await Driver().connect(port)
     await driver.ask(walkers.step(), 100)
     batched, single = [await full_load(driver, walkers, pid, size, seconds) for size in (100, 1)]
+    # One that cannot keep up falls ever further behind.
+    paced = await latencies(driver, walkers, RATE, paced_seconds) if single[0] > RATE else None
     results = {
         HUNDRED: batched[1],
         ONE: single[1],
         "fixes a second, 100 to a message": batched[0],
         "fixes a second, 1 to a message": single[0],
         REST: np.median(await latencies(driver, walkers, 100, seconds / 3)),
-        LOADED: np.quantile(await latencies(driver, walkers, single[0] / 2, seconds), 0.99),
+        **{
+            row: math.inf if paced is None else np.quantile(paced, share)
+            for row, share in zip([f"median at {RATE} a second, µs", *TAILS], [0.5, 0.99, 0.999])
+        },
         "memory, MB": sum(process.memory_info().rss for process in family(pid)) / 1e6,
     }
     await driver.client.disconnect()
@@ -123,7 +130,8 @@ def main():
     parser.add_argument("--history", type=int, default=50, help="past trips for each agent")
     parser.add_argument("--site", type=Path, default=ROOT / "deploy/campus")
     parser.add_argument("--only", nargs="+", choices=["tomd", *PEERS], default=["tomd", *PEERS])
-    parser.add_argument("--seconds", type=float, default=12, help="for each measurement")
+    parser.add_argument("--seconds", type=float, default=10, help="for each measurement at full load")
+    parser.add_argument("--paced", type=float, default=40, help=f"seconds at {RATE} fixes a second")
     parser.add_argument("--seed", type=int, default=1)
     arguments, columns = parser.parse_args(), {}
     walkers = Walkers(Site.load(arguments.site), arguments.agents, arguments.history, arguments.seed)
@@ -138,7 +146,7 @@ def main():
             Mosquitto(Path(scratch)).start("allow_anonymous true", "max_queued_messages 0") as broker,
             serving(name, Path(scratch), arguments.site.resolve(), broker, walkers) as pid,
         ):
-            columns[name] = uvloop.run(measure(broker.port, pid, walkers, arguments.seconds))
+            columns[name] = uvloop.run(measure(broker.port, pid, walkers, arguments.seconds, arguments.paced))
     report(columns)
 
 

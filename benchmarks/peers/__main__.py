@@ -53,7 +53,8 @@ async def echo(site, port):
     await in_turn(port, lambda event: FIXED)
 
 
-async def published(site, port):
+def in_torch(site):
+    """A function from an event to its posterior."""
     import numpy as np
     import torch
 
@@ -76,7 +77,7 @@ async def published(site, port):
         best = model.head(model.infer(trajectory, graph[[node]], context).latents.flatten()).softmax(0).topk(5)
         return posterior(best.values.tolist())
 
-    await in_turn(port, answer)
+    return answer
 
 
 async def served(kind, site, port):
@@ -120,7 +121,7 @@ async def link(site, port):
 PEERS = {
     "link": link,
     "echo": echo,
-    "torch": published,
+    "torch": lambda site, port: in_turn(port, in_torch(site)),
     "triton": lambda site, port: served("triton", site, port),
     "mosec": lambda site, port: served("mosec", site, port),
 }
