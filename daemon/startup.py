@@ -22,5 +22,5 @@ def load(config: Path | None) -> tuple[Settings, SiteModel | None]:
         return settings, None
     model = SiteModel(Path(settings.site.path), settings.site.device)
     Decoder(settings, model.site)
-    GoalTracker(model, waypoints=settings.publish.waypoints).estimator.warm_up(model.site.places[0])
+    GoalTracker(model, waypoints=settings.publish.waypoints).estimator.warmed_up()
     return settings, model

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import Self
 
 from tomd.clients.errors import TomdError
 from tomd.clients.messages import DIGITS, Engine, Goal, Posterior, Status
@@ -12,7 +13,6 @@ from tomd.inference.hivae.paths import horizons_of
 from tomd.inference.hivae.predictor import Prediction
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.frame import Frame
-from tomd.inference.site.graph import Place
 from tomd.inference.site.steps import Step, Track
 from tomd.inference.tracking.agent import Agent
 from tomd.inference.tracking.anonymous import timeout
@@ -45,6 +45,7 @@ class PosteriorEstimator:
             DestinationEstimator(model, rules, top, horizons_of(waypoints), own_places) if model else None
         )
         self._position = (model.site.frame if model else Frame()).position
+        self._somewhere = model.site.latlon[0].tolist() if model else [0.0, 0.0]
 
     def posteriors(self, agents: Sequence[Agent], now: float) -> list[Posterior]:
         """Returns a posterior for each agent, in order.
@@ -78,12 +79,13 @@ class PosteriorEstimator:
         """A posterior with all of its probability on `other`, for when the model has failed."""
         return self._assemble(agent, Forecast([], 1.0), "hivae" if self._destinations else "autotom", now)
 
-    def warm_up(self, place: Place) -> None:
-        """Estimates a made-up agent at the place, so that the kernels are loaded before the first event comes."""
-        spot = Step(0.0, place.lat, place.lon)
+    def warmed_up(self) -> Self:
+        """Estimates a made-up agent, so that the kernels are compiled or loaded before the first event comes."""
+        spot = Step(0.0, *self._somewhere)
         for steps in (Track.of([spot]), Track()):  # on a trip, and at rest
             self.posteriors([Agent("", journey=TripState(steps, last=spot, stay=Stay.at(spot)))], 0)
         self.release("")
+        return self
 
     def release(self, agent: str) -> None:
         """Frees all that is cached of an agent."""

@@ -48,7 +48,7 @@ class PathForecaster:
         if not self._made or self._made[0] is not model:
             rules, top, own_places = self._settings.trips, self._settings.publish.top, self._settings.privacy.own_places
             make = partial(PosteriorEstimator, model, rules, top, _horizons(model), own_places)
-            self._made = model, asyncio.ensure_future(asyncio.to_thread(make))  # it may have a kernel to compile
+            self._made = model, asyncio.ensure_future(asyncio.to_thread(lambda: make().warmed_up()))
         return await asyncio.shield(self._made[1])
 
     def _release_later(self, estimator: PosteriorEstimator, name: str) -> None:

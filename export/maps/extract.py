@@ -117,8 +117,6 @@ def text_elements(file: Any) -> Iterator[Element]:
 
 def _is_osm(file: File) -> bool:
     """Goes by the content too, since Overpass's downloads are called `map`, `interpreter` or `export.json`."""
-    if file.stem.startswith("._"):  # macOS adds these to archives
-        return False
     if file.suffix in _SUFFIXES:
         return True
     with file.open() as stream:

@@ -75,7 +75,7 @@ def _data_sets(path: Path, folder: Path) -> list[Path]:
     if path.suffix.lower() in _SUFFIXES - _TIDIED.keys():
         return [path.absolute()]
     parents, copies, size = dict[Path, int](), list[Path](), 0
-    for file in (file for file in files_in(path) if not file.stem.startswith("._")):  # macOS adds those to archives
+    for file in files_in(path):
         content, parent = file.read(), file.path.parent
         if (size := size + len(content)) > MAX_BYTES:
             raise ValueError(f"it holds more than {MAX_BYTES / 2**30:g} GiB")

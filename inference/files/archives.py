@@ -84,6 +84,8 @@ def files_in(path: Path) -> Iterator[File]:
 
 
 def _members(file: File, depth: int) -> Iterator[File]:
+    if file.path.name.startswith("._"):  # macOS keeps another file's attributes in it
+        return
     if not file.is_archive or file.stem.startswith("."):
         yield file
         return

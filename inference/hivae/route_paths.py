@@ -16,8 +16,7 @@ from tomd.inference.hivae.route_following import OWN, PastRoutes, RouteGraph, fo
 from tomd.inference.hivae.route_radius import radii
 from tomd.inference.hivae.site_model import SiteModel
 from tomd.inference.site.matching import NEAREST_POINTS
-from tomd.inference.site.steps import Step, Track
-from tomd.inference.tracking.history import MICRO, PAST_TRIP, TripHistory
+from tomd.inference.tracking.history import MICRO, PAST_TRIP
 
 LIKELY_GOALS = 12  # how many of the likeliest goals the best guess rests on
 PAUSE = 15.0  # seconds for which someone who is standing goes on standing, or half the time so far if that is more
@@ -48,10 +47,6 @@ class RoutePathPredictor:
         self._graph, self._points = RouteGraph.of(model.matcher), cKDTree(model.site.xy)
         # The published model has no such guess, and a magnified site's speeds are beyond the network's range.
         self._network_guesses = model.network.about.get("waypoints") == "True" and model.site.frame.zoom == 1
-        # One prediction compiles or loads the kernels, so that the first event does not wait for that.
-        step = Step(0, model.site.places[0].lat, model.site.places[0].lon)
-        trips = [OpenTrip("", TripHistory(), Track.of([step]), step)]
-        self.predict(trips, prediction := model.predictor().predict(trips), prediction.best, HORIZONS)
 
     def predict(self, trips: list[OpenTrip], prediction: Prediction, goals: Array, horizons: Sequence[float]) -> Paths:
         """`prediction` has every trip in whole, and `goals`, [trip, rank], are the columns of the listed goals."""
