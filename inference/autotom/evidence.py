@@ -16,7 +16,6 @@ episodes with that goal come in. So the language model is the prior, and experie
 
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from itertools import compress
 from typing import cast
 
 import anyio.to_thread
@@ -28,13 +27,13 @@ from tomd.inference.arrays import Array
 from tomd.inference.autotom.experience import ACTION_FEATURES, HABIT_FEATURES, Experience
 from tomd.inference.autotom.likelihood import JUDGEMENTS, ActionHistory, LikelihoodModel, ratios_of_kept
 from tomd.inference.autotom.paraphrases import distinct_goals, without_echoes
+from tomd.inference.autotom.shortlist import abbreviations
 from tomd.inference.autotom.small_talk import is_small_talk
 from tomd.inference.llm.embeddings import Embedder
 from tomd.inference.tracking.episode_state import SET_ASIDE, Episode
 
 MEANING_FEATURES = ("meaning", "meaning_by_count", "listed", "listed_by_count")
 RECALLED, RETRIEVED = 3, 4  # proposals from past episodes, and from the everyday goals
-SHORTLIST = 6  # goals, or a quarter of a longer list
 
 EVERYDAY_GOALS = files(__package__).joinpath("everyday_goals.txt").read_text().splitlines()
 
@@ -76,7 +75,7 @@ class CombinedLikelihood:
 
     async def _weighted_ratios(self, history: ActionHistory, wanted: Mapping[str, int]) -> dict[str, list[float]]:
         totals = await anyio.to_thread.run_sync(self._scores, list(wanted), history.observations)
-        by_llm = await self._llm.log_ratios(self._with_shortlists(history, list(wanted), totals), wanted)
+        by_llm = await self._llm.log_ratios(self._abbreviated(history, list(wanted), totals), wanted)
         novelty = self._experience.novelty(list(wanted))
         # The fitted weight allows for the overconfidence of a small model's tokens, which a judgement does not have.
         weights = novelty if self._llm.method in JUDGEMENTS else self._weights.of(["llm"], novelty)[:, 0]
@@ -85,16 +84,12 @@ class CombinedLikelihood:
             for (goal, first), weight, own in zip(wanted.items(), weights, np.diff(totals, axis=0, prepend=0).T)
         }
 
-    def _with_shortlists(self, history: ActionHistory, goals: list[str], totals: Array) -> ActionHistory:
-        """Adds the best of the listed goals after each observation. Spelling is too poor a guide to choose them."""
+    def _abbreviated(self, history: ActionHistory, goals: list[str], totals: Array) -> ActionHistory:
+        """Adds short forms of the listed goals that are behind. Spelling is too poor a guide to choose those."""
         if not self._episode.candidates or self._embedder.kind != "meaning":
             return history
-        least = np.sort(totals, 1)[:, -max(min(SHORTLIST, len(goals)), len(goals) // 4)]
-        shortlists = {
-            tuple(history.observations[:count]): set(compress(goals, is_among))
-            for count, is_among in enumerate((totals >= least[:, None]).tolist(), 1)
-        }
-        return history._replace(shortlists=shortlists)
+        short = enumerate(abbreviations(goals, totals), 1)
+        return history._replace(abbreviations={tuple(history.observations[:count]): own for count, own in short})
 
     def _are_evidence(self, observations: list[str]) -> list[bool]:
         counts = np.array([each != SET_ASIDE for each in observations])

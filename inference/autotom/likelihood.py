@@ -1,6 +1,6 @@
 """The interface between the goal filter and a language model."""
 
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import NamedTuple, Protocol
 
@@ -20,8 +20,8 @@ class ActionHistory(NamedTuple):
     agent: str  # only for fair scheduling: no prompt names the agent
     context: str
     observations: list[str]
-    # By the observations so far: the goals that cheaper evidence favours. A model may score the others more roughly.
-    shortlists: Mapping[tuple[str, ...], Container[str]] = {}
+    # By the observations so far: a short form of each goal that cheaper evidence has put behind, which may stand for it.
+    abbreviations: Mapping[tuple[str, ...], Mapping[str, str]] = {}
 
 
 class LikelihoodModel(Protocol):

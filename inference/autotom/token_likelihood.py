@@ -8,8 +8,8 @@ The right side is what is scored. The effect of a goal's wording is in both the 
 cancels, and all goals share one prefix. For the first action, the denominator is averaged over a few neutral histories.
 Small models are overconfident, so evidence.py gives these ratios a weight of well under 1.
 
-A goal that is not on the shortlist is scored by its first word alone, which costs a local model nothing. An action's
-ratio is the rise in the goal's total since the neutral histories, so a goal that joins the shortlist late catches up.
+A goal that cheaper evidence has put behind is scored by its first few words alone. An action's ratio is the rise in the
+goal's total since the neutral histories, so a goal that comes to the front later catches up.
 """
 
 from collections.abc import Iterable, Mapping
@@ -72,8 +72,7 @@ def ending(goal: str) -> str:
 
 def _ending_after(history: ActionHistory, count: int, goal: str) -> str:
     """What is scored of the goal after so many observations."""
-    shortlist = history.shortlists.get(tuple(history.observations[:count]))
-    return ending(goal if shortlist is None or goal in shortlist else goal.partition(" ")[0])
+    return ending(history.abbreviations.get(tuple(history.observations[:count]), {}).get(goal, goal))
 
 
 class TokenLikelihood:

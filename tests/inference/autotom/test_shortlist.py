@@ -2,11 +2,13 @@
 
 import zlib
 
+import numpy as np
 import pytest
 
 from tomd.inference.autotom.goal_filter import GoalFilter
 from tomd.inference.autotom.likelihood import ActionHistory
 from tomd.inference.autotom.particle_filter import goal_probabilities
+from tomd.inference.autotom.shortlist import abbreviations
 from tomd.inference.autotom.token_likelihood import TokenLikelihood
 from tomd.inference.llm.embeddings import SpellingEmbedder
 from tomd.inference.tracking.agent import Agent
@@ -42,7 +44,14 @@ async def test_six_goals_are_read_in_full_unless_only_their_spelling_is_known(em
     for each, count in ((embedder, 6), (SpellingEmbedder(), 10)):
         asked = (await follow(each, ACTIONS[:2]))[1]["- takes a teabag\n"]
         assert " make tea" in asked
-        assert sum(len(ending.split()) > 1 for ending in asked) == count
+        assert sum(ending.strip() in GOALS for ending in asked) == count
+
+
+def test_a_short_form_tells_its_goal_from_every_other(monkeypatch):
+    monkeypatch.setattr("tomd.inference.autotom.shortlist.SHORTLIST", 1)
+    goals = ["sleep in", "make tea", "Make tea for two", "make a mug cake", "wash the dishes", "泡茶"]
+    (short,) = abbreviations(goals, np.eye(1, len(goals)))
+    assert short == dict(zip(goals[1:], ["make tea", "Make tea for", "make a", "wash", "泡茶"]))
 
 
 async def test_the_posterior_is_the_same_however_the_actions_fall_into_steps(embedder):
@@ -52,7 +61,7 @@ async def test_the_posterior_is_the_same_however_the_actions_fall_into_steps(emb
 
 async def test_a_goal_that_joins_the_shortlist_late_catches_up():
     likelihood, history = TokenLikelihood(Arbitrary()), ActionHistory("ada", "", ACTIONS)
-    late = history._replace(shortlists={tuple(ACTIONS[:count]): set() for count in (1, 2)})
+    late = history._replace(abbreviations={tuple(ACTIONS[:count]): {"make tea": "make"} for count in (1, 2)})
     (always,), (lately,) = [(await likelihood.log_ratios(each, {"make tea": 0})).values() for each in (history, late)]
     assert always[:3] != pytest.approx(lately[:3])
     assert (sum(always[:3]), always[3]) == pytest.approx((sum(lately[:3]), lately[3]))
