@@ -20,7 +20,7 @@ class ActionHistory(NamedTuple):
     agent: str  # only for fair scheduling: no prompt names the agent
     context: str
     observations: list[str]
-    # By the observations so far: a short form of each goal that cheaper evidence has put behind, which may stand for it.
+    # By the observations so far: short forms that may stand for the goals which cheaper evidence has put behind.
     abbreviations: Mapping[tuple[str, ...], Mapping[str, str]] = {}
 
 
