@@ -157,7 +157,7 @@ class NextTripPredictor:
         if origin < unlisted:
             prior = shrink(self._prior.by_origin[origin], prior, 20)
         popular = np.argsort(-prior if said is None else -prior * said, kind="stable")[: self._top + POPULAR_PLACES]
-        columns = np.unique(np.concatenate([popular, goals, [unlisted]]))
+        columns = np.array(sorted({*popular.tolist(), *goals.tolist(), unlisted}))
         in_site = np.minimum(columns, unlisted)
         shares = np.where(columns < unlisted, prior[in_site], 1e-4)
         shares[columns == unlisted] = 1 - shares[columns < unlisted].sum()

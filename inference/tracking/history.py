@@ -134,12 +134,12 @@ class TripHistory(Struct, frozen=True, omit_defaults=True, gc=False):
             return self
         index = int(np.searchsorted(trips["began"], began, "right"))
         goals = self.goals if place in self.goals else [*self.goals, place]
-        trips, at = np.insert(trips, index, row), 2 * int(trips["strides"][:index].sum())
+        trips, at = _inserted(trips, index, row), 2 * int(trips["strides"][:index].sum())
         trips["goal"][index] = goals.index(place)
         packed = self.packed_strides[:at] + strides + self.packed_strides[at:]
         dropped = 2 * int(trips["strides"][:-MAX_ROUTES].sum())
         trips["strides"][:-MAX_ROUTES] = 0
-        ends = np.insert(self._end_rows, index, end)
+        ends = _inserted(self._end_rows, index, end)
         _join_spot(ends, index, int(end["spot"][0]) or _new_spot(row))
         trips, ends = trips[-MAX_TRIPS:], ends[-MAX_TRIPS:]
         oldest, nodes = float(trips["began"][0]), self.end_nodes | ({began: node} if node else {})
@@ -189,6 +189,11 @@ def goal_columns(histories: Sequence[TripHistory], matcher: MapMatcher, reach: f
     return columns
 
 
+def _inserted(rows: Array, index: int, row: Array) -> Array:
+    """A copy with one more row. `np.insert` takes ten times as long on records."""
+    return np.frombuffer(bytearray().join([rows[:index].tobytes(), row.tobytes(), rows[index:].tobytes()]), rows.dtype)
+
+
 def _new_spot(trip: Array) -> int:
     """The number for a spot that a trip is the first to reach."""
     return int.from_bytes(hashlib.blake2b(trip["began"].tobytes() + trip["ended"].tobytes(), digest_size=4).digest())
@@ -219,7 +224,12 @@ def _join_spot(ends: Array, index: int, new: int) -> None:
 def _resample(steps: list[Step], projection: Projection) -> tuple[Array, float]:
     """Evenly spaced points along the steps, and the length of the line through those points."""
     latlon = np.array([(step.lat, step.lon) for step in steps])
-    along = np.concatenate([[0], np.hypot(*(np.diff(latlon, axis=0) * projection.scale).T).cumsum()])
+    along = np.concatenate([[0], _strides(latlon, projection).cumsum()])
     at = np.linspace(0, along[-1], min(int(along[-1] / ROUTE_SPACING) + 2, MAX_ROUTE_POINTS))
     route = np.column_stack([np.interp(at, along, column) for column in latlon.T])
-    return route, float(np.hypot(*(np.diff(route, axis=0) * projection.scale).T).sum())
+    return route, float(_strides(route, projection).sum())
+
+
+def _strides(latlon: Array, projection: Projection) -> Array:
+    """The metres from each point to the next."""
+    return np.asarray(np.hypot(*((latlon[1:] - latlon[:-1]) * projection.scale).T))

@@ -1,7 +1,8 @@
 """The site's local clock, by which habits are counted. A local time is Unix seconds plus the zone's offset."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -21,7 +22,8 @@ def from_local(local: Array, zone: ZoneInfo) -> Array:
 
 def hours_apart(a: Array, b: Array | float) -> Array:
     """The hours between local times on the face of the clock, from 0 to 12."""
-    return np.asarray(np.abs((a - b + DAY / 2) % DAY - DAY / 2) / HOUR)
+    days = (a - b) / DAY
+    return np.asarray(np.abs(days - np.rint(days)) * (DAY / HOUR))  # a remainder takes several times as long
 
 
 def is_weekend(local: Array) -> Array:
@@ -29,9 +31,13 @@ def is_weekend(local: Array) -> Array:
 
 
 def _offsets(times: Array, zone: ZoneInfo) -> Array:
-    return np.array([_utc_offset(day, zone) for day in (times // DAY).tolist()])
+    return np.fromiter(map(_offset_by_day(zone), np.floor(times / DAY).tolist()), float, len(times))
 
 
-@lru_cache(maxsize=4096)
-def _utc_offset(day: int, zone: ZoneInfo) -> float:
-    return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
+@cache
+def _offset_by_day(zone: ZoneInfo) -> Callable[[float], float]:
+    @lru_cache(maxsize=4096)
+    def at_noon(day: float) -> float:
+        return (datetime.fromtimestamp((day + 0.5) * DAY, zone).utcoffset() or timedelta()).total_seconds()
+
+    return at_noon
