@@ -8,7 +8,6 @@ from operator import attrgetter
 
 import anyio
 import structlog
-from anyio.lowlevel import checkpoint
 from more_itertools import chunked
 
 from tomd.daemon.monitoring.metrics import Metrics
@@ -22,6 +21,8 @@ from tomd.inference.hivae.features.habits import DAY, HOUR
 from tomd.inference.tracking.admission import CLOCK_SKEW
 
 TICK = 0.2  # seconds
+# An event takes several turns of the event loop. Without a pause, it would wait for a step of a chore at each of them.
+PAUSE = 0.003  # seconds
 RECORD_EVERY = 0.5  # seconds
 STEPS_A_FLUSH = 10
 CHECKPOINT_EVERY, CHECKPOINT_EVENTS = 30.0, 500_000  # whichever comes first; they bound the work of a restart
@@ -67,7 +68,7 @@ class Housekeeper:
         if self._repository.logged >= CHECKPOINT_EVENTS or time.monotonic() - self._saved >= self._period:
             self._saved = time.monotonic()
             for step, _ in enumerate(self._repository.checkpoint(), 1):
-                await checkpoint()
+                await anyio.sleep(PAUSE)
                 if step % STEPS_A_FLUSH == 0:
                     await self._store.flush()
             await self._store.flush()
@@ -77,14 +78,14 @@ class Housekeeper:
         if names := self._store.unrecorded():
             for part in chunked(names, AT_ONCE):
                 self._repository.save_changed(part)
-                await checkpoint()
+                await anyio.sleep(PAUSE)
             await self._store.flush()
 
     async def _expire_recorded(self) -> None:
         state = self._settings.state
         if self._can_trust(time.time(), state.keep_days * DAY):
             for _ in self._store.expire_recorded(kept_since(state.record_days)):
-                await checkpoint()
+                await anyio.sleep(PAUSE)
 
     async def _evict(self) -> None:
         """Clears the posteriors of agents that have long been silent, and then lets them leave memory."""
@@ -99,7 +100,7 @@ class Housekeeper:
             # One that has been heard from, or sent again, meanwhile stays.
             gone = [name for name in names if name in repository.agents and repository.agents[name].heard == idle[name]]
             repository.evict([name for name in gone if name not in cache])
-            await checkpoint()
+            await anyio.sleep(PAUSE)
 
     def _idle(self) -> dict[str, float]:
         """The agents silent for `publish.clear_after`, and when each was heard.
@@ -132,7 +133,7 @@ class Housekeeper:
             for part in chunked(names, AT_ONCE):
                 async with self._pipeline.lock:
                     self._pipeline.republish(self._repository.expire_trips(part, since))
-                await checkpoint()
+                await anyio.sleep(PAUSE)
             self._store.note_trips_expired(since)
             await self._store.flush()
 
@@ -148,7 +149,7 @@ class Housekeeper:
             await self._store.flush()
             if not names:
                 return
-            await checkpoint()
+            await anyio.sleep(PAUSE)
 
     def _can_trust(self, now: float, keep: float) -> bool:
         """Whether to believe the clock. One that leaps ahead would wipe everyone's habits, so it must hold an hour."""
