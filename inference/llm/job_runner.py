@@ -75,9 +75,10 @@ class JobRunner:
         batch, nodes, new, total = list[_Running](), set[PrefixNode](), 0, 0
         while running or (new < NEW_TOKENS and total < ALL_TOKENS and (running := self._begin_next())):
             added = with_ancestors((each := running.pop(0)).nodes).keys() - nodes
-            unread = sum(len(node.tokens) for node in added if not node.slots) if each.nodes else NEW_TOKENS
-            record_usage(each.usage, unread if each.nodes else 0, calls=not batch)
-            new, total = new + unread, total + sum(len(node.tokens) for node in added)
+            unread = sum(len(node.tokens) for node in added if not node.slots)
+            record_usage(each.usage, unread, calls=not batch)
+            new += unread if each.nodes else NEW_TOKENS  # a job with no nodes makes passes of its own, so it goes alone
+            total += sum(len(node.tokens) for node in added)
             nodes |= added
             batch.append(each)
         return batch
@@ -95,8 +96,11 @@ class JobRunner:
             nodes = [node for each in batch for node in each.nodes]
             logits = self._tree.read(nodes) if nodes else torch.empty(0)
         except Exception as error:
-            for each in batch:  # so that one agent's text fails nobody else's
-                self._pass([each]) if len(batch) > 1 else each.fail(error)
+            if len(batch) == 1:
+                batch[0].fail(error)
+            else:
+                for each in batch:  # so that one agent's text fails nobody else's
+                    self._pass([each])
         else:
             for each, own in zip(batch, logits.split([len(each.nodes) for each in batch])):
                 each.advance(own)
