@@ -123,10 +123,8 @@ class TripReplay:
         nodes, examples, taken = np.full((len(chunk), asked.max() + 1), -1), [], np.zeros_like(slots)
         for ends in np.sort(asked, 1).T + 1:
             steps = Track.joined(zip(tracks, taken.tolist(), ends.tolist()))
-            extracted, span = (
-                self._extractor.extract(slots, histories, steps, (ends - taken).cumsum()),
-                np.arange(nodes.shape[1]),
-            )
+            extracted = self._extractor.extract(slots, histories, steps, (ends - taken).cumsum())
+            span = np.arange(nodes.shape[1])
             nodes[(taken[:, None] <= span) & (span < ends[:, None])], taken = extracted.nodes, ends
             sample, weights = self._sample(extracted.features, goals, candidates)
             features = extracted.features.swapaxes(1, 2)[slots[:, None], sample]

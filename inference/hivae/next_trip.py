@@ -131,10 +131,8 @@ class NextTripPredictor:
 
         usual = shrink(trips.sum(0), population[0], w.habit)[indices := columns.searchsorted(goals)]
         sources, hours = before(indices), (began % DAY // (2 * HOUR)).astype(np.intp)
-        situations, typical = (
-            np.array([sources, hours, 12 * sources + hours]),
-            np.array([w.from_here, w.at_hour, w.both]),
-        )
+        situations = np.array([sources, hours, 12 * sources + hours])
+        typical = np.array([w.from_here, w.at_hour, w.both])
         by_origin, by_hour, by_both = _pseudo_counts(situations, indices, weights, usual, typical, w.variety)
         habit = shrink(trips.sum(0) * possible, _normalised(population * possible), w.habit)
         from_here = shrink(here @ trips, habit, by_origin)

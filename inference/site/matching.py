@@ -150,11 +150,8 @@ def _distances_left(
 ) -> tuple[Array, Array, Array]:
     """The `left`, `node` and `off_path` of steps that are `hops` metres from their nearest `points`, [step, rank]."""
     places = distances.shape[1] - 1
-    left, node, off_path = (
-        np.empty((len(points), places + 1), np.float32),
-        np.empty(len(points), np.intp),
-        np.empty(len(points)),
-    )
+    left = np.empty((len(points), places + 1), np.float32)
+    node, off_path = np.empty(len(points), np.intp), np.empty(len(points))
     for step in range(len(points)):
         own = left[step]
         own[:], own[places], node[step], off_path[step] = np.inf, 0, node_of[points[step, 0]], hops[step, 0]
